@@ -1,0 +1,1 @@
+//! Address arithmetic, pool choice and release policy.

@@ -1,0 +1,3 @@
+//! The kubectl plugin that inspects and edits Cadastre's pools.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The watch-fed index and the claim protocol.

@@ -1,0 +1,1 @@
+//! Throwaway control planes, real nodes and a simulated kubelet.

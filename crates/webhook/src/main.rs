@@ -1,0 +1,3 @@
+//! Cadastre's admission webhook and controllers.
+
+fn main() {}

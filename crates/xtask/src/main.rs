@@ -1,0 +1,3 @@
+//! The project's routine tasks.
+
+fn main() {}
