@@ -1,1 +1,50 @@
-//! Throwaway control planes, real nodes and a simulated kubelet.
+//! Real Kubernetes for tests, the demo and benchmarks.
+//!
+//! A [`Cluster`] is etcd and kube-apiserver on loopback. It dereferences to its administrator, a
+//! [`User`], who reads and writes objects as JSON and runs kubectl and Helm. [`Cadastre`] installs
+//! the chart there and runs the webhook outside the cluster. A [`Kubelet`] plays a node.
+//!
+//! ```ignore
+//! let cluster = Cluster::start().await?;
+//! let cadastre = Cadastre::options().short_grace().start(&cluster).await?;
+//! cluster.create(&pool).await?;
+//! let node = Kubelet::new(&cluster, "a").await?.register().await?;
+//! let refusal = cluster.create(&service).await.unwrap_err(); // the API's Status
+//! let table = cluster.kubectl(["ipam", "pools"]).ok().await?;
+//! eventually("the claim is freed", async || {
+//!     let claims = cluster.list("IPAllocation", "").await?;
+//!     ensure!(claims.is_empty(), "{claims:?}");
+//!     Ok(())
+//! })
+//! .await?;
+//! ```
+//!
+//! Every process ends when its handle is dropped, or when the process that started it dies.
+
+mod balancer;
+mod cadastre;
+mod cluster;
+mod kubelet;
+mod metrics;
+mod pki;
+mod port;
+mod run;
+mod sandbox;
+pub mod tools;
+mod user;
+mod wait;
+pub mod workspace;
+
+pub use cadastre::{Cadastre, CadastreOptions, NAMESPACE, Replica};
+pub use cluster::{Cluster, ClusterOptions};
+pub use kubelet::{Kubelet, RunningKubelet};
+pub use metrics::Metrics;
+pub use port::Port;
+pub use run::{Output, Run};
+pub use sandbox::Daemon;
+pub use user::{Refusal, Reply, User};
+pub use wait::{eventually, eventually_within};
+
+fn strings(items: impl IntoIterator<Item = impl Into<String>>) -> impl Iterator<Item = String> {
+    items.into_iter().map(Into::into)
+}

@@ -1,0 +1,174 @@
+//! The pinned outside programs, fetched into a cache on first use.
+//!
+//! A program comes from the folder named by `CADASTRE_TOOLS_DIR`, else from conda-forge if
+//! micromamba, mamba or conda is on PATH, else from its makers' release downloads.
+
+mod catalog;
+mod download;
+#[cfg(test)]
+mod tests;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::ProgressBar;
+
+use catalog::Release;
+pub use catalog::{HELM_3, HELM_VARIABLE, KUBERNETES_VARIABLE, OLDEST_KUBERNETES, Program};
+
+impl Program {
+    /// The program's path, at the version that the environment selects or else the pinned one.
+    pub async fn fetch(self) -> Result<PathBuf> {
+        self.fetch_version(&self.version()).await
+    }
+
+    /// The path of a given version, such as [`HELM_3`].
+    pub async fn fetch_version(self, version: &str) -> Result<PathBuf> {
+        let (sources, version) = (Sources::from_environment()?, version.to_owned());
+        tokio::task::spawn_blocking(move || sources.fetch(self, &version)).await?
+    }
+}
+
+/// Finds a program on PATH.
+pub fn on_path(name: &str) -> Option<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|dir| dir.join(name))
+        .find(|path| path.is_file())
+}
+
+struct Sources {
+    cache: PathBuf,
+    folder: Option<PathBuf>,
+    conda: Option<PathBuf>,
+    /// Stands in for `https:/`, so that a download is at `MIRROR/HOST/PATH`.
+    mirror: Option<String>,
+}
+
+impl Sources {
+    fn from_environment() -> Result<Self> {
+        let path = |name| {
+            std::env::var_os(name)
+                .filter(|value| !value.is_empty())
+                .map(PathBuf::from)
+        };
+        let cache = path("CADASTRE_CACHE_DIR")
+            .or_else(|| Some(path("XDG_CACHE_HOME")?.join("cadastre")))
+            .or_else(|| Some(std::env::home_dir()?.join(".cache/cadastre")))
+            .context("there is no home folder: set CADASTRE_CACHE_DIR")?;
+        // Tests run in another folder than the command that started them.
+        let root = crate::workspace::root();
+        Ok(Self {
+            cache: root.join(cache),
+            folder: path("CADASTRE_TOOLS_DIR").map(|folder| root.join(folder)),
+            conda: ["micromamba", "mamba", "conda"]
+                .into_iter()
+                .find_map(on_path),
+            mirror: std::env::var("CADASTRE_DOWNLOAD_MIRROR").ok(),
+        })
+    }
+
+    fn fetch(&self, program: Program, version: &str) -> Result<PathBuf> {
+        ensure!(
+            !version.is_empty() && version.chars().all(|c| c.is_ascii_digit() || c == '.'),
+            "{version:?} is not a version such as {}",
+            program.pinned_version()
+        );
+        let name = program.name();
+        if let Some(path) = self.in_named_folder(program, version)? {
+            return Ok(path);
+        }
+        let release = program.release(version)?;
+        let home = self.cache.join(format!("{}-{version}", release.product));
+        let path = home.join(name);
+        if path.exists() {
+            return Ok(path);
+        }
+        fs::create_dir_all(&home).with_context(|| format!("cannot create {}", home.display()))?;
+        // One lock for the whole cache, since conda's own package cache is shared too.
+        let lock = File::create(self.cache.join("lock"))?;
+        lock.lock()?;
+        if !path.exists() {
+            // Programs appear by rename, so whoever sees one without the lock sees all of it.
+            let staging = tempfile::tempdir_in(&self.cache)?;
+            match &self.conda {
+                Some(conda) => install_with_conda(conda, &release, version, staging.path(), &home),
+                None => download::install(&release, name, self.mirror.as_deref(), staging.path(), &home),
+            }
+            .with_context(|| {
+                format!("cannot fetch {name} {version}; if you have it, name its folder in CADASTRE_TOOLS_DIR")
+            })?;
+            ensure!(
+                path.exists(),
+                "the package {} has no {name}",
+                release.conda_package
+            );
+        }
+        Ok(path)
+    }
+
+    /// `NAME-VERSION`, or a plain `NAME` in place of the pinned version.
+    fn in_named_folder(&self, program: Program, version: &str) -> Result<Option<PathBuf>> {
+        let Some(folder) = &self.folder else {
+            return Ok(None);
+        };
+        ensure!(
+            folder.is_dir(),
+            "CADASTRE_TOOLS_DIR names {}, which is not a folder",
+            folder.display()
+        );
+        let versioned = folder.join(format!("{}-{version}", program.name()));
+        let plain = (version == program.pinned_version()).then(|| folder.join(program.name()));
+        Ok([versioned]
+            .into_iter()
+            .chain(plain)
+            .find(|path| path.is_file()))
+    }
+}
+
+/// Keeps only the programs, which are static and need nothing else from the environment.
+fn install_with_conda(
+    conda: &Path,
+    release: &Release,
+    version: &str,
+    staging: &Path,
+    home: &Path,
+) -> Result<()> {
+    let package = format!("{}={version}", release.conda_package);
+    eprintln!(
+        "Fetching {package} from conda-forge into {}",
+        home.display()
+    );
+    let spinner = ProgressBar::new_spinner().with_message(package.clone());
+    spinner.enable_steady_tick(Duration::from_millis(100));
+    let prefix = staging.join("env");
+    let output = Command::new(conda)
+        .args([
+            "create",
+            "--yes",
+            "--override-channels",
+            "--channel",
+            "conda-forge",
+            "--prefix",
+        ])
+        .arg(&prefix)
+        .arg(package)
+        .output()?;
+    spinner.finish_and_clear();
+    ensure!(
+        output.status.success(),
+        "{} failed:\n{}{}",
+        conda.display(),
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr)
+    );
+    for program in Program::ALL {
+        let file = prefix.join("bin").join(program.name());
+        if file.is_file() && program.release(version)?.product == release.product {
+            fs::rename(file, home.join(program.name()))?;
+        }
+    }
+    Ok(())
+}

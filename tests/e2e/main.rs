@@ -1,0 +1,5 @@
+//! End-to-end tests against real Kubernetes. They are one binary, so that it is linked once.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod testkit;
