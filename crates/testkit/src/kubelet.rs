@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{Api, WatchEvent, WatchParams};
+use kube::api::{Api, ListParams, WatchEvent, WatchParams};
 use serde_json::{Map, Value, json};
 use tokio::task::JoinSet;
 
@@ -153,8 +153,10 @@ impl Kubelet {
         let kubelet = self.clone();
         tasks.spawn(async move {
             loop {
-                // A new watch begins with every pod, so what failed is tried again.
-                let _ = kubelet.play_pods().await;
+                // This begins with a list, so what failed is tried again.
+                if let Err(error) = kubelet.play_pods().await {
+                    eprintln!("kubelet {}: {error:#}", kubelet.name);
+                }
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
         });
@@ -213,20 +215,27 @@ impl Kubelet {
     }
 
     async fn play_pods(&self) -> Result<()> {
-        let params = WatchParams::default().fields(&format!("spec.nodeName={}", self.name));
-        let mut events = std::pin::pin!(
-            Api::<Pod>::all(self.user.client())
-                .watch(&params, "0")
-                .await?
-        );
+        let pods = Api::<Pod>::all(self.user.client());
+        let here = format!("spec.nodeName={}", self.name);
+        let list = pods.list(&ListParams::default().fields(&here)).await?;
+        let version = list.metadata.resource_version.unwrap_or_default();
+        let changes = pods
+            .watch(&WatchParams::default().fields(&here), &version)
+            .await?;
+        let present = stream::iter(list.items.into_iter().map(WatchEvent::Added).map(Ok));
+        let mut events = std::pin::pin!(present.chain(changes));
         while let Some(event) = events.try_next().await? {
-            if let WatchEvent::Added(pod) | WatchEvent::Modified(pod) = event {
-                match self.play_pod(&serde_json::to_value(pod)?).await {
-                    Err(refusal) if !refusal.is_not_found() && !refusal.is_conflict() => {
+            match event {
+                WatchEvent::Added(pod) | WatchEvent::Modified(pod) => {
+                    if let Err(refusal) = self.play_pod(&serde_json::to_value(pod)?).await
+                        && !refusal.is_not_found()
+                        && !refusal.is_conflict()
+                    {
                         return Err(refusal).context("cannot update a pod");
                     }
-                    _ => {}
                 }
+                WatchEvent::Error(status) => return Err(status.into()),
+                WatchEvent::Deleted(_) | WatchEvent::Bookmark(_) => {}
             }
         }
         Ok(())

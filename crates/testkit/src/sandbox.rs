@@ -17,6 +17,8 @@ const WATCHDOG: &str = r#"trap '' HUP; read -r _
 setsid sh -c 'kill -9 "-$1"; sleep 1; rm -rf -- "$0"' "$0" $$; kill -9 0"#;
 
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
+/// The API server logs this all the time, harmlessly, on our release of etcd.
+const NOISE: &str = "Too large resource version";
 const SHOWN_LINES: usize = 25;
 const SHOWN_COLUMNS: usize = 400;
 
@@ -128,8 +130,9 @@ fn read_log(path: &Path) -> String {
 
 fn tail(path: &Path) -> String {
     let log = read_log(path);
-    let skipped = log.lines().count().saturating_sub(SHOWN_LINES);
-    log.lines()
+    let lines = log.lines().filter(|line| !line.contains(NOISE));
+    let skipped = lines.clone().count().saturating_sub(SHOWN_LINES);
+    lines
         .skip(skipped)
         .flat_map(|line| line.chars().take(SHOWN_COLUMNS).chain(['\n']))
         .collect()
