@@ -1,0 +1,108 @@
+//! A node takes all its blocks from one pool.
+
+use std::{cmp::Reverse, sync::Arc};
+
+use super::{Choice, Need};
+use crate::{Address, Claim, Kind, Layout, NodeDemand, NodeRules, Pool, Range, Reason, Refusal, Request, Rules};
+
+/// The fields are in order of precedence, and lower wins.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Rank {
+    requirements: Reverse<usize>,
+    blocks: u128,
+    host_bits: u8,
+    selector: String,
+    first: Option<Range>,
+}
+
+impl Rank {
+    pub(super) fn beats(&self, other: &Self) -> &'static str {
+        let steps = [
+            (self.requirements != other.requirements, "it matches more selector requirements"),
+            (self.blocks != other.blocks, "it has fewer blocks in total"),
+            (self.host_bits != other.host_bits, "its blocks are smaller"),
+            (self.selector != other.selector, "its selector sorts first"),
+            (self.first != other.first, "its first address is lower"),
+        ];
+        steps.into_iter().find(|(differs, _)| *differs).map_or("its name comes first", |(_, why)| why)
+    }
+}
+
+pub(super) fn rank(pool: &Pool, request: &Request) -> Rank {
+    let none = NodeRules::default();
+    let rules = if let Rules::Node(rules) = &pool.rules { rules } else { &none };
+    let specificity =
+        rules.selector.as_ref().and_then(|selector| selector.specificity(request.owner.name(), &request.labels));
+    Rank {
+        requirements: Reverse(specificity.unwrap_or(0)),
+        // A dual-stack pool serves only as many nodes as its scarcer family.
+        blocks: rules
+            .block_sizes
+            .iter()
+            .map(|(family, size)| pool.ranges.count_blocks(*family, *size))
+            .min()
+            .unwrap_or(0),
+        host_bits: rules.block_sizes.iter().min().map_or(0, |(family, size)| family.bits().saturating_sub(*size)),
+        selector: rules.selector.as_ref().map(ToString::to_string).unwrap_or_default(),
+        first: pool.ranges.iter().next(),
+    }
+}
+
+pub(super) fn choose<'a>(
+    layout: &'a Layout,
+    request: &Request,
+    demand: &NodeDemand,
+    mut pools: Vec<&'a Arc<Pool>>,
+    own: &[&Claim],
+) -> Result<Choice<'a>, Refusal> {
+    let exactly =
+        |block: Address| Need { exact: Some(block), ..Need::of(block.family(), super::sources_of(layout, &pools)) };
+    if !demand.brought.is_empty() {
+        for block in &demand.brought {
+            refuse_if_misplaced(layout, *block)?;
+        }
+        return Ok(Choice {
+            alternatives: vec![demand.brought.iter().copied().map(exactly).collect()],
+            warnings: Vec::new(),
+        });
+    }
+
+    let mut alternatives = Vec::new();
+    let mut granted: Vec<Address> =
+        own.iter().filter(|claim| claim.is_granted() && claim.address.is_block()).map(|claim| claim.address).collect();
+    granted.dedup_by_key(|block| block.family());
+    if !granted.is_empty() && !pools.iter().any(|pool| granted.iter().all(|block| pool.ranges.contains(*block))) {
+        alternatives.push(granted.iter().copied().map(exactly).collect());
+    }
+    // The pool that has a block for this node already goes first, so that the node gets it back.
+    pools.sort_by_key(|pool| {
+        let inside = || own.iter().filter(|claim| pool.ranges.contains(claim.address));
+        Reverse((
+            inside().any(|claim| claim.is_granted()),
+            inside().any(|claim| claim.pool.as_ref() == Some(&pool.id.name)),
+            inside().count(),
+        ))
+    });
+    let whole_pools = pools.iter().map(|pool| {
+        layout.sources_of(Some(&pool.id)).map(|source| Need::of(source.family, [source])).collect::<Vec<_>>()
+    });
+    alternatives.extend(whole_pools.filter(|needs| !needs.is_empty()));
+    if alternatives.is_empty() {
+        return Err(Reason::NoPool.because(format!(
+            "no NodeCIDRPool selects {}; create one with `kubectl ipam create node-pool`, or label the node for one",
+            request.owner
+        )));
+    }
+    Ok(Choice { alternatives, warnings: Vec::new() })
+}
+
+/// A block that a Node brings may be anywhere but among the addresses of Services and pods.
+fn refuse_if_misplaced(layout: &Layout, block: Address) -> Result<(), Refusal> {
+    let cidr = layout.service_cidrs().iter().find(|cidr| cidr.cidrs.iter().any(|range| range.overlaps(block)));
+    let pool = layout.pools().iter().find(|pool| pool.id.kind != Kind::Node && pool.ranges.overlaps(block));
+    match cidr.map(|cidr| format!("ServiceCIDR {}", cidr.name)).or(pool.map(|pool| pool.id.to_string())) {
+        Some(other) => Err(Reason::OutOfRange
+            .because(format!("podCIDR {block} overlaps {other}; leave podCIDR out, or choose a block outside it"))),
+        None => Ok(()),
+    }
+}

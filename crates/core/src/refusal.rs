@@ -1,0 +1,55 @@
+//! Why a request is turned down.
+
+use std::fmt;
+
+/// Stable: these are metric labels, and start the messages that users see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reason {
+    /// The request itself is malformed.
+    Invalid,
+    AlreadyExists,
+    UnknownPool,
+    /// The pool that was named does not select the owner.
+    PoolMismatch,
+    NoPool,
+    /// Every pool that could serve is disabled, draining or faulty.
+    PoolClosed,
+    Exhausted,
+    OutOfRange,
+    Taken,
+    Reserved,
+    Excluded,
+    OtherTenant,
+    /// The address cannot work on the chosen node.
+    Unreachable,
+    /// The workload has all the addresses it is entitled to, and one is about to come back.
+    WaitingForPredecessor,
+    WaitingForLabels,
+    TooManyPending,
+    /// A pool edit that would overlap another pool.
+    Overlap,
+    /// An edit that would take an address from its holder.
+    InUse,
+    /// The API server did not answer, or not in time.
+    Unavailable,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+/// The message names the pool, the numbers or the holder, and what to do next.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Reason {
+    pub fn because(self, message: impl Into<String>) -> Refusal {
+        Refusal { reason: self, message: message.into() }
+    }
+}

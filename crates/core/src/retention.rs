@@ -1,0 +1,153 @@
+//! What becomes of a claim whose owner does not have the address.
+
+use std::time::Duration;
+
+use crate::{Claim, Policy, Scale, UnixTime};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retention {
+    Free,
+    /// Until an operator releases it.
+    Indefinitely,
+    /// While its workload has a use for it, which has to be asked again.
+    WithWorkload,
+    Until(UnixTime),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Circumstances {
+    pub now: UnixTime,
+    /// The pool's `holdFor`.
+    pub hold_for: Option<Duration>,
+    /// How long a quarantine lasts, if the pod's node is still NotReady.
+    pub quarantine: Option<Duration>,
+    /// Its pod or workload now runs on addresses from another pool.
+    pub moved_away: bool,
+    /// `None` if the workload is gone.
+    pub scale: Option<Scale>,
+    /// How many of the workload's like claims rank before this one: those in use, then lower addresses.
+    pub claims_ahead: usize,
+    pub group_is_running: bool,
+}
+
+pub fn retention(claim: &Claim, circumstances: &Circumstances) -> Retention {
+    if claim.release_requested {
+        return Retention::Free;
+    }
+    if claim.is_granted() {
+        return Retention::Indefinitely;
+    }
+    if !claim.owner_seen {
+        return Retention::Free;
+    }
+    let stays = !circumstances.moved_away;
+    match claim.policy {
+        Policy::Never if stays => return Retention::Indefinitely,
+        Policy::WithWorkload if stays && workload_wants(claim, circumstances) => {
+            return Retention::WithWorkload;
+        }
+        _ => {}
+    }
+    let hold = circumstances.hold_for.filter(|_| stays).max(circumstances.quarantine.filter(|_| claim.quarantined));
+    let Some(hold) = hold.filter(|hold| !hold.is_zero()) else {
+        return Retention::Free;
+    };
+    // One second more, since `held_since` is rounded down and a hold must never be short.
+    let seconds = UnixTime::try_from(hold.as_secs()).unwrap_or(UnixTime::MAX).saturating_add(1);
+    let until = claim.held_since.unwrap_or(circumstances.now).saturating_add(seconds);
+    if circumstances.now < until { Retention::Until(until) } else { Retention::Free }
+}
+
+fn workload_wants(claim: &Claim, circumstances: &Circumstances) -> bool {
+    // Blue is scaled to nothing, or deleted, before green has taken its addresses.
+    if claim.group.is_some() {
+        return circumstances.scale.is_some() || circumstances.group_is_running;
+    }
+    let (Some(workload), Some(scale)) = (&claim.workload, circumstances.scale) else {
+        return false;
+    };
+    if workload.stable_names {
+        claim.owner.as_ref().is_some_and(|pod| scale.includes(pod.name()))
+    } else {
+        scale.entitlement().is_none_or(|most| circumstances.claims_ahead < most)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Origin, Workload};
+
+    fn claim(pod: &str, policy: Policy, stable_names: bool) -> Claim {
+        let workload = Workload {
+            api_version: "apps/v1".into(),
+            kind: "Any".into(),
+            namespace: "a".into(),
+            name: "db".into(),
+            stable_names,
+        };
+        let owner = format!("pod/a/{pod}").parse().ok();
+        Claim {
+            policy,
+            owner_seen: true,
+            held_since: Some(100),
+            workload: Some(workload),
+            ..Claim::new("10.9.0.10".parse().unwrap(), owner, Origin::Assigned)
+        }
+    }
+
+    fn scaled(replicas: u32, surge: u32, first_ordinal: u32) -> Circumstances {
+        Circumstances {
+            scale: Some(Scale { replicas: Some(replicas), surge, first_ordinal }),
+            ..Circumstances::default()
+        }
+    }
+
+    #[test]
+    fn a_rejected_create_pins_nothing_under_any_policy() {
+        let never_stored = Claim { owner_seen: false, ..claim("db-0", Policy::Never, true) };
+        let circumstances = Circumstances { hold_for: Some(Duration::from_secs(600)), ..scaled(3, 0, 0) };
+        assert_eq!(retention(&never_stored, &circumstances), Retention::Free);
+    }
+
+    #[test]
+    fn a_stable_name_is_kept_while_its_ordinal_is_inside_the_workload() {
+        let kept = |pod, circumstances| {
+            retention(&claim(pod, Policy::WithWorkload, true), &circumstances) == Retention::WithWorkload
+        };
+        assert_eq!(["db-4", "db-5", "db-6", "db-7"].map(|pod| kept(pod, scaled(2, 0, 5))), [false, true, true, false]);
+        assert!(!kept("db-0", Circumstances::default()));
+    }
+
+    #[test]
+    fn interchangeable_pods_keep_replicas_plus_surge() {
+        let kept = |claims_ahead, scale| {
+            retention(&claim("db-x", Policy::WithWorkload, false), &Circumstances { claims_ahead, ..scale })
+        };
+        assert_eq!(kept(2, scaled(2, 1, 0)), Retention::WithWorkload);
+        assert_eq!(kept(3, scaled(2, 1, 0)), Retention::Free);
+        assert_eq!(kept(0, scaled(0, 1, 0)), Retention::Free);
+    }
+
+    #[test]
+    fn timed_holds_end_and_the_longer_one_wins() {
+        let quarantined = Claim { quarantined: true, ..claim("db-0", Policy::OnDelete, true) };
+        let at = |now, quarantine: Option<u64>| Circumstances {
+            now,
+            hold_for: Some(Duration::from_secs(10)),
+            quarantine: quarantine.map(Duration::from_secs),
+            ..Circumstances::default()
+        };
+        assert_eq!(retention(&quarantined, &at(110, None)), Retention::Until(111));
+        assert_eq!(retention(&quarantined, &at(111, None)), Retention::Free);
+        assert_eq!(retention(&quarantined, &at(111, Some(300))), Retention::Until(401));
+    }
+
+    #[test]
+    fn never_yields_only_to_an_operator_or_a_move() {
+        let never = claim("db-0", Policy::Never, true);
+        assert_eq!(retention(&never, &Circumstances::default()), Retention::Indefinitely);
+        assert_eq!(retention(&never, &Circumstances { moved_away: true, ..Circumstances::default() }), Retention::Free);
+        assert_eq!(retention(&Claim { release_requested: true, ..never }, &Circumstances::default()), Retention::Free);
+    }
+}
