@@ -1,0 +1,50 @@
+//! Lets `helm upgrade` update the CRDs.
+//!
+//! Only CRDs in a chart's `crds/` folder can be installed together with pools, but Helm never upgrades those, and a
+//! template may take one over only if it carries the release's name. So we write that name on them, and the chart's
+//! `templates/crds.yaml` renders every CRD that has it.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::ResourceExt;
+use kube::api::{Api, Patch, PatchParams};
+use serde_json::json;
+
+use crate::tls::CONFIGURATION_NAME;
+
+const RELEASE_NAME: &str = "meta.helm.sh/release-name";
+const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
+const LONGEST_RETRY: Duration = Duration::from_mins(10);
+
+/// Marks the CRDs as part of the Helm release that installed us, if one did. Tries until that is done.
+pub async fn hand_over_crds(client: kube::Client) {
+    let mut retry = Duration::from_secs(1);
+    while let Err(error) = mark_crds(&client).await {
+        tracing::warn!(error = format!("{error:#}"), "the CRDs are not part of the Helm release yet");
+        tokio::time::sleep(retry).await;
+        retry = (retry * 2).min(LONGEST_RETRY);
+    }
+}
+
+async fn mark_crds(client: &kube::Client) -> anyhow::Result<()> {
+    let configuration = Api::<MutatingWebhookConfiguration>::all(client.clone()).get(CONFIGURATION_NAME).await?;
+    let release = [RELEASE_NAME, RELEASE_NAMESPACE].map(|key| configuration.annotations().get(key));
+    let [Some(name), Some(namespace)] = release else { return Ok(()) };
+    let patch = Patch::Merge(json!({"metadata": {
+        "labels": {"app.kubernetes.io/managed-by": "Helm"},
+        "annotations": {RELEASE_NAME: name, RELEASE_NAMESPACE: namespace, "helm.sh/resource-policy": "keep"},
+    }}));
+    let api = Api::<CustomResourceDefinition>::all(client.clone());
+    for plural in ["ipallocations", "nodecidrpools", "podippools", "serviceippools"] {
+        let crd = format!("{plural}.ipam.cadastre.dev");
+        let stored = api.get_metadata(&crd).await?;
+        if [RELEASE_NAME, RELEASE_NAMESPACE].map(|key| stored.annotations().get(key)) != release {
+            api.patch_metadata(&crd, &PatchParams::default(), &patch).await.with_context(|| crd.clone())?;
+            tracing::info!(crd, release = name, "made the CRD part of the Helm release");
+        }
+    }
+    Ok(())
+}
