@@ -1,0 +1,154 @@
+{{- define "cadastre.labels" -}}
+app.kubernetes.io/name: cadastre
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "cadastre.selector" -}}
+app.kubernetes.io/name: cadastre
+app.kubernetes.io/component: webhook
+{{- end }}
+
+{{- define "cadastre.image" -}}
+{{- with .Values.image -}}
+image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}"
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+{{- end }}
+
+{{- define "cadastre.containerSecurity" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* The parts of a pod's spec that let it run, and reach the API server, wherever the webhook must. */}}
+{{- define "cadastre.placement" -}}
+enableServiceLinks: false
+securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532}
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- with .Values.nodeSelector }}
+nodeSelector: {{ toJson . }}
+{{- end }}
+{{- if .Values.hostNetwork }}
+hostNetwork: true
+{{- end }}
+# The node's resolver: cluster DNS may be waiting for a block or a ClusterIP from us.
+dnsPolicy: Default
+tolerations:
+  - {key: CriticalAddonsOnly, operator: Exists}
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+  {{- if .Values.hostNetwork }}
+  - {key: node.kubernetes.io/not-ready, operator: Exists}
+  - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+  - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+  - {key: node.cilium.io/agent-not-ready, operator: Exists}
+  {{- end }}
+  {{- range .Values.tolerations }}
+  - {{ toJson . }}
+  {{- end }}
+{{- end }}
+
+{{- define "cadastre.env" -}}
+- {name: RUST_LOG, value: {{ .Values.log.level | quote }}}
+{{- if .Values.apiServer.host }}
+- {name: KUBERNETES_SERVICE_HOST, value: {{ .Values.apiServer.host | quote }}}
+- {name: KUBERNETES_SERVICE_PORT, value: {{ .Values.apiServer.port | int | quote }}}
+{{- end }}
+{{- range .Values.extraEnv }}
+- {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{/* The webhook's --tls-mode. In `external`, it neither needs nor gets the right to edit webhook configurations. */}}
+{{- define "cadastre.tlsMode" -}}
+{{- if and .Values.tls.caBundle (ne .Values.tls.mode "secret") }}
+{{- fail "tls.caBundle is only for tls.mode=secret" }}
+{{- end }}
+{{- if or (eq .Values.tls.mode "cert-manager") .Values.tls.caBundle }}external{{ else }}{{ .Values.tls.mode }}{{ end }}
+{{- end }}
+
+{{- define "cadastre.configurationMetadata" -}}
+name: cadastre
+labels: {{- include "cadastre.labels" . | nindent 2 }}
+{{- if eq .Values.tls.mode "cert-manager" }}
+annotations:
+  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/cadastre
+{{- end }}
+{{- end }}
+
+{{/* What all hooks share. Takes (list $ PATH). caBundle is left out so that no upgrade or sync resets it. */}}
+{{- define "cadastre.hook" -}}
+{{- $root := first . -}}
+admissionReviewVersions: [v1]
+matchPolicy: Equivalent
+clientConfig:
+  {{- if $root.Values.webhook.url }}
+  url: {{ print (trimSuffix "/" $root.Values.webhook.url) (last .) | quote }}
+  {{- else }}
+  service: {name: cadastre, namespace: {{ $root.Release.Namespace | quote }}, port: 443, path: {{ last . }}}
+  {{- end }}
+  {{- with $root.Values.tls.caBundle }}
+  caBundle: {{ b64enc . }}
+  {{- end }}
+{{- end }}
+
+{{- define "cadastre.mutatingHook" -}}
+{{ include "cadastre.hook" . }}
+timeoutSeconds: {{ (first .).Values.webhook.timeoutSeconds }}
+sideEffects: NoneOnDryRun
+reinvocationPolicy: Never
+{{- end }}
+
+{{/* Namespaces that must work while we are down, as a JSON list. */}}
+{{- define "cadastre.systemNamespaces" -}}
+{{ list "kube-system" .Release.Namespace | uniq | toJson }}
+{{- end }}
+
+{{- define "cadastre.floatingIPNamespaces" -}}
+matchLabels:
+  ipam.cadastre.dev/pod-ips: enabled
+matchExpressions:
+  - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ include "cadastre.systemNamespaces" . }}}
+{{- end }}
+
+{{/* True for a Service request that gives out a ClusterIP. ipFamilyPolicy is not defaulted yet at this point. */}}
+{{- define "cadastre.needsClusterIP" -}}
+- name: has-a-cluster-ip
+  expression: >-
+    object.spec.?type.orValue('') != 'ExternalName' && object.spec.?clusterIP.orValue('') != 'None'
+- name: is-not-the-api-server
+  expression: >-
+    request.namespace != 'default' || object.metadata.?name.orValue('') != 'kubernetes'
+- name: gains-an-address
+  expression: >-
+    oldObject == null || oldObject.spec.?type.orValue('') == 'ExternalName' || (
+    oldObject.spec.?clusterIP.orValue('') != 'None' && size(oldObject.spec.?clusterIPs.orValue([])) == 1 &&
+    [oldObject.spec.?ipFamilyPolicy.orValue('SingleStack')].exists(before,
+    [object.spec.?ipFamilyPolicy.orValue(before)].exists(after, after != 'SingleStack' && (after != before ||
+    size(object.spec.?clusterIPs.orValue([])) > 1 || size(object.spec.?ipFamilies.orValue([])) > 1))))
+{{- end }}
+
+{{/* The CRDs in the cluster that are (`owned`) and are not yet (`unowned`) part of this release, as JSON. */}}
+{{- define "cadastre.crdOwnership" -}}
+{{- $owned := list }}
+{{- $unowned := list }}
+{{- range $path, $_ := .Files.Glob "crds/*.yaml" }}
+  {{- $name := ($.Files.Get $path | fromYaml).metadata.name }}
+  {{- with lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" $name }}
+    {{- $release := dig "metadata" "annotations" "meta.helm.sh/release-name" "" . }}
+    {{- $namespace := dig "metadata" "annotations" "meta.helm.sh/release-namespace" "" . }}
+    {{- if and (eq $release $.Release.Name) (eq $namespace $.Release.Namespace) }}
+      {{- $owned = append $owned $path }}
+    {{- else }}
+      {{- $unowned = append $unowned $name }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- dict "owned" $owned "unowned" $unowned | toJson }}
+{{- end }}

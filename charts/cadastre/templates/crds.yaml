@@ -1,0 +1,11 @@
+{{- /*
+Helm installs crds/ first, which lets pools be part of the same install, but never upgrades it. Once the webhook has
+marked the CRDs as this release's, they are rendered here too and upgraded like everything else. `helm template` finds
+none, and gives them with --include-crds.
+*/}}
+{{- range (include "cadastre.crdOwnership" . | fromJson).owned }}
+{{- $crd := $.Files.Get . | fromYaml }}
+{{- $_ := set $crd.metadata "annotations" (merge (dict "helm.sh/resource-policy" "keep") ($crd.metadata.annotations | default dict)) }}
+---
+{{ toYaml $crd }}
+{{- end }}

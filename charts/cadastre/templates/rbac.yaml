@@ -1,0 +1,96 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: cadastre
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "cadastre.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cadastre
+  labels: {{- include "cadastre.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [ipam.cadastre.dev]
+    resources: [ipallocations]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [ipam.cadastre.dev]
+    resources: [nodecidrpools, serviceippools, podippools]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [ipam.cadastre.dev]
+    resources: [nodecidrpools/status, serviceippools/status, podippools/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [services, namespaces, pods]
+    verbs: [get, list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ipaddresses]
+    verbs: [get, list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  # Workloads, to tell whether a held pod address is still wanted.
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets, daemonsets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get]
+  {{- range .Values.pods.extraOwners }}
+  - apiGroups: [{{ .apiGroup | quote }}]
+    resources: [{{ .resource | quote }}]
+    verbs: [get]
+  {{- end }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [cadastre]
+    verbs: [get, list, watch{{ if ne (include "cadastre.tlsMode" .) "external" }}, patch{{ end }}]
+  # To make the CRDs part of the release. The first upgrade after that takes `patch` away.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - ipallocations.ipam.cadastre.dev
+      - nodecidrpools.ipam.cadastre.dev
+      - podippools.ipam.cadastre.dev
+      - serviceippools.ipam.cadastre.dev
+    verbs: [get{{ if (include "cadastre.crdOwnership" . | fromJson).unowned }}, patch{{ end }}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cadastre
+  labels: {{- include "cadastre.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cadastre}
+subjects:
+  - {kind: ServiceAccount, name: cadastre, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: cadastre
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "cadastre.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ .Values.tls.secretName | quote }}]
+    verbs: [get, list, watch{{ if eq .Values.tls.mode "self-managed" }}, create, patch, update{{ end }}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: cadastre
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "cadastre.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: cadastre}
+subjects:
+  - {kind: ServiceAccount, name: cadastre, namespace: {{ .Release.Namespace | quote }}}

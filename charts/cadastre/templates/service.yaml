@@ -1,0 +1,11 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: cadastre
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "cadastre.labels" . | nindent 4 }}
+spec:
+  selector: {{- include "cadastre.selector" . | nindent 4 }}
+  ports:
+    - {name: https, port: 443, targetPort: https, protocol: TCP}
+    - {name: metrics, port: 9090, targetPort: metrics, protocol: TCP}

@@ -1,0 +1,42 @@
+{{- if .Values.userRoles }}
+{{- range $role := list "viewer" "editor" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cadastre-{{ $role }}
+  labels: {{- include "cadastre.labels" $ | nindent 4 }}
+rules:
+  - apiGroups: [ipam.cadastre.dev]
+    resources: [ipallocations, nodecidrpools, serviceippools, podippools]
+    verbs: [get, list, watch{{ if eq $role "editor" }}, create, update, patch, delete{{ end }}]
+  # The plugin compares the ledger with what is live.
+  - apiGroups: [""]
+    resources: [nodes, services, namespaces, pods]
+    verbs: [get, list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ipaddresses, servicecidrs]
+    verbs: [get, list, watch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets, daemonsets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  # For `kubectl ipam check`.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [cadastre]
+    verbs: [get]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kubeadm-config, kube-flannel-cfg]
+    verbs: [get]
+{{- end }}
+{{- end }}

@@ -1,0 +1,150 @@
+image:
+  # No image is published. Build one with `cargo xtask image`, push it, and name it here.
+  repository: localhost/cadastre
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # `sha256:...`; wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Every replica serves; there is no leader. Two keep Services creatable while one restarts.
+replicaCount: 2
+
+# Pools, as NAME: SPEC. Helm never deletes one: a pool that leaves this list stays until `kubectl ipam delete`.
+#   node:
+#     default: {ipv4: {cidrs: [10.244.0.0/16], blockSize: 24}}
+pools:
+  node: {}
+  service: {}
+  pod: {}
+
+nodes:
+  # `observe` records and reports but assigns nothing. Use it while another allocator still runs.
+  mode: enforce
+  # A block cannot be changed later, so a node gets none until it has all of these labels.
+  waitForLabels: []
+
+services:
+  mode: enforce
+  # Here, in kube-system and in the release's namespace, Services can be created while Cadastre is down.
+  exemptNamespaces: []
+
+pods:
+  # Also serve pods that ask with Galaxy's annotations and resource request.
+  galaxyCompat: false
+  # How long the address of a pod that was force-deleted on a NotReady node is kept from other workloads.
+  quarantine: 5m
+  # Custom workload kinds to read for the WithWorkload policy, as {apiGroup: apps.kruise.io, resource: statefulsets}.
+  extraOwners: []
+
+# How long an unused claim stands. Under 40s, a slow create could be stored after its address was freed.
+claimGrace: 90s
+# Claims that one user may hold for objects not yet stored, so that bad manifests cannot drain a shared pool.
+maxPendingPerRequester: 256
+# A replica whose watches have been broken this long stops being ready.
+staleAfter: 3m
+# How long a replica goes on serving after SIGTERM, while the API servers learn that it is leaving.
+shutdownDelay: 5s
+
+log:
+  format: json
+  level: info
+
+webhook:
+  # Where the API server calls a webhook that runs outside the cluster, such as https://127.0.0.1:8443.
+  url: ""
+  # Unusual ports, since with hostNetwork they must be free on the node.
+  port: 9743
+  timeoutSeconds: 10
+  maxConnections: 1024
+
+# Needed wherever Cadastre must start before any node has a podCIDR. Allows one replica a node.
+hostNetwork: false
+# The API server's own address, for while the `kubernetes` Service is not routed yet.
+apiServer:
+  host: ""
+  port: 6443
+
+tls:
+  # self-managed, cert-manager or secret. See docs/certificates.md.
+  mode: self-managed
+  secretName: cadastre-tls
+  # Renewed after two thirds. Units: s, m, h.
+  certLifetime: 2160h
+  caLifetime: 43800h
+  # How long a replaced CA stays trusted. Keep it above staleAfter.
+  caOverlap: 10m
+  # Mode `secret` only: the CA in PEM, if the Secret has no ca.crt or Cadastre may not edit webhook configurations.
+  caBundle: ""
+  certManager:
+    # An issuer of yours that fills in ca.crt. Without one, the chart makes a CA for this release.
+    issuerRef: {}
+
+# Accept calls only from the API server. It must first be given a client certificate: see certs/client-auth.
+clientAuth:
+  # A ConfigMap in the release's namespace whose key ca.crt signs that certificate.
+  caConfigMap: ""
+  # Common names to accept. Empty accepts all that the CA signed.
+  names: []
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that the API servers' calls come from. Required if enabled.
+  apiServerFrom: []
+  # Peers that may read metrics. Empty allows all.
+  metricsFrom: []
+
+# A Service create holds an API server seat while it waits for our claim, so our requests get seats of their own.
+flowSchema:
+  enabled: true
+  concurrencyShares: 30
+
+metrics:
+  port: 9790
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    # The share of a pool at which CadastrePoolNearlyFull fires.
+    poolFullRatio: 0.9
+    labels: {}
+  dashboard:
+    enabled: false
+    # What Grafana's sidecar looks for.
+    labels:
+      grafana_dashboard: "1"
+
+# Copies cadastre-cni to every node, for pod pools with Native delivery. See docs/cni.md.
+cni:
+  enabled: false
+  binDir: /opt/cni/bin
+  nodeSelector: {}
+
+# The ClusterRoles cadastre-viewer and cadastre-editor, for users of `kubectl ipam`.
+userRoles: true
+
+priorityClassName: system-cluster-critical
+# GKE admits critical pods outside kube-system only under a ResourceQuota.
+criticalPodQuota: false
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+# No limits: memory follows the size of the cluster, and a throttled webhook delays every create.
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+nodeSelector:
+  kubernetes.io/os: linux
+# Added to the chart's own, which let replicas run on control-plane nodes and, with hostNetwork, on unready ones.
+tolerations: []
+affinity: {}
+# Empty spreads replicas over nodes and zones where possible.
+topologySpreadConstraints: []
+podLabels: {}
+podAnnotations: {}
+extraArgs: []
+extraEnv: []
