@@ -1,1 +1,18 @@
-//! The CRD types, and how Kubernetes objects are read into the core's terms.
+//! Cadastre's CRDs, and how Kubernetes objects are read into the core's terms. Internal to this
+//! workspace: the stable interface is the CRDs themselves.
+
+mod crd;
+pub mod keys;
+pub mod objects;
+mod pool;
+
+pub use crd::{
+    allocation::{IPAllocation, IPAllocationSpec},
+    crds,
+    pools::{
+        Blocks, Delivery, IpFamily, NodeCIDRPool, NodeCIDRPoolSpec, PodIPPool, PodIPPoolSpec, PoolSettings,
+        ReleasePolicy, ServiceIPPool, ServiceIPPoolSpec,
+    },
+    status::{FamilyUsage, PoolStatus},
+};
+pub use pool::{PoolObject, PoolRecord, pool_resource};

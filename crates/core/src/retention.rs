@@ -106,7 +106,7 @@ mod tests {
     #[test]
     fn a_rejected_create_pins_nothing_under_any_policy() {
         let never_stored = Claim { owner_seen: false, ..claim("db-0", Policy::Never, true) };
-        let circumstances = Circumstances { hold_for: Some(Duration::from_secs(600)), ..scaled(3, 0, 0) };
+        let circumstances = Circumstances { hold_for: Some(Duration::from_mins(10)), ..scaled(3, 0, 0) };
         assert_eq!(retention(&never_stored, &circumstances), Retention::Free);
     }
 

@@ -1,0 +1,202 @@
+//! The stored form of a claim.
+
+use std::ops::Not;
+
+use cadastre_core::{Address, Claim, Origin, UnixTime, Workload};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{pools::ReleasePolicy, rules};
+
+/// Uniqueness rests on the name, so a claim under any other name must not be stored.
+const NAMED_AFTER_ADDRESS: &str = "!self.spec.address.contains(':') \
+    ? self.metadata.name == self.spec.address.replace('/', '-') \
+    : self.metadata.name.matches('^([0-9a-f]{4}-){7}[0-9a-f]{4}(-(0|[1-9][0-9]*))?$') && (size(self.metadata.name) == 39 \
+    ? isIP(self.spec.address) && ip(self.spec.address) == ip(self.metadata.name.replace('-', ':')) \
+    : isCIDR(self.spec.address) && cidr(self.spec.address) == \
+    cidr(self.metadata.name.substring(0, 39).replace('-', ':') + '/' + self.metadata.name.substring(40)))";
+
+const HOW_TO_NAME: &str = "metadata.name must spell spec.address: 10.96.1.5, 10.244.3.0-24, or IPv6 in full with \
+    dashes, as in fd00-0096-0000-0000-0000-0000-0000-000a; `kubectl ipam reserve ADDRESS --dry-run -o yaml` writes it";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ClaimOrigin {
+    #[default]
+    Reserved,
+    Assigned,
+    Adopted,
+    OtherAllocator,
+    Imported,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadReference {
+    pub api_version: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    /// Its pods come back under the same names.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub stable_names: bool,
+}
+
+/// Who holds one address or block. With only address and owner, it is a reservation.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "ipam.cadastre.dev", version = "v1", kind = "IPAllocation", category = "ipam")]
+#[kube(derive = "PartialEq", doc = "One claim on an address or block, named after it.")]
+#[kube(validation = Rule::new(NAMED_AFTER_ADDRESS).message(HOW_TO_NAME))]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = serde_json::json!([{
+    "rule": "!has(self.owner) || self.owner.startsWith('node/') == self.address.contains('/')",
+    "message": "a node holds a block such as 10.244.3.0/24, and a Service or pod holds one address; correct address or owner",
+}])))]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
+pub struct IPAllocationSpec {
+    /// An address such as 10.96.1.5, or a block such as 10.244.3.0/24.
+    #[schemars(schema_with = "rules::address")]
+    pub address: String,
+    /// The pool that it came from. Absent outside any pool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// node/NAME, service/NAMESPACE/NAME or pod/NAMESPACE/NAME. Absent in a reservation for no one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "rules::owner")]
+    pub owner: Option<String>,
+    /// How the claim came to be. A Reserved one stays until an operator releases it.
+    #[serde(default)]
+    pub origin: ClaimOrigin,
+    /// What becomes of the address when its owner is gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release_policy: Option<ReleasePolicy>,
+    /// Free text, such as the reason for a reservation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub note: Option<String>,
+    /// Marks the last request that was given the address, until that request is known to be over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    /// Earlier requests were given the address too, and may still be stored.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub reissued: bool,
+    /// The owner's UID, where it is known.
+    #[serde(default, rename = "ownerUID", skip_serializing_if = "Option::is_none")]
+    pub owner_uid: Option<String>,
+    /// The user whose request made the claim.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requester: Option<String>,
+    /// An owner really had the address, so a policy may hold it.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub owner_seen: bool,
+    /// Imported or transferred, and kept until its owner has come.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub awaiting_owner: bool,
+    /// When its owner was found to be gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_since: Option<Time>,
+    /// Its pod vanished from a node that was not ready, and may still be running there.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub quarantined: bool,
+    /// An operator has asked for it to be freed as soon as that is safe.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub release_requested: bool,
+    /// The node that its pod runs, or last ran, on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// What its pod belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload: Option<WorkloadReference>,
+    /// The group of workloads that may take it over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// How many addresses of its family come before it on its pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub position: Option<u8>,
+    /// When the claim was last written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub updated_at: Option<Time>,
+}
+
+fn time(seconds: Option<UnixTime>) -> Option<Time> {
+    jiff::Timestamp::from_second(seconds?).ok().map(Time)
+}
+
+impl From<&Claim> for IPAllocationSpec {
+    fn from(claim: &Claim) -> Self {
+        Self {
+            address: claim.address.to_string(),
+            pool: claim.pool.clone(),
+            owner: claim.owner.as_ref().map(ToString::to_string),
+            origin: match claim.origin {
+                Origin::Reserved => ClaimOrigin::Reserved,
+                Origin::Assigned => ClaimOrigin::Assigned,
+                Origin::Adopted => ClaimOrigin::Adopted,
+                Origin::OtherAllocator => ClaimOrigin::OtherAllocator,
+                Origin::Imported => ClaimOrigin::Imported,
+            },
+            release_policy: (claim.origin != Origin::Reserved).then(|| claim.policy.into()),
+            note: claim.note.clone(),
+            token: claim.token.clone(),
+            reissued: claim.reissued,
+            owner_uid: claim.owner_uid.clone(),
+            requester: claim.requester.clone(),
+            owner_seen: claim.owner_seen,
+            awaiting_owner: claim.awaiting_owner,
+            held_since: time(claim.held_since),
+            quarantined: claim.quarantined,
+            release_requested: claim.release_requested,
+            node: claim.node.clone(),
+            workload: claim.workload.clone().map(|Workload { api_version, kind, namespace, name, stable_names }| {
+                WorkloadReference { api_version, kind, namespace, name, stable_names }
+            }),
+            group: claim.group.clone(),
+            position: (claim.position > 0).then_some(claim.position),
+            updated_at: time(claim.updated),
+        }
+    }
+}
+
+impl From<&Claim> for IPAllocation {
+    fn from(claim: &Claim) -> Self {
+        Self::new(&claim.address.object_name(), claim.into())
+    }
+}
+
+impl TryFrom<IPAllocationSpec> for Claim {
+    type Error = String;
+
+    fn try_from(spec: IPAllocationSpec) -> Result<Self, String> {
+        Ok(Self {
+            address: spec.address.parse::<Address>().map_err(|error| format!("spec.address: {error}"))?,
+            pool: spec.pool,
+            owner: spec.owner.map(|owner| owner.parse()).transpose().map_err(|error| format!("spec.owner: {error}"))?,
+            policy: spec.release_policy.unwrap_or_default().into(),
+            origin: match spec.origin {
+                ClaimOrigin::Reserved => Origin::Reserved,
+                ClaimOrigin::Assigned => Origin::Assigned,
+                ClaimOrigin::Adopted => Origin::Adopted,
+                ClaimOrigin::OtherAllocator => Origin::OtherAllocator,
+                ClaimOrigin::Imported => Origin::Imported,
+            },
+            token: spec.token,
+            reissued: spec.reissued,
+            owner_uid: spec.owner_uid,
+            requester: spec.requester,
+            owner_seen: spec.owner_seen,
+            awaiting_owner: spec.awaiting_owner,
+            held_since: spec.held_since.map(|time| time.0.as_second()),
+            quarantined: spec.quarantined,
+            release_requested: spec.release_requested,
+            node: spec.node,
+            workload: spec.workload.map(|WorkloadReference { api_version, kind, namespace, name, stable_names }| {
+                Workload { api_version, kind, namespace, name, stable_names }
+            }),
+            group: spec.group,
+            position: spec.position.unwrap_or(0),
+            updated: spec.updated_at.map(|time| time.0.as_second()),
+            note: spec.note,
+        })
+    }
+}

@@ -1,0 +1,31 @@
+//! The labels, annotations and other names that users and other programs rely on.
+
+pub const GROUP: &str = "ipam.cadastre.dev";
+pub const API_VERSION: &str = "ipam.cadastre.dev/v1";
+
+pub const POOL: &str = "ipam.cadastre.dev/pool";
+pub const RELEASE_POLICY: &str = "ipam.cadastre.dev/release-policy";
+pub const LAST_ADDRESSES: &str = "ipam.cadastre.dev/last-addresses";
+pub const REQUEST: &str = "ipam.cadastre.dev/request";
+pub const POD_GROUP: &str = "ipam.cadastre.dev/group";
+pub const ADDRESSES: &str = "ipam.cadastre.dev/addresses";
+/// The tokens of the requests that gave an object its addresses.
+pub const CLAIM_TOKENS: &str = "ipam.cadastre.dev/claim";
+/// Changed on a blockless Node to invalidate any patch that is still on its way.
+pub const FENCE: &str = "ipam.cadastre.dev/fence";
+
+pub const FLOATING_IP: &str = "ipam.cadastre.dev/floating-ip";
+pub const POD_IPS: &str = "ipam.cadastre.dev/pod-ips";
+/// Followed by a pod pool's name, on the nodes that can host its addresses.
+pub const POD_POOL_PREFIX: &str = "pod-pool.ipam.cadastre.dev/";
+/// On a ServiceCIDR that was made for a pool, with that pool's name.
+pub const MADE_FOR_POOL: &str = "ipam.cadastre.dev/service-pool";
+
+pub const DRAIN_FINALIZER: &str = "ipam.cadastre.dev/drain";
+
+pub const MULTUS_NETWORK_STATUS: &str = "k8s.v1.cni.cncf.io/network-status";
+
+pub const GALAXY_RESOURCE: &str = "tke.cloud.tencent.com/eni-ip";
+pub const GALAXY_POOL: &str = "tke.cloud.tencent.com/eni-ip-pool";
+pub const GALAXY_RELEASE_POLICY: &str = "k8s.v1.cni.galaxy.io/release-policy";
+pub const GALAXY_ARGS: &str = "k8s.v1.cni.galaxy.io/args";

@@ -1,0 +1,293 @@
+//! Reads a stored pool into the core's terms.
+//!
+//! Reading never fails. A pool with a mistake keeps what can be read and is marked faulty, so
+//! that it still fences off its ranges and does not disturb the other pools.
+
+use cadastre_core as core;
+use cadastre_core::{Address, Family, Kind, Policy, Pool, Range, RangeSet, Requirement, Rules, Selector};
+use k8s_openapi::{
+    api::core::v1::{NodeSelector, NodeSelectorRequirement},
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
+};
+use kube::core::ApiResource;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Delivery, IpFamily, NodeCIDRPool, PodIPPool, PoolSettings, PoolStatus, ReleasePolicy, ServiceIPPool};
+
+pub fn pool_resource(kind: Kind) -> ApiResource {
+    match kind {
+        Kind::Node => ApiResource::erase::<NodeCIDRPool>(&()),
+        Kind::Service => ApiResource::erase::<ServiceIPPool>(&()),
+        Kind::Pod => ApiResource::erase::<PodIPPool>(&()),
+    }
+}
+
+/// A pool of any kind, as stored.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum PoolObject {
+    Node(NodeCIDRPool),
+    Service(ServiceIPPool),
+    Pod(PodIPPool),
+}
+
+/// A pool, with what a controller needs to write to it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PoolRecord {
+    pub pool: Pool,
+    pub metadata: ObjectMeta,
+    pub status: PoolStatus,
+}
+
+impl PoolObject {
+    pub fn decode(kind: Kind, object: &Value) -> Result<Self, serde_json::Error> {
+        match kind {
+            Kind::Node => NodeCIDRPool::deserialize(object).map(Self::Node),
+            Kind::Service => ServiceIPPool::deserialize(object).map(Self::Service),
+            Kind::Pod => PodIPPool::deserialize(object).map(Self::Pod),
+        }
+    }
+
+    pub fn to_record(&self) -> PoolRecord {
+        let mut reader = Reader::default();
+        let (pool, settings, metadata, status) = match self {
+            Self::Node(object) => (reader.node_pool(object), &object.spec.settings, &object.metadata, &object.status),
+            Self::Service(object) => {
+                (reader.service_pool(object), &object.spec.settings, &object.metadata, &object.status)
+            }
+            Self::Pod(object) => (reader.pod_pool(object), &object.spec.settings, &object.metadata, &object.status),
+        };
+        reader.finish(pool, settings, metadata, status.clone().unwrap_or_default())
+    }
+}
+
+impl PoolRecord {
+    pub fn read(kind: Kind, object: &Value) -> Self {
+        PoolObject::decode(kind, object)
+            .map_or_else(|error| Self::unreadable(kind, object, &error), |object| object.to_record())
+    }
+
+    fn unreadable(kind: Kind, object: &Value, error: &serde_json::Error) -> Self {
+        let rules = match kind {
+            Kind::Node => {
+                Rules::Node(core::NodeRules { selector: Some(core::NodeSelector::default()), ..Default::default() })
+            }
+            Kind::Service => {
+                Rules::Service(core::ServiceRules { namespaces: Selector::nothing(), ..Default::default() })
+            }
+            Kind::Pod => Rules::Pod(core::PodRules { namespaces: Selector::nothing(), ..Default::default() }),
+        };
+        let listed = object["spec"]["ranges"].as_array().into_iter().flatten();
+        let ranges = listed.filter_map(|range| range.as_str()?.parse::<Range>().ok()).collect();
+        let metadata = ObjectMeta::deserialize(&object["metadata"]).unwrap_or_default();
+        let status = PoolStatus::deserialize(&object["status"]).unwrap_or_default();
+        Reader { faults: vec![error.to_string()] }.finish(
+            Pool::new("", ranges, rules),
+            &PoolSettings::default(),
+            &metadata,
+            status,
+        )
+    }
+}
+
+#[derive(Default)]
+struct Reader {
+    faults: Vec<String>,
+}
+
+impl Reader {
+    fn checked<T>(&mut self, field: &str, result: Result<T, impl std::fmt::Display>) -> Option<T> {
+        result.map_err(|error| self.faults.push(format!("spec.{field}: {error}"))).ok()
+    }
+
+    fn require(&mut self, field: &str, holds: bool, otherwise: impl FnOnce() -> String) {
+        self.checked(field, holds.then_some(()).ok_or_else(otherwise));
+    }
+
+    fn ranges(&mut self, field: &str, texts: &[String]) -> RangeSet {
+        texts.iter().filter_map(|text| self.checked(field, text.parse::<Range>())).collect()
+    }
+
+    fn selector(&mut self, field: &str, requirements: impl Iterator<Item = Result<Requirement, String>>) -> Selector {
+        self.checked(field, requirements.collect()).map_or_else(Selector::nothing, Selector::new)
+    }
+
+    fn label_selector(&mut self, field: &str, selector: Option<&LabelSelector>) -> Selector {
+        let Some(selector) = selector else { return Selector::default() };
+        let equal = selector
+            .match_labels
+            .iter()
+            .flatten()
+            .map(|(key, value)| Requirement::new(key, "In", std::slice::from_ref(value)));
+        let expressions = selector.match_expressions.iter().flatten();
+        self.selector(
+            field,
+            equal.chain(
+                expressions.map(|e| Requirement::new(&e.key, &e.operator, e.values.as_deref().unwrap_or_default())),
+            ),
+        )
+    }
+
+    fn node_selector(&mut self, selector: &NodeSelector) -> core::NodeSelector {
+        let requirement = |e: &NodeSelectorRequirement| {
+            Requirement::new(&e.key, &e.operator, e.values.as_deref().unwrap_or_default())
+        };
+        let field = |e: &NodeSelectorRequirement| match e.key.as_str() {
+            "metadata.name" => requirement(e),
+            key => Err(format!("matchFields cannot match {key:?}; the only field is metadata.name")),
+        };
+        let terms = selector.node_selector_terms.iter().map(|term| core::NodeTerm {
+            labels: self.selector("nodeSelector", term.match_expressions.iter().flatten().map(requirement)),
+            name: self.selector("nodeSelector", term.match_fields.iter().flatten().map(field)),
+        });
+        let terms: Vec<_> = terms.collect();
+        let can_match = terms.iter().any(|term| !term.labels.is_empty() || !term.name.is_empty());
+        self.require("nodeSelector", can_match, || {
+            "it has no requirement, so it matches no node; remove it to match every node".into()
+        });
+        core::NodeSelector::new(terms)
+    }
+
+    fn node_pool(&mut self, object: &NodeCIDRPool) -> Pool {
+        let spec = &object.spec;
+        let (mut ranges, mut block_sizes) = (RangeSet::default(), Vec::new());
+        for (field, family, blocks) in [("ipv4", Family::V4, &spec.ipv4), ("ipv6", Family::V6, &spec.ipv6)] {
+            let Some(blocks) = blocks else { continue };
+            let (cidrs, size) = (self.ranges(field, &blocks.cidrs), blocks.block_size);
+            let sized = (1..=family.bits()).contains(&size);
+            self.require(field, !cidrs.has_family(family.other()), || {
+                format!("it has an {} range; move that to the other family", family.other())
+            });
+            self.require(field, sized, || {
+                format!("blockSize {size} is not a prefix length from 1 to {}", family.bits())
+            });
+            self.require(field, cidrs.count_blocks(family, size) > 0, || {
+                format!("no whole /{size} block fits in [{cidrs}]; raise blockSize or add a range")
+            });
+            ranges.extend(cidrs.of_family(family));
+            block_sizes.extend(sized.then_some((family, size)));
+        }
+        self.require("ipv4", spec.ipv4.is_some() || spec.ipv6.is_some(), || {
+            "the pool has no ranges; set ipv4, ipv6 or both".into()
+        });
+        if spec.primary_family == Some(IpFamily::IPv6) {
+            block_sizes.reverse();
+        }
+        let selector = spec.node_selector.as_ref().map(|selector| self.node_selector(selector));
+        Pool::new("", ranges, Rules::Node(core::NodeRules { block_sizes, selector }))
+    }
+
+    fn service_pool(&mut self, object: &ServiceIPPool) -> Pool {
+        let spec = &object.spec;
+        let rules = core::ServiceRules {
+            namespaces: self.label_selector("namespaceSelector", spec.namespace_selector.as_ref()),
+            services: self.label_selector("serviceSelector", spec.service_selector.as_ref()),
+        };
+        self.require("ranges", !spec.ranges.is_empty(), || "it is empty; list a range".into());
+        self.require("releasePolicy", spec.release_policy != Some(ReleasePolicy::WithWorkload), || {
+            "WithWorkload is for pods; use OnDelete or Never".into()
+        });
+        Pool {
+            policy: spec.release_policy.unwrap_or_default().into(),
+            lock_policy: spec.lock_release_policy,
+            priority: spec.priority.unwrap_or(0),
+            ..Pool::new("", self.ranges("ranges", &spec.ranges), Rules::Service(rules))
+        }
+    }
+
+    fn pod_pool(&mut self, object: &PodIPPool) -> Pool {
+        let spec = &object.spec;
+        let subnet = self.checked("subnet", spec.subnet.parse::<Range>());
+        let gateway = spec.gateway.as_ref().and_then(|gateway| self.checked("gateway", gateway.parse::<Address>()));
+        let ranges =
+            if spec.ranges.is_empty() { subnet.into_iter().collect() } else { self.ranges("ranges", &spec.ranges) };
+        if let Some(subnet) = subnet {
+            let outside = ranges.without(&RangeSet::from_iter([subnet]));
+            self.require("subnet", subnet.prefix_len().is_some(), || {
+                format!("{subnet} is not a CIDR; write it as 10.9.0.0/24")
+            });
+            self.require("ranges", outside.is_empty(), || {
+                format!("{outside} is outside subnet {subnet}; correct it, or put it in a pool of its own")
+            });
+            let routes = |gateway: Address| {
+                !gateway.is_block()
+                    && gateway.family() == subnet.family()
+                    && (subnet.contains(gateway) || is_link_local(gateway))
+            };
+            self.require("gateway", gateway.is_none_or(routes), || {
+                format!("it is not an address in subnet {subnet}; correct one of them")
+            });
+        }
+        self.require("vlan", spec.vlan.is_none_or(|vlan| vlan <= 4094), || "it is above 4094".into());
+        let rules = core::PodRules {
+            subnet,
+            gateway,
+            vlan: spec.vlan,
+            node_subnets: self.ranges("nodeSubnets", &spec.node_subnets),
+            namespaces: self.label_selector("namespaceSelector", spec.namespace_selector.as_ref()),
+            pods: self.label_selector("podSelector", spec.pod_selector.as_ref()),
+            delivery: match spec.delivery {
+                None | Some(Delivery::Native) => core::Delivery::Native,
+                Some(Delivery::Calico) => core::Delivery::Calico,
+                Some(Delivery::KubeOVN) => core::Delivery::KubeOvn,
+                Some(Delivery::Multus) => core::Delivery::Multus,
+                Some(Delivery::Galaxy) => core::Delivery::Galaxy,
+            },
+            network: spec.network.clone(),
+            shared_groups: spec.shared_groups,
+        };
+        Pool {
+            policy: spec.release_policy.unwrap_or_default().into(),
+            lock_policy: spec.lock_release_policy,
+            priority: spec.priority.unwrap_or(0),
+            ..Pool::new("", ranges, Rules::Pod(rules))
+        }
+    }
+
+    fn finish(
+        mut self,
+        mut pool: Pool,
+        settings: &PoolSettings,
+        metadata: &ObjectMeta,
+        status: PoolStatus,
+    ) -> PoolRecord {
+        pool.id.name = metadata.name.clone().unwrap_or_default();
+        // A pool that is not stored yet is younger than every other.
+        pool.created = metadata.creation_timestamp.as_ref().map_or(i64::MAX, |time| time.0.as_second());
+        pool.draining = metadata.deletion_timestamp.is_some();
+        pool.exclude = self.ranges("exclude", &settings.exclude);
+        pool.disabled = settings.disabled;
+        pool.hold_for =
+            settings.hold_for.as_ref().and_then(|text| self.checked("holdFor", humantime::parse_duration(text)));
+        pool.fault = (!self.faults.is_empty()).then(|| self.faults[..self.faults.len().min(5)].join("; "));
+        PoolRecord { pool, metadata: metadata.clone(), status }
+    }
+}
+
+fn is_link_local(address: Address) -> bool {
+    match address.ip() {
+        std::net::IpAddr::V4(ip) => ip.is_link_local(),
+        std::net::IpAddr::V6(ip) => ip.is_unicast_link_local(),
+    }
+}
+
+impl From<ReleasePolicy> for Policy {
+    fn from(policy: ReleasePolicy) -> Self {
+        match policy {
+            ReleasePolicy::OnDelete => Self::OnDelete,
+            ReleasePolicy::WithWorkload => Self::WithWorkload,
+            ReleasePolicy::Never => Self::Never,
+        }
+    }
+}
+
+impl From<Policy> for ReleasePolicy {
+    fn from(policy: Policy) -> Self {
+        match policy {
+            Policy::OnDelete => Self::OnDelete,
+            Policy::WithWorkload => Self::WithWorkload,
+            Policy::Never => Self::Never,
+        }
+    }
+}
