@@ -44,10 +44,7 @@ impl Balancer {
         let router = axum::Router::new()
             .fallback(forward)
             .layer(DefaultBodyLimit::disable())
-            .with_state(Arc::new(Backends {
-                clients,
-                turn: AtomicUsize::new(0),
-            }));
+            .with_state(Arc::new(Backends { clients, turn: AtomicUsize::new(0) }));
         let listener = TcpListener::bind(port.address()).await?;
         let client = admin.client();
         let mut task = JoinSet::new();
@@ -58,21 +55,14 @@ impl Balancer {
                 while connections.try_join_next().is_some() {}
             }
         });
-        Ok(Self {
-            _task: task,
-            _port: port,
-        })
+        Ok(Self { _task: task, _port: port })
     }
 }
 
 async fn serve(stream: TcpStream, client: kube::Client, router: axum::Router) -> Result<()> {
     stream.set_nodelay(true)?;
-    let config = tls_config(client)
-        .await
-        .inspect_err(|error| eprintln!("balancer: {error:#}"))?;
-    let stream = tokio_rustls::TlsAcceptor::from(Arc::new(config))
-        .accept(stream)
-        .await?;
+    let config = tls_config(client).await.inspect_err(|error| eprintln!("balancer: {error:#}"))?;
+    let stream = tokio_rustls::TlsAcceptor::from(Arc::new(config)).accept(stream).await?;
     hyper_util::server::conn::auto::Builder::new(TokioExecutor::new())
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
         .await
@@ -82,16 +72,13 @@ async fn serve(stream: TcpStream, client: kube::Client, router: axum::Router) ->
 /// Read for each connection, so that a rotation is followed.
 async fn tls_config(client: kube::Client) -> Result<rustls::ServerConfig> {
     let path = format!("/api/v1/namespaces/{NAMESPACE}/secrets?labelSelector=owner!%3Dhelm");
-    let list: serde_json::Value = client
-        .request(http::Request::get(path).body(Vec::new())?)
-        .await?;
+    let list: serde_json::Value = client.request(http::Request::get(path).body(Vec::new())?).await?;
     let secrets = list["items"].as_array().into_iter().flatten();
     let (chain, key) = secrets
         .map(|secret| &secret["data"])
         .find_map(|data| data["tls.crt"].as_str().zip(data["tls.key"].as_str()))
         .context("no Secret has tls.crt and tls.key")?;
-    let chain = CertificateDer::pem_slice_iter(&BASE64_STANDARD.decode(chain)?)
-        .collect::<Result<_, _>>()?;
+    let chain = CertificateDer::pem_slice_iter(&BASE64_STANDARD.decode(chain)?).collect::<Result<_, _>>()?;
     let key = PrivateKeyDer::from_pem_slice(&BASE64_STANDARD.decode(key)?)?;
     let mut config = rustls::ServerConfig::builder_with_provider(crate::pki::crypto_provider())
         .with_safe_default_protocol_versions()?
@@ -106,10 +93,7 @@ async fn forward(
     uri: Uri,
     body: Bytes,
 ) -> Result<axum::response::Response, (StatusCode, String)> {
-    let in_rotation = backends
-        .clients
-        .iter()
-        .filter(|(_, ready)| ready.load(Ordering::Relaxed));
+    let in_rotation = backends.clients.iter().filter(|(_, ready)| ready.load(Ordering::Relaxed));
     let ready: Vec<_> = in_rotation.map(|(client, _)| client).collect();
     let turn = backends.turn.fetch_add(1, Ordering::Relaxed);
     let mut failure = "no replica is ready".to_owned();
@@ -130,19 +114,12 @@ async fn forward(
 
 async fn call(client: &kube::Client, uri: &Uri, body: Bytes) -> Result<axum::response::Response> {
     let path = uri.path_and_query().map_or("/", |path| path.as_str());
-    let request = http::Request::post(path)
-        .header(CONTENT_TYPE, "application/json")
-        .body(body.into())?;
+    let request = http::Request::post(path).header(CONTENT_TYPE, "application/json").body(body.into())?;
     let (head, body) = client.send(request).await?.into_parts();
-    Ok(http::Response::from_parts(
-        head,
-        body.collect_bytes().await?.into(),
-    ))
+    Ok(http::Response::from_parts(head, body.collect_bytes().await?.into()))
 }
 
 fn was_refused(error: &anyhow::Error) -> bool {
-    let mut causes = error
-        .chain()
-        .filter_map(|cause| cause.downcast_ref::<std::io::Error>());
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
     causes.any(|cause| cause.kind() == std::io::ErrorKind::ConnectionRefused)
 }

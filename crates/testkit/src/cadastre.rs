@@ -66,15 +66,10 @@ impl CadastreOptions {
     /// Installs the chart only. [`Cadastre::restart`] starts the webhook.
     pub async fn install(self, admin: &User) -> Result<Cadastre> {
         ensure!(self.replicas > 0, "Cadastre needs a replica");
-        let mut ports = (0..self.replicas)
-            .map(|_| Port::reserve())
-            .collect::<Result<Vec<_>>>()?;
+        let mut ports = (0..self.replicas).map(|_| Port::reserve()).collect::<Result<Vec<_>>>()?;
         let front = (self.replicas > 1).then(Port::reserve).transpose()?;
         let url = format!("https://{}", front.as_ref().unwrap_or(&ports[0]).address());
-        helm(admin, "install", &url, &self.values)
-            .arg("--create-namespace")
-            .ok()
-            .await?;
+        helm(admin, "install", &url, &self.values).arg("--create-namespace").ok().await?;
         eventually("the CRDs are served", async || {
             for kind in ["NodeCIDRPool", "ServiceIPPool", "PodIPPool", "IPAllocation"] {
                 admin.list(kind, "limit=1").await?;
@@ -101,12 +96,7 @@ impl CadastreOptions {
             Some(port) => Some(Balancer::start(port, admin, &replicas).await?),
             None => None,
         };
-        Ok(Cadastre {
-            replicas,
-            admin: admin.clone(),
-            url,
-            _balancer: balancer,
-        })
+        Ok(Cadastre { replicas, admin: admin.clone(), url, _balancer: balancer })
     }
 }
 
@@ -114,15 +104,7 @@ fn helm(admin: &User, verb: &str, url: &str, values: &Value) -> Run {
     admin
         .helm([verb, "cadastre"])
         .arg(workspace::chart())
-        .args([
-            "-n",
-            NAMESPACE,
-            "--values",
-            "-",
-            "--set",
-            "replicaCount=0",
-            "--set",
-        ])
+        .args(["-n", NAMESPACE, "--values", "-", "--set", "replicaCount=0", "--set"])
         .arg(format!("webhook.url={url}"))
         .stdin(values.to_string())
 }
@@ -142,12 +124,7 @@ impl Cadastre {
     }
 
     pub fn options() -> CadastreOptions {
-        CadastreOptions {
-            values: json!({}),
-            flags: Vec::new(),
-            replicas: 1,
-            program: None,
-        }
+        CadastreOptions { values: json!({}), flags: Vec::new(), replicas: 1, program: None }
     }
 
     /// The chart's `webhook.url`.
@@ -189,10 +166,7 @@ impl Cadastre {
         let answered = async || {
             let metrics = self.admin.api_server_metrics().await?;
             anyhow::Ok(["admit", "validating"].map(|phase| {
-                metrics.get(
-                    "apiserver_admission_webhook_request_total",
-                    &[("type", phase), ("code", "200")],
-                )
+                metrics.get("apiserver_admission_webhook_request_total", &[("type", phase), ("code", "200")])
             }))
         };
         let before = answered().await?;
@@ -200,14 +174,8 @@ impl Cadastre {
             self.admin.dry_run(&node).await?;
             self.admin.dry_run(&pool).await?;
             let now = answered().await?;
-            ensure!(
-                now[0] > before[0],
-                "no call to the mutating webhook was answered"
-            );
-            ensure!(
-                now[1] > before[1],
-                "no call to the validating webhook was answered"
-            );
+            ensure!(now[0] > before[0], "no call to the mutating webhook was answered");
+            ensure!(now[1] > before[1], "no call to the validating webhook was answered");
             Ok(())
         })
         .await
@@ -250,27 +218,16 @@ impl Replica {
     /// Kills the process if there is one and starts another, without waiting for it.
     pub fn spawn(&mut self) -> Result<()> {
         self.kill();
-        let program = self
-            .program
-            .clone()
-            .map_or_else(|| workspace::program("ipam-webhook"), Ok)?;
+        let program = self.program.clone().map_or_else(|| workspace::program("ipam-webhook"), Ok)?;
         let mut command = Command::new(program);
         command
             .arg("--kubeconfig")
             .arg(self.account.kubeconfig())
             .args(["--namespace", NAMESPACE])
             .args(["--listen", &self.listen.address().to_string()])
-            .args([
-                "--metrics-listen",
-                &self.metrics_listen.address().to_string(),
-            ])
+            .args(["--metrics-listen", &self.metrics_listen.address().to_string()])
             .args(&self.flags);
-        self.daemon = Some(
-            self.account
-                .endpoint
-                .sandbox
-                .spawn(&self.name, &mut command)?,
-        );
+        self.daemon = Some(self.account.endpoint.sandbox.spawn(&self.name, &mut command)?);
         Ok(())
     }
 
@@ -325,10 +282,7 @@ impl Replica {
                 .http_status_as_error(false)
                 .timeout_global(Some(std::time::Duration::from_secs(30)));
             let mut response = config.build().new_agent().get(url).call()?;
-            Ok((
-                response.status().as_u16(),
-                response.body_mut().read_to_string()?,
-            ))
+            Ok((response.status().as_u16(), response.body_mut().read_to_string()?))
         })
         .await?
     }

@@ -41,13 +41,8 @@ impl ClusterOptions {
     }
 
     /// Also runs kube-controller-manager, with these flags.
-    pub fn controller_manager_flags(
-        mut self,
-        flags: impl IntoIterator<Item = impl Into<String>>,
-    ) -> Self {
-        self.controller_manager_flags
-            .get_or_insert_default()
-            .extend(strings(flags));
+    pub fn controller_manager_flags(mut self, flags: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.controller_manager_flags.get_or_insert_default().extend(strings(flags));
         self
     }
 
@@ -66,16 +61,9 @@ impl ClusterOptions {
     /// Starts the control plane and waits until it serves.
     pub async fn start(self) -> Result<Cluster> {
         let sandbox = Sandbox::new(self.show_logs)?;
-        let (api_port, etcd_port, peer_port) =
-            (Port::reserve()?, Port::reserve()?, Port::reserve()?);
-        let endpoint = Endpoint::new(
-            Arc::clone(&sandbox),
-            format!("https://{}", api_port.address()),
-        )
-        .await?;
-        endpoint
-            .authority
-            .write_files(&sandbox, &["127.0.0.1", "localhost"])?;
+        let (api_port, etcd_port, peer_port) = (Port::reserve()?, Port::reserve()?, Port::reserve()?);
+        let endpoint = Endpoint::new(Arc::clone(&sandbox), format!("https://{}", api_port.address())).await?;
+        endpoint.authority.write_files(&sandbox, &["127.0.0.1", "localhost"])?;
 
         let etcd_url = format!("http://{}", etcd_port.address());
         let peer_url = format!("http://{}", peer_port.address());
@@ -83,20 +71,12 @@ impl ClusterOptions {
         etcd_command.args(etcd_flags(sandbox.dir(), &etcd_url, &peer_url));
         let mut api_server_command = go_command(Program::KubeApiserver).await?;
         api_server_command
-            .args(api_server_flags(
-                sandbox.dir(),
-                &etcd_url,
-                &self.service_ranges,
-            ))
+            .args(api_server_flags(sandbox.dir(), &etcd_url, &self.service_ranges))
             .args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"])
             .arg("--endpoint-reconciler-type=none")
             .arg(format!("--secure-port={}", api_port.address().port()))
             // Nobody would make the default ServiceAccounts that this plugin asks for.
-            .args(
-                self.controller_manager_flags
-                    .is_none()
-                    .then_some("--disable-admission-plugins=ServiceAccount"),
-            )
+            .args(self.controller_manager_flags.is_none().then_some("--disable-admission-plugins=ServiceAccount"))
             .args(&self.api_server_flags);
 
         let mut etcd = sandbox.spawn("etcd", &mut etcd_command)?;
@@ -171,11 +151,7 @@ impl Cluster {
     /// Kills the API server if it runs, starts it on the same port, and waits until it serves.
     pub async fn restart_api_server(&mut self) -> Result<()> {
         self.api_server.kill();
-        self.api_server = self
-            .admin
-            .endpoint
-            .sandbox
-            .spawn("kube-apiserver", &mut self.api_server_command)?;
+        self.api_server = self.admin.endpoint.sandbox.spawn("kube-apiserver", &mut self.api_server_command)?;
         self.wait_ready().await
     }
 
@@ -184,13 +160,7 @@ impl Cluster {
             self.etcd.ensure_running()?;
             self.api_server.ensure_running()?;
             self.admin.request("GET", "/readyz", None).await?;
-            self.admin
-                .request(
-                    "GET",
-                    "/api/v1/namespaces/default/services/kubernetes",
-                    None,
-                )
-                .await?;
+            self.admin.request("GET", "/api/v1/namespaces/default/services/kubernetes", None).await?;
             Ok(())
         })
         .await
@@ -198,21 +168,14 @@ impl Cluster {
 
     async fn start_controller_manager(&mut self, extra: &[String]) -> Result<()> {
         let flags = [&controller_manager_flags(self.dir()), extra].concat();
-        self.start_component(Program::KubeControllerManager, &flags)
-            .await?;
+        self.start_component(Program::KubeControllerManager, &flags).await?;
         if extra.iter().any(|flag| flag.starts_with("--controllers")) {
             // The controller that we would wait for may be left out.
             return Ok(());
         }
         eventually("the controller manager works", async || {
-            self.components
-                .iter_mut()
-                .try_for_each(Daemon::ensure_running)?;
-            Ok(self
-                .admin
-                .get("ServiceAccount", "default")
-                .await
-                .map(drop)?)
+            self.components.iter_mut().try_for_each(Daemon::ensure_running)?;
+            Ok(self.admin.get("ServiceAccount", "default").await.map(drop)?)
         })
         .await
     }
@@ -220,12 +183,7 @@ impl Cluster {
     async fn start_component(&mut self, program: Program, flags: &[String]) -> Result<()> {
         let mut command = go_command(program).await?;
         command.args(component_flags(self.kubeconfig())).args(flags);
-        self.components.push(
-            self.admin
-                .endpoint
-                .sandbox
-                .spawn(program.name(), &mut command)?,
-        );
+        self.components.push(self.admin.endpoint.sandbox.spawn(program.name(), &mut command)?);
         Ok(())
     }
 }
@@ -238,15 +196,16 @@ impl Deref for Cluster {
     }
 }
 
-/// Trades memory for less garbage collection, which is much of the cost of starting.
-pub(crate) const GO_TUNING: (&str, &str) = ("GOGC", "400");
+pub(crate) const GO_ENVIRONMENT: [(&str, &str); 2] = [
+    // Trades memory for less garbage collection, which is much of the cost of starting.
+    ("GOGC", "400"),
+    // Our release of etcd asks for this on Arm, and ignores it elsewhere.
+    ("ETCD_UNSUPPORTED_ARCH", "arm64"),
+];
 
 async fn go_command(program: Program) -> Result<Command> {
     let mut command = Command::new(program.fetch().await?);
-    command.envs([GO_TUNING]);
-    if cfg!(target_arch = "aarch64") {
-        command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
-    }
+    command.envs(GO_ENVIRONMENT);
     Ok(command)
 }
 

@@ -61,15 +61,13 @@ impl Kubelet {
 
     /// Registers with a `NoSchedule` taint.
     pub fn taint(mut self, key: &str, value: &str) -> Self {
-        self.taints
-            .push(json!({"key": key, "value": value, "effect": "NoSchedule"}));
+        self.taints.push(json!({"key": key, "value": value, "effect": "NoSchedule"}));
         self
     }
 
     /// Adds an InternalIP.
     pub fn address(mut self, address: &str) -> Self {
-        self.addresses
-            .push(json!({"type": "InternalIP", "address": address}));
+        self.addresses.push(json!({"type": "InternalIP", "address": address}));
         self
     }
 
@@ -105,32 +103,23 @@ impl Kubelet {
     async fn reconcile(&self) -> Result<Value, Refusal> {
         let node = self.user.get("Node", &self.name).await?;
         // Labels from flags count only at create. The well-known ones are put back.
-        let labels: Map<_, _> = self
-            .labels
-            .clone()
-            .into_iter()
-            .filter(|(key, _)| key.starts_with("kubernetes.io/"))
-            .collect();
+        let labels: Map<_, _> =
+            self.labels.clone().into_iter().filter(|(key, _)| key.starts_with("kubernetes.io/")).collect();
         let metadata = &node["metadata"];
         if metadata["annotations"][ATTACH_DETACH] == "true"
-            && labels
-                .iter()
-                .all(|(key, value)| &metadata["labels"][key] == value)
+            && labels.iter().all(|(key, value)| &metadata["labels"][key] == value)
         {
             return Ok(node);
         }
         let patch = json!({"metadata": {"labels": labels, "annotations": {ATTACH_DETACH: "true"}}});
-        self.patch_status(&format!("/api/v1/nodes/{}", self.name), &patch)
-            .await
+        self.patch_status(&format!("/api/v1/nodes/{}", self.name), &patch).await
     }
 
     /// Patches the Node's status and renews its Lease. Returns the Node.
     pub async fn heartbeat(&self) -> Result<Value, Refusal> {
         let node = self.user.get("Node", &self.name).await?;
         let patch = json!({"status": self.status(&node)});
-        let node = self
-            .patch_status(&format!("/api/v1/nodes/{}", self.name), &patch)
-            .await?;
+        let node = self.patch_status(&format!("/api/v1/nodes/{}", self.name), &patch).await?;
         self.renew_lease(&node).await?;
         Ok(node)
     }
@@ -178,37 +167,22 @@ impl Kubelet {
     }
 
     async fn patch_status(&self, object: &str, patch: &Value) -> Result<Value, Refusal> {
-        Ok(self
-            .user
-            .send(
-                "PATCH",
-                &format!("{object}/status"),
-                STRATEGIC_PATCH,
-                Some(patch),
-            )
-            .await?
-            .object)
+        Ok(self.user.send("PATCH", &format!("{object}/status"), STRATEGIC_PATCH, Some(patch)).await?.object)
     }
 
     async fn renew_lease(&self, node: &Value) -> Result<(), Refusal> {
         let path = format!("{LEASES}/{}", self.name);
-        let spec =
-            json!({"holderIdentity": self.name, "leaseDurationSeconds": 40, "renewTime": now()});
+        let spec = json!({"holderIdentity": self.name, "leaseDurationSeconds": 40, "renewTime": now()});
         match self.user.request("GET", &path, None).await {
             Ok(mut lease) => {
                 lease.object["spec"] = spec;
-                self.user
-                    .request("PUT", &path, Some(&lease.object))
-                    .await
-                    .map(drop)
+                self.user.request("PUT", &path, Some(&lease.object)).await.map(drop)
             }
             Err(refusal) if refusal.is_not_found() => {
-                let owner = json!({"apiVersion": "v1", "kind": "Node", "name": self.name, "uid": node["metadata"]["uid"]});
+                let owner =
+                    json!({"apiVersion": "v1", "kind": "Node", "name": self.name, "uid": node["metadata"]["uid"]});
                 let lease = json!({"metadata": {"name": self.name, "ownerReferences": [owner]}, "spec": spec});
-                self.user
-                    .request("POST", LEASES, Some(&lease))
-                    .await
-                    .map(drop)
+                self.user.request("POST", LEASES, Some(&lease)).await.map(drop)
             }
             Err(refusal) => Err(refusal),
         }
@@ -219,9 +193,7 @@ impl Kubelet {
         let here = format!("spec.nodeName={}", self.name);
         let list = pods.list(&ListParams::default().fields(&here)).await?;
         let version = list.metadata.resource_version.unwrap_or_default();
-        let changes = pods
-            .watch(&WatchParams::default().fields(&here), &version)
-            .await?;
+        let changes = pods.watch(&WatchParams::default().fields(&here), &version).await?;
         let present = stream::iter(list.items.into_iter().map(WatchEvent::Added).map(Ok));
         let mut events = std::pin::pin!(present.chain(changes));
         while let Some(event) = events.try_next().await? {
@@ -245,14 +217,9 @@ impl Kubelet {
     async fn play_pod(&self, pod: &Value) -> Result<(), Refusal> {
         let metadata = &pod["metadata"];
         let text = |key: &str| metadata[key].as_str().unwrap_or_default();
-        let path = format!(
-            "/api/v1/namespaces/{}/pods/{}",
-            text("namespace"),
-            text("name")
-        );
+        let path = format!("/api/v1/namespaces/{}/pods/{}", text("namespace"), text("name"));
         if !metadata["deletionTimestamp"].is_null() {
-            let options =
-                json!({"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}});
+            let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}});
             self.user.request("DELETE", &path, Some(&options)).await?;
         } else if pod["status"]["phase"] == "Pending" {
             let mut status = json!({
@@ -264,11 +231,7 @@ impl Kubelet {
                 status["podIP"] = first.as_str().into();
                 status["podIPs"] = addresses.iter().map(|ip| json!({"ip": ip})).collect();
             }
-            self.patch_status(
-                &path,
-                &json!({"metadata": {"uid": metadata["uid"]}, "status": status}),
-            )
-            .await?;
+            self.patch_status(&path, &json!({"metadata": {"uid": metadata["uid"]}, "status": status})).await?;
         }
         Ok(())
     }
@@ -277,12 +240,8 @@ impl Kubelet {
 /// The first address of each family, which is all that a pod's status can hold.
 fn floating_ips(pod: &Value) -> Vec<String> {
     let annotation = pod["metadata"]["annotations"]["ipam.cadastre.dev/addresses"].as_str();
-    let entries: Vec<Value> = annotation
-        .and_then(|text| serde_json::from_str(text).ok())
-        .unwrap_or_default();
-    let ips = entries
-        .iter()
-        .filter_map(|entry| entry["address"].as_str()?.split('/').next());
+    let entries: Vec<Value> = annotation.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let ips = entries.iter().filter_map(|entry| entry["address"].as_str()?.split('/').next());
     [false, true]
         .into_iter()
         .filter_map(|v6| ips.clone().find(|ip| ip.contains(':') == v6))

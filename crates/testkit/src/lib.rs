@@ -24,10 +24,12 @@
 mod balancer;
 mod cadastre;
 mod cluster;
+mod image;
 mod kubelet;
 mod metrics;
 mod pki;
 mod port;
+pub mod real_nodes;
 mod run;
 mod sandbox;
 pub mod tools;
@@ -37,6 +39,7 @@ pub mod workspace;
 
 pub use cadastre::{Cadastre, CadastreOptions, NAMESPACE, Replica};
 pub use cluster::{Cluster, ClusterOptions};
+pub use image::Image;
 pub use kubelet::{Kubelet, RunningKubelet};
 pub use metrics::Metrics;
 pub use port::Port;

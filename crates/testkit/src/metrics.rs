@@ -15,9 +15,7 @@ impl Metrics {
             .filter(|(set, _)| set.is_empty() || set.starts_with('{'))
             .filter(|(set, _)| {
                 let set = set.replacen('{', ",", 1);
-                labels
-                    .iter()
-                    .all(|(key, value)| set.contains(&format!(",{key}=\"{value}\"")))
+                labels.iter().all(|(key, value)| set.contains(&format!(",{key}=\"{value}\"")))
             })
             .filter_map(|(_, value)| value.parse::<f64>().ok())
             .reduce(|sum, value| sum + value)

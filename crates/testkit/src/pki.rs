@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
-    KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair, KeyUsagePurpose,
 };
 
 use crate::sandbox::Sandbox;
@@ -21,14 +20,8 @@ impl Authority {
         let mut params = CertificateParams::default();
         params.distinguished_name = subject("kubernetes", None);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages = vec![
-            KeyUsagePurpose::KeyCertSign,
-            KeyUsagePurpose::DigitalSignature,
-        ];
-        Ok(Self(CertifiedIssuer::self_signed(
-            params,
-            KeyPair::generate()?,
-        )?))
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
     }
 
     pub fn pem(&self) -> String {
@@ -37,14 +30,10 @@ impl Authority {
 
     /// Issues a certificate that is good for a client, and for a server on `hosts`.
     pub fn issue(&self, name: &str, group: Option<&str>, hosts: &[&str]) -> Result<Identity> {
-        let mut params =
-            CertificateParams::new(crate::strings(hosts.iter().copied()).collect::<Vec<_>>())?;
+        let mut params = CertificateParams::new(crate::strings(hosts.iter().copied()).collect::<Vec<_>>())?;
         params.distinguished_name = subject(name, group);
         let key = KeyPair::generate()?;
-        Ok(Identity {
-            certificate: params.signed_by(&key, &self.0)?.pem(),
-            key: key.serialize_pem(),
-        })
+        Ok(Identity { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
     }
 
     /// Writes the files that the control plane's flags name.

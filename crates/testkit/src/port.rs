@@ -19,19 +19,14 @@ pub struct Port {
 impl Port {
     /// Finds a free port.
     pub fn reserve() -> Result<Self> {
-        std::iter::repeat_with(|| {
-            SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(CANDIDATES)))
-        })
-        .take(1000)
-        .find_map(|address| {
-            let lock = UdpSocket::bind(address).ok()?;
-            TcpListener::bind(address).ok()?;
-            Some(Self {
-                address,
-                _lock: lock,
+        std::iter::repeat_with(|| SocketAddr::from((Ipv4Addr::LOCALHOST, fastrand::u16(CANDIDATES))))
+            .take(1000)
+            .find_map(|address| {
+                let lock = UdpSocket::bind(address).ok()?;
+                TcpListener::bind(address).ok()?;
+                Some(Self { address, _lock: lock })
             })
-        })
-        .context("found no free port on 127.0.0.1")
+            .context("found no free port on 127.0.0.1")
     }
 
     /// `127.0.0.1:PORT`.

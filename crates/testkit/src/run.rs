@@ -85,9 +85,8 @@ impl Run {
         // A command may end without reading its input.
         let feed = async move { drop(stdin.write_all(&input).await) };
         let finish = async { tokio::join!(feed, child.wait_with_output()).1 };
-        let output = tokio::time::timeout(TIME_LIMIT, finish)
-            .await
-            .with_context(|| format!("`{line}` did not end"))??;
+        let output =
+            tokio::time::timeout(TIME_LIMIT, finish).await.with_context(|| format!("`{line}` did not end"))??;
         Ok(Output {
             code: output.status.code().unwrap_or(-1),
             stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
@@ -98,11 +97,7 @@ impl Run {
     /// Runs the command, which must succeed, and returns its standard output.
     pub async fn ok(self) -> Result<String> {
         let line = self.line();
-        let Output {
-            code,
-            stdout,
-            stderr,
-        } = self.output().await?;
+        let Output { code, stdout, stderr } = self.output().await?;
         ensure!(code == 0, "`{line}` exited with {code}:\n{stdout}{stderr}");
         Ok(stdout)
     }
@@ -115,19 +110,12 @@ impl Run {
 
     fn line(&self) -> String {
         let words = std::iter::once(self.command.get_program()).chain(self.command.get_args());
-        words
-            .map(OsStr::to_string_lossy)
-            .collect::<Vec<_>>()
-            .join(" ")
+        words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ")
     }
 }
 
 impl From<Command> for Run {
     fn from(command: Command) -> Self {
-        Self {
-            command,
-            stdin: Vec::new(),
-            obstacle: None,
-        }
+        Self { command, stdin: Vec::new(), obstacle: None }
     }
 }

@@ -42,11 +42,7 @@ impl Sandbox {
             .stderr(Stdio::null())
             .spawn()
             .context("cannot run sh")?;
-        Ok(Arc::new(Self {
-            dir: dir.keep(),
-            watchdog,
-            show_logs,
-        }))
+        Ok(Arc::new(Self { dir: dir.keep(), watchdog, show_logs }))
     }
 
     pub fn dir(&self) -> &Path {
@@ -80,12 +76,7 @@ impl Sandbox {
             .stderr(file)
             .spawn()
             .with_context(|| format!("cannot start {}", command.get_program().display()))?;
-        Ok(Daemon {
-            name: name.to_owned(),
-            child,
-            log,
-            _sandbox: Arc::clone(self),
-        })
+        Ok(Daemon { name: name.to_owned(), child, log, _sandbox: Arc::clone(self) })
     }
 
     pub fn log_path(&self, name: &str) -> PathBuf {
@@ -94,16 +85,8 @@ impl Sandbox {
 
     /// The test harness captures this, and shows it only for a test that failed.
     fn print_logs(&self) {
-        for entry in fs::read_dir(self.dir.join("logs"))
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
-            eprintln!(
-                "---- end of {} ----\n{}",
-                entry.file_name().display(),
-                tail(&entry.path())
-            );
+        for entry in fs::read_dir(self.dir.join("logs")).into_iter().flatten().flatten() {
+            eprintln!("---- end of {} ----\n{}", entry.file_name().display(), tail(&entry.path()));
         }
     }
 }
@@ -132,10 +115,7 @@ fn tail(path: &Path) -> String {
     let log = read_log(path);
     let lines = log.lines().filter(|line| !line.contains(NOISE));
     let skipped = lines.clone().count().saturating_sub(SHOWN_LINES);
-    lines
-        .skip(skipped)
-        .flat_map(|line| line.chars().take(SHOWN_COLUMNS).chain(['\n']))
-        .collect()
+    lines.skip(skipped).flat_map(|line| line.chars().take(SHOWN_COLUMNS).chain(['\n'])).collect()
 }
 
 /// A server process, killed on drop.
@@ -162,12 +142,7 @@ impl Daemon {
     pub fn ensure_running(&mut self) -> Result<()> {
         match self.child.try_wait()? {
             None => Ok(()),
-            Some(status) => Err(Hopeless(format!(
-                "{} ended with {status}:\n{}",
-                self.name,
-                tail(&self.log)
-            ))
-            .into()),
+            Some(status) => Err(Hopeless(format!("{} ended with {status}:\n{}", self.name, tail(&self.log))).into()),
         }
     }
 
@@ -186,10 +161,7 @@ impl Daemon {
     /// Waits until the process ends by itself.
     pub async fn exit_status(&mut self) -> Result<ExitStatus> {
         let what = format!("{} has ended", self.name);
-        eventually(&what, async || {
-            self.child.try_wait()?.context("it is running")
-        })
-        .await
+        eventually(&what, async || self.child.try_wait()?.context("it is running")).await
     }
 
     /// Freezes the process with SIGSTOP.

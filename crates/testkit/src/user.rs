@@ -59,8 +59,7 @@ impl Endpoint {
     }
 
     pub async fn user(self: &Arc<Self>, name: &str, group: Option<&str>) -> Result<User> {
-        self.user_with(self.certificate_credentials(name, group)?)
-            .await
+        self.user_with(self.certificate_credentials(name, group)?).await
     }
 
     pub fn certificate_credentials(&self, name: &str, group: Option<&str>) -> Result<Value> {
@@ -90,16 +89,11 @@ impl Endpoint {
     async fn user_with(self: &Arc<Self>, credentials: Value) -> Result<User> {
         let kubeconfig = self.write_kubeconfig(&self.url, &credentials)?;
         let file = Kubeconfig::read_from(&kubeconfig)?;
-        let mut config =
-            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+        let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
         config.proxy_url = None;
         // A test must see each refusal.
         config.default_retry = false;
-        Ok(User {
-            endpoint: Arc::clone(self),
-            kubeconfig,
-            client: config.try_into()?,
-        })
+        Ok(User { endpoint: Arc::clone(self), kubeconfig, client: config.try_into()? })
     }
 }
 
@@ -135,8 +129,7 @@ impl User {
 
     /// The identity of a node's kubelet.
     pub async fn as_node(&self, name: &str) -> Result<User> {
-        self.as_user(&format!("system:node:{name}"), Some("system:nodes"))
-            .await
+        self.as_user(&format!("system:node:{name}"), Some("system:nodes")).await
     }
 
     /// An existing ServiceAccount, by a token of its own.
@@ -144,18 +137,14 @@ impl User {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
         let request = json!({"spec": {"expirationSeconds": 7 * 24 * 3600}});
         let reply = self.request("POST", &path, Some(&request)).await?;
-        self.endpoint
-            .user_with(json!({"token": reply.object["status"]["token"]}))
-            .await
+        self.endpoint.user_with(json!({"token": reply.object["status"]["token"]})).await
     }
 
     /// Real kubectl, with our build of the plugin first on its PATH.
     pub fn kubectl(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Run {
         let args: Vec<_> = args.into_iter().collect();
         let uses_plugin = args.iter().any(|arg| arg.as_ref() == "ipam");
-        let obstacle = uses_plugin
-            .then(|| workspace::program("kubectl-ipam").err())
-            .flatten();
+        let obstacle = uses_plugin.then(|| workspace::program("kubectl-ipam").err()).flatten();
         self.run(&self.endpoint.kubectl).args(args).unless(obstacle)
     }
 
@@ -168,23 +157,13 @@ impl User {
     pub fn run(&self, program: impl AsRef<OsStr>) -> Run {
         let mut command = Command::new(program);
         self.endpoint.sandbox.confine(&mut command);
-        Run::from(command)
-            .env("KUBECONFIG", &self.kubeconfig)
-            .env("PATH", self.search_path())
+        Run::from(command).env("KUBECONFIG", &self.kubeconfig).env("PATH", self.search_path())
     }
 
     fn search_path(&self) -> std::ffi::OsString {
         let inherited = std::env::var_os("PATH").unwrap_or_default();
-        let ours = [
-            workspace::build_dir().ok(),
-            self.endpoint.kubectl.parent().map(Path::to_owned),
-        ];
-        std::env::join_paths(
-            ours.into_iter()
-                .flatten()
-                .chain(std::env::split_paths(&inherited)),
-        )
-        .unwrap_or(inherited)
+        let ours = [workspace::build_dir().ok(), self.endpoint.kubectl.parent().map(Path::to_owned)];
+        std::env::join_paths(ours.into_iter().flatten().chain(std::env::split_paths(&inherited))).unwrap_or(inherited)
     }
 
     pub async fn create(&self, object: &Value) -> Result<Value, Refusal> {
@@ -198,8 +177,7 @@ impl User {
     /// Creates with a query string, and returns the warnings too.
     pub async fn create_with(&self, object: &Value, query: &str) -> Result<Reply, Refusal> {
         let path = self.collection_of(object).await?;
-        self.request("POST", &format!("{path}?{query}"), Some(object))
-            .await
+        self.request("POST", &format!("{path}?{query}"), Some(object)).await
     }
 
     /// Replaces an object with PUT.
@@ -210,46 +188,29 @@ impl User {
     }
 
     pub async fn get(&self, kind: &str, name: &str) -> Result<Value, Refusal> {
-        Ok(self
-            .request("GET", &self.path(kind, name).await?, None)
-            .await?
-            .object)
+        Ok(self.request("GET", &self.path(kind, name).await?, None).await?.object)
     }
 
     /// Lists across all namespaces. `query` may be empty, or such as `labelSelector=a%3Db`.
     pub async fn list(&self, kind: &str, query: &str) -> Result<Vec<Value>, Refusal> {
         let Resource { prefix, plural, .. } = self.resource(kind).await?;
-        let mut list = self
-            .request("GET", &format!("{prefix}/{plural}?{query}"), None)
-            .await?
-            .object;
+        let mut list = self.request("GET", &format!("{prefix}/{plural}?{query}"), None).await?.object;
         serde_json::from_value(list["items"].take()).map_err(no_answer)
     }
 
     /// Applies a merge patch, or a JSON patch if `patch` is an array.
     pub async fn patch(&self, kind: &str, name: &str, patch: &Value) -> Result<Value, Refusal> {
-        Ok(self
-            .request("PATCH", &self.path(kind, name).await?, Some(patch))
-            .await?
-            .object)
+        Ok(self.request("PATCH", &self.path(kind, name).await?, Some(patch)).await?.object)
     }
 
     /// [`Self::patch`] through the `status` subresource.
-    pub async fn patch_status(
-        &self,
-        kind: &str,
-        name: &str,
-        patch: &Value,
-    ) -> Result<Value, Refusal> {
+    pub async fn patch_status(&self, kind: &str, name: &str, patch: &Value) -> Result<Value, Refusal> {
         let status = format!("{}/status", self.path(kind, name).await?);
         Ok(self.request("PATCH", &status, Some(patch)).await?.object)
     }
 
     pub async fn delete(&self, kind: &str, name: &str) -> Result<Value, Refusal> {
-        Ok(self
-            .request("DELETE", &self.path(kind, name).await?, None)
-            .await?
-            .object)
+        Ok(self.request("DELETE", &self.path(kind, name).await?, None).await?.object)
     }
 
     /// Deletes with no grace period.
@@ -261,27 +222,17 @@ impl User {
     /// The API server's own metrics.
     pub async fn api_server_metrics(&self) -> Result<Metrics> {
         let request = http::Request::get("/metrics").body(Vec::new())?;
-        Ok(Metrics {
-            text: self.client.request_text(request).await?,
-        })
+        Ok(Metrics { text: self.client.request_text(request).await? })
     }
 
     /// The URL path of an object.
     pub async fn path(&self, kind: &str, name: &str) -> Result<String, Refusal> {
         let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
-        Ok(format!(
-            "{}/{name}",
-            self.collection(kind, namespace).await?
-        ))
+        Ok(format!("{}/{name}", self.collection(kind, namespace).await?))
     }
 
     /// Any request. An answer that is not JSON comes back as a JSON string.
-    pub async fn request(
-        &self,
-        method: &str,
-        path: &str,
-        body: Option<&Value>,
-    ) -> Result<Reply, Refusal> {
+    pub async fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Reply, Refusal> {
         let content_type = match (method, body) {
             ("PATCH", Some(Value::Array(_))) => "application/json-patch+json",
             ("PATCH", _) => "application/merge-patch+json",
@@ -301,56 +252,30 @@ impl User {
             .method(method)
             .uri(path)
             .header(http::header::CONTENT_TYPE, content_type)
-            .body(
-                body.map(Value::to_string)
-                    .unwrap_or_default()
-                    .into_bytes()
-                    .into(),
-            )
+            .body(body.map(Value::to_string).unwrap_or_default().into_bytes().into())
             .map_err(no_answer)?;
-        let (head, body) = self
-            .client
-            .send(request)
-            .await
-            .map_err(no_answer)?
-            .into_parts();
+        let (head, body) = self.client.send(request).await.map_err(no_answer)?.into_parts();
         let bytes = body.collect_bytes().await.map_err(no_answer)?;
         let text = || String::from_utf8_lossy(&bytes);
         if !head.status.is_success() {
-            return Err(serde_json::from_slice(&bytes).unwrap_or_else(|_| {
-                Status::failure(&text(), "")
-                    .with_code(head.status.as_u16())
-                    .boxed()
-            }));
+            return Err(serde_json::from_slice(&bytes)
+                .unwrap_or_else(|_| Status::failure(&text(), "").with_code(head.status.as_u16()).boxed()));
         }
         let warnings = head.headers.get_all(http::header::WARNING).iter();
         Ok(Reply {
             object: serde_json::from_slice(&bytes).unwrap_or_else(|_| text().into()),
-            warnings: warnings
-                .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
-                .collect(),
+            warnings: warnings.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned()).collect(),
         })
     }
 
     async fn collection_of(&self, object: &Value) -> Result<String, Refusal> {
-        let namespace = object["metadata"]["namespace"]
-            .as_str()
-            .unwrap_or("default");
-        self.collection(object["kind"].as_str().unwrap_or_default(), namespace)
-            .await
+        let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
+        self.collection(object["kind"].as_str().unwrap_or_default(), namespace).await
     }
 
     async fn collection(&self, kind: &str, namespace: &str) -> Result<String, Refusal> {
-        let Resource {
-            prefix,
-            plural,
-            namespaced,
-        } = self.resource(kind).await?;
-        Ok(if namespaced {
-            format!("{prefix}/namespaces/{namespace}/{plural}")
-        } else {
-            format!("{prefix}/{plural}")
-        })
+        let Resource { prefix, plural, namespaced } = self.resource(kind).await?;
+        Ok(if namespaced { format!("{prefix}/namespaces/{namespace}/{plural}") } else { format!("{prefix}/{plural}") })
     }
 
     async fn resource(&self, kind: &str) -> Result<Resource, Refusal> {
@@ -358,42 +283,24 @@ impl User {
         if !known.contains_key(kind) {
             self.discover(&mut known).await.map_err(no_answer)?;
         }
-        known
-            .get(kind)
-            .cloned()
-            .ok_or_else(|| no_answer(format!("the cluster has no kind {kind:?}")))
+        known.get(kind).cloned().ok_or_else(|| no_answer(format!("the cluster has no kind {kind:?}")))
     }
 
     /// The core group goes first, so that `Event` means its kind.
     async fn discover(&self, known: &mut HashMap<String, Resource>) -> kube::Result<()> {
-        let mut lists = vec![(
-            "/api/v1".to_owned(),
-            self.client.list_core_api_resources("v1").await?,
-        )];
+        let mut lists = vec![("/api/v1".to_owned(), self.client.list_core_api_resources("v1").await?)];
         for group in self.client.list_api_groups().await?.groups {
             let Some(version) = group.preferred_version else {
                 continue;
             };
             // A group may vanish between the two requests.
-            if let Ok(list) = self
-                .client
-                .list_api_group_resources(&version.group_version)
-                .await
-            {
+            if let Ok(list) = self.client.list_api_group_resources(&version.group_version).await {
                 lists.push((format!("/apis/{}", version.group_version), list));
             }
         }
         for (prefix, list) in lists {
-            for found in list
-                .resources
-                .into_iter()
-                .filter(|found| !found.name.contains('/'))
-            {
-                let resource = Resource {
-                    prefix: prefix.clone(),
-                    plural: found.name,
-                    namespaced: found.namespaced,
-                };
+            for found in list.resources.into_iter().filter(|found| !found.name.contains('/')) {
+                let resource = Resource { prefix: prefix.clone(), plural: found.name, namespaced: found.namespaced };
                 known.entry(found.kind).or_insert(resource);
             }
         }

@@ -16,11 +16,7 @@ pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<T>) ->
 }
 
 /// [`eventually`] with a limit of the caller's choice.
-pub async fn eventually_within<T>(
-    limit: Duration,
-    what: &str,
-    mut check: impl AsyncFnMut() -> Result<T>,
-) -> Result<T> {
+pub async fn eventually_within<T>(limit: Duration, what: &str, mut check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let deadline = Instant::now() + limit;
     let mut pause = FIRST_PAUSE;
     let mut last = anyhow!("the first check never finished");
@@ -59,9 +55,6 @@ mod tests {
     async fn giving_up_reports_the_last_state_seen() {
         let never = async || Err::<(), _>(anyhow!("3 claims"));
         let error = eventually_within(Duration::from_millis(200), "none is left", never).await;
-        assert_eq!(
-            format!("{:#}", error.unwrap_err()),
-            "waited 200ms until none is left; last seen: 3 claims"
-        );
+        assert_eq!(format!("{:#}", error.unwrap_err()), "waited 200ms until none is left; last seen: 3 claims");
     }
 }

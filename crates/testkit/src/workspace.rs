@@ -45,12 +45,7 @@ pub fn program(name: &str) -> Result<PathBuf> {
     } else {
         ensure_fresh(&path)
     };
-    checked.with_context(|| {
-        format!(
-            "cannot use {}: run `cargo build --workspace`",
-            path.display()
-        )
-    })?;
+    checked.with_context(|| format!("cannot use {}: run `cargo build --workspace`", path.display()))?;
     Ok(path)
 }
 
@@ -58,16 +53,9 @@ pub fn program(name: &str) -> Result<PathBuf> {
 fn ensure_fresh(program: &Path) -> Result<()> {
     let built = fs::metadata(program)?.modified()?;
     let rule = fs::read_to_string(program.with_extension("d"))?.replace("\\ ", "\0");
-    for source in rule
-        .split_whitespace()
-        .skip(1)
-        .map(|word| word.replace('\0', " "))
-    {
+    for source in rule.split_whitespace().skip(1).map(|word| word.replace('\0', " ")) {
         let changed = fs::metadata(&source).and_then(|file| file.modified());
-        ensure!(
-            changed.is_ok_and(|changed| changed <= built),
-            "{source} has changed since"
-        );
+        ensure!(changed.is_ok_and(|changed| changed <= built), "{source} has changed since");
     }
     Ok(())
 }
@@ -79,4 +67,17 @@ pub fn architecture() -> Result<&'static str> {
         "aarch64" => Ok("arm64"),
         other => anyhow::bail!("only x86_64 and aarch64 are supported, not {other}"),
     }
+}
+
+/// Cargo, at the top of the source tree.
+pub fn cargo() -> std::process::Command {
+    let mut command = std::process::Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.current_dir(root());
+    // The Cargo that started us set these. ring's build script watches them, and would run again.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            command.env_remove(name);
+        }
+    }
+    command
 }

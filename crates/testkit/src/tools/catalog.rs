@@ -75,9 +75,7 @@ impl Program {
             Self::Helm => Some(HELM_VARIABLE),
             _ => Some(KUBERNETES_VARIABLE),
         };
-        variable
-            .and_then(|name| std::env::var(name).ok())
-            .unwrap_or_else(|| self.pinned_version().to_owned())
+        variable.and_then(|name| std::env::var(name).ok()).unwrap_or_else(|| self.pinned_version().to_owned())
     }
 
     pub(super) fn pinned_version(self) -> &'static str {
@@ -104,56 +102,24 @@ impl Program {
             }
             Self::Helm => {
                 let file = format!("get.helm.sh/helm-v{version}-linux-{arch}.tar.gz");
-                (
-                    "helm",
-                    "kubernetes-helm",
-                    file.clone(),
-                    format!("{file}.sha256sum"),
-                )
+                ("helm", "kubernetes-helm", file.clone(), format!("{file}.sha256sum"))
             }
             Self::Promtool => {
                 let base = github("prometheus/prometheus");
                 let file = format!("{base}/prometheus-{version}.linux-{arch}.tar.gz");
-                (
-                    "prometheus",
-                    "prometheus",
-                    file,
-                    format!("{base}/sha256sums.txt"),
-                )
+                ("prometheus", "prometheus", file, format!("{base}/sha256sums.txt"))
             }
             Self::Actionlint => {
                 let base = format!("{}/actionlint_{version}", github("rhysd/actionlint"));
                 let file = format!("{base}_linux_{arch}.tar.gz");
-                (
-                    "actionlint",
-                    "actionlint",
-                    file,
-                    format!("{base}_checksums.txt"),
-                )
+                ("actionlint", "actionlint", file, format!("{base}_checksums.txt"))
             }
             _ => {
-                let package = if self == Self::Kubectl {
-                    "kubernetes-client"
-                } else {
-                    "kubernetes-server"
-                };
-                let file = format!(
-                    "dl.k8s.io/release/v{version}/bin/linux/{arch}/{}",
-                    self.name()
-                );
-                (
-                    "kubernetes",
-                    package,
-                    file.clone(),
-                    format!("{file}.sha256"),
-                )
+                let package = if self == Self::Kubectl { "kubernetes-client" } else { "kubernetes-server" };
+                let file = format!("dl.k8s.io/release/v{version}/bin/linux/{arch}/{}", self.name());
+                ("kubernetes", package, file.clone(), format!("{file}.sha256"))
             }
         };
-        Ok(Release {
-            product,
-            conda_package,
-            file,
-            checksums,
-        })
+        Ok(Release { product, conda_package, file, checksums })
     }
 }

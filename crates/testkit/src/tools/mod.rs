@@ -34,9 +34,7 @@ impl Program {
 
 /// Finds a program on PATH.
 pub fn on_path(name: &str) -> Option<PathBuf> {
-    std::env::split_paths(&std::env::var_os("PATH")?)
-        .map(|dir| dir.join(name))
-        .find(|path| path.is_file())
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(name)).find(|path| path.is_file())
 }
 
 struct Sources {
@@ -49,11 +47,7 @@ struct Sources {
 
 impl Sources {
     fn from_environment() -> Result<Self> {
-        let path = |name| {
-            std::env::var_os(name)
-                .filter(|value| !value.is_empty())
-                .map(PathBuf::from)
-        };
+        let path = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let cache = path("CADASTRE_CACHE_DIR")
             .or_else(|| Some(path("XDG_CACHE_HOME")?.join("cadastre")))
             .or_else(|| Some(std::env::home_dir()?.join(".cache/cadastre")))
@@ -63,9 +57,7 @@ impl Sources {
         Ok(Self {
             cache: root.join(cache),
             folder: path("CADASTRE_TOOLS_DIR").map(|folder| root.join(folder)),
-            conda: ["micromamba", "mamba", "conda"]
-                .into_iter()
-                .find_map(on_path),
+            conda: ["micromamba", "mamba", "conda"].into_iter().find_map(on_path),
             mirror: std::env::var("CADASTRE_DOWNLOAD_MIRROR").ok(),
         })
     }
@@ -100,11 +92,7 @@ impl Sources {
             .with_context(|| {
                 format!("cannot fetch {name} {version}; if you have it, name its folder in CADASTRE_TOOLS_DIR")
             })?;
-            ensure!(
-                path.exists(),
-                "the package {} has no {name}",
-                release.conda_package
-            );
+            ensure!(path.exists(), "the package {} has no {name}", release.conda_package);
         }
         Ok(path)
     }
@@ -114,45 +102,22 @@ impl Sources {
         let Some(folder) = &self.folder else {
             return Ok(None);
         };
-        ensure!(
-            folder.is_dir(),
-            "CADASTRE_TOOLS_DIR names {}, which is not a folder",
-            folder.display()
-        );
+        ensure!(folder.is_dir(), "CADASTRE_TOOLS_DIR names {}, which is not a folder", folder.display());
         let versioned = folder.join(format!("{}-{version}", program.name()));
         let plain = (version == program.pinned_version()).then(|| folder.join(program.name()));
-        Ok([versioned]
-            .into_iter()
-            .chain(plain)
-            .find(|path| path.is_file()))
+        Ok([versioned].into_iter().chain(plain).find(|path| path.is_file()))
     }
 }
 
 /// Keeps only the programs, which are static and need nothing else from the environment.
-fn install_with_conda(
-    conda: &Path,
-    release: &Release,
-    version: &str,
-    staging: &Path,
-    home: &Path,
-) -> Result<()> {
+fn install_with_conda(conda: &Path, release: &Release, version: &str, staging: &Path, home: &Path) -> Result<()> {
     let package = format!("{}={version}", release.conda_package);
-    eprintln!(
-        "Fetching {package} from conda-forge into {}",
-        home.display()
-    );
+    eprintln!("Fetching {package} from conda-forge into {}", home.display());
     let spinner = ProgressBar::new_spinner().with_message(package.clone());
     spinner.enable_steady_tick(Duration::from_millis(100));
     let prefix = staging.join("env");
     let output = Command::new(conda)
-        .args([
-            "create",
-            "--yes",
-            "--override-channels",
-            "--channel",
-            "conda-forge",
-            "--prefix",
-        ])
+        .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
         .arg(&prefix)
         .arg(package)
         .output()?;
