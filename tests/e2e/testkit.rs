@@ -6,28 +6,14 @@ use serde_json::json;
 
 #[tokio::test]
 async fn a_simulated_kubelet_runs_pods_on_a_real_control_plane() -> Result<()> {
-    let mut cluster = Cluster::options()
-        .controller_manager()
-        .scheduler()
-        .start()
-        .await?;
+    let mut cluster = Cluster::options().controller_manager().scheduler().start().await?;
     let kubelet = Kubelet::new(&cluster, "a").await?.address("10.8.0.1");
     let uid = kubelet.register().await?["metadata"]["uid"].take();
-    assert_eq!(
-        kubelet.heartbeat().await?["status"]["conditions"][0]["status"],
-        "False"
-    );
-    cluster
-        .patch("Node", "a", &json!({"spec": {"podCIDR": "10.244.0.0/24"}}))
-        .await?;
+    assert_eq!(kubelet.heartbeat().await?["status"]["conditions"][0]["status"], "False");
+    cluster.patch("Node", "a", &json!({"spec": {"podCIDR": "10.244.0.0/24"}})).await?;
     let _running = kubelet.start().await?;
 
-    let refusal = cluster
-        .as_node("b")
-        .await?
-        .delete("Node", "a")
-        .await
-        .unwrap_err();
+    let refusal = cluster.as_node("b").await?.delete("Node", "a").await.unwrap_err();
     assert_eq!(refusal.reason, "Forbidden");
 
     cluster.kubectl(["run", "web", "--image=web"]).ok().await?;

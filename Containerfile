@@ -1,0 +1,17 @@
+# The same image as `cargo xtask image`, for those who have Docker or Podman:
+#   docker build -f Containerfile -t localhost/cadastre:0.1.0 .
+FROM docker.io/library/rust:1.95-bookworm AS build
+WORKDIR /src
+COPY Cargo.toml Cargo.lock ./
+COPY crates crates
+COPY tests tests
+RUN for program in ipam-webhook cadastre-cni; do \
+      cargo rustc --locked --release --package "$program" --bin "$program" -- -C target-feature=+crt-static || exit; \
+    done
+
+FROM scratch
+COPY --from=build /src/target/release/ipam-webhook /src/target/release/cadastre-cni /
+COPY LICENSE /
+LABEL org.opencontainers.image.title=Cadastre org.opencontainers.image.licenses=Apache-2.0
+USER 65532:65532
+ENTRYPOINT ["/ipam-webhook"]

@@ -1,0 +1,31 @@
+//! Running Cargo and other programs in the foreground.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use cadastre_testkit::workspace;
+
+/// Runs a command from the top of the source tree. It must succeed.
+pub fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let status = command.current_dir(workspace::root()).status().with_context(|| format!("cannot run {program}"))?;
+    let args: Vec<_> = command.get_args().map(|arg| arg.to_string_lossy()).collect();
+    ensure!(status.success(), "`{program} {}` ended with {status}", args.join(" "));
+    Ok(())
+}
+
+/// Builds every program. `--workspace` keeps to the one set of features that the tests use.
+pub fn build_workspace() -> Result<()> {
+    run(workspace::cargo().args(["build", "--workspace"]))
+}
+
+/// Links the program of `package` statically, and returns its path.
+pub fn build_static(package: &str, dev: bool) -> Result<PathBuf> {
+    let (profile, dir) = if dev { ("dev", "debug") } else { ("release", "release") };
+    // Unlike RUSTFLAGS, this flag reaches only the last link, so no dependency is built again.
+    run(workspace::cargo()
+        .args(["rustc", "--locked", "--profile", profile, "--package", package, "--bin", package])
+        .args(["--", "-C", "target-feature=+crt-static", "-C", "strip=symbols"]))?;
+    Ok(workspace::profile_dir()?.with_file_name(dir).join(package))
+}

@@ -1,0 +1,130 @@
+//! A tour of Cadastre on a throwaway control plane.
+
+use anyhow::{Result, bail, ensure};
+use cadastre_testkit::tools::Program;
+use cadastre_testkit::{Cadastre, Cluster, Kubelet, eventually, workspace};
+use tokio::signal::unix::{SignalKind, signal};
+
+const POOLS: &str = "\
+apiVersion: ipam.cadastre.dev/v1
+kind: NodeCIDRPool
+metadata: {name: general}
+spec:
+  ipv4: {cidrs: [10.244.0.0/20], blockSize: 24}
+  ipv6: {cidrs: ['fd00:244::/56'], blockSize: 64}
+---
+apiVersion: ipam.cadastre.dev/v1
+kind: NodeCIDRPool
+metadata: {name: edge}
+spec:
+  ipv4: {cidrs: [10.245.0.0/24], blockSize: 26}
+  nodeSelector:
+    nodeSelectorTerms:
+      - matchExpressions: [{key: site, operator: In, values: [edge]}]
+---
+apiVersion: ipam.cadastre.dev/v1
+kind: ServiceIPPool
+metadata: {name: shop}
+spec:
+  ranges: [10.96.1.10-10.96.1.11]
+  namespaceSelector:
+    matchLabels: {kubernetes.io/metadata.name: shop}
+";
+
+const PLAIN_NODE: &str = "\
+apiVersion: v1
+kind: Node
+metadata: {name: worker-3}
+";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Stay up afterwards, until Ctrl-C
+    #[arg(long)]
+    keep: bool,
+}
+
+pub async fn run(args: &Args) -> Result<()> {
+    crate::cargo::build_workspace()?;
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    // Dropping the demo ends its processes and removes its folder.
+    tokio::select! {
+        result = demo(args.keep) => result?,
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    println!("\nStopped the control plane and removed its files.");
+    Ok(())
+}
+
+async fn demo(keep: bool) -> Result<()> {
+    say("Starting etcd and kube-apiserver on loopback.");
+    let cluster = Cluster::options().quiet().start().await?;
+    say("Installing the chart with Helm, and starting ipam-webhook.");
+    let cadastre = Cadastre::start(&cluster).await?;
+
+    say("Creating three pools.");
+    println!("{POOLS}");
+    kubectl(&cluster, "apply -f -", POOLS).await?;
+    eventually("the pools are ready", async || {
+        let wait = "wait --for=condition=Ready --all nodecidrpools,serviceippools";
+        cluster.kubectl(wait.split(' ')).ok().await
+    })
+    .await?;
+
+    say("Three simulated kubelets register, and kubectl creates a fourth Node. Each is born with its blocks.");
+    let mut kubelets = Vec::new();
+    for (host, (name, site)) in (1..).zip([("worker-1", "main"), ("worker-2", "main"), ("edge-1", "edge")]) {
+        let kubelet = Kubelet::new(&cluster, name).await?.label("site", site).address(&format!("10.8.0.{host}"));
+        kubelets.push(kubelet.start().await?);
+    }
+    kubectl(&cluster, "create -f -", PLAIN_NODE).await?;
+    kubectl(&cluster, "get nodes -o custom-columns=NAME:.metadata.name,BLOCKS:.spec.podCIDRs", "").await?;
+
+    say("Services in the namespace shop draw from its pool of two.");
+    kubectl(&cluster, "create namespace shop", "").await?;
+    kubectl(&cluster, "create service clusterip web --tcp=80 -n shop", "").await?;
+    kubectl(&cluster, "create service clusterip db --tcp=5432 -n shop", "").await?;
+    kubectl(&cluster, "get services -n shop", "").await?;
+
+    say("A third is refused.");
+    refused(&cluster, "create service clusterip cache --tcp=6379 -n shop").await?;
+
+    say("The plugin reads the ledger.");
+    for line in ["ipam pools", "ipam list -A", "ipam whois 10.96.1.10"] {
+        kubectl(&cluster, line, "").await?;
+    }
+    let edge = cluster.get("Node", "edge-1").await?;
+    let Some((network, _)) = edge["spec"]["podCIDR"].as_str().and_then(|block| block.split_once('/')) else {
+        bail!("edge-1 has no block:\n{}", cadastre.log());
+    };
+    let pod = std::net::Ipv4Addr::from_bits(network.parse::<std::net::Ipv4Addr>()?.to_bits() + 7);
+    kubectl(&cluster, &format!("ipam whois {pod}"), "").await?;
+
+    if keep {
+        say("The cluster stays up until Ctrl-C. To use it from another terminal:");
+        let tools = Program::Kubectl.fetch().await?.with_file_name("");
+        println!("export KUBECONFIG='{}'", cluster.kubeconfig().display());
+        println!("export PATH='{}:{}':\"$PATH\"", workspace::build_dir()?.display(), tools.display());
+        std::future::pending::<()>().await;
+    }
+    Ok(())
+}
+
+fn say(text: &str) {
+    println!("\n# {text}");
+}
+
+async fn kubectl(cluster: &Cluster, line: &str, stdin: &str) -> Result<()> {
+    println!("$ kubectl {line}");
+    print!("{}", cluster.kubectl(line.split(' ')).stdin(stdin).ok().await?);
+    Ok(())
+}
+
+async fn refused(cluster: &Cluster, line: &str) -> Result<()> {
+    println!("$ kubectl {line}");
+    let output = cluster.kubectl(line.split(' ')).output().await?;
+    print!("{}", output.stderr);
+    ensure!(output.code != 0, "that should have been refused");
+    Ok(())
+}

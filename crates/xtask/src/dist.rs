@@ -1,0 +1,122 @@
+//! The plugin's release archives and their krew manifest.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use cadastre_testkit::workspace;
+use flate2::{Compression, write::GzEncoder};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::{VERSION, cargo};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The URL under which the archives will be published. Without it, the manifest is good only
+    /// for `kubectl krew install --manifest FILE --archive FILE`
+    #[arg(long, value_name = "URL")]
+    base_url: Option<String>,
+    /// The project's page, for the manifest
+    #[arg(long, value_name = "URL")]
+    homepage: Option<String>,
+    /// Build nothing: describe the archives that are in dist/ already
+    #[arg(long)]
+    manifest_only: bool,
+    /// Use the dev profile, which builds sooner and runs slower
+    #[arg(long)]
+    dev: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let dist = workspace::root().join("dist");
+    fs::create_dir_all(&dist)?;
+    if !args.manifest_only {
+        ensure!(cfg!(target_os = "linux"), "release archives are built on Linux only");
+        let archive = dist.join(archive_name(workspace::architecture()?));
+        write_archive(&cargo::build_static("kubectl-ipam", args.dev)?, &archive)?;
+        println!("Wrote {}", archive.display());
+    }
+    let path = dist.join("ipam.yaml");
+    fs::write(&path, serde_saphyr::to_string(&manifest(&dist, args)?)?)?;
+    println!("Wrote {}", path.display());
+    Ok(())
+}
+
+fn archive_name(architecture: &str) -> String {
+    format!("kubectl-ipam-{VERSION}-linux-{architecture}.tar.gz")
+}
+
+fn write_archive(plugin: &Path, to: &Path) -> Result<()> {
+    let mut archive = tar::Builder::new(GzEncoder::new(File::create(to)?, Compression::default()));
+    archive.mode(tar::HeaderMode::Deterministic);
+    // A second copy, since krew unpacks no links. The program looks at its own name.
+    for name in ["kubectl-ipam", "kubectl_complete-ipam"] {
+        archive.append_path_with_name(plugin, name)?;
+    }
+    archive.append_path_with_name(workspace::root().join("LICENSE"), "LICENSE")?;
+    archive.into_inner()?.finish()?;
+    Ok(())
+}
+
+fn manifest(dist: &Path, args: &Args) -> Result<Value> {
+    let mut platforms = Vec::new();
+    for architecture in ["amd64", "arm64"] {
+        let name = archive_name(architecture);
+        if !dist.join(&name).exists() {
+            continue;
+        }
+        platforms.push(json!({
+            "selector": {"matchLabels": {"os": "linux", "arch": architecture}},
+            "sha256": format!("{:x}", Sha256::digest(fs::read(dist.join(&name))?)),
+            "uri": match &args.base_url {
+                Some(base) => format!("{}/{name}", base.trim_end_matches('/')),
+                None => name,
+            },
+            "bin": "kubectl-ipam",
+        }));
+    }
+    ensure!(!platforms.is_empty(), "{} has no archive of version {VERSION}", dist.display());
+    let mut spec = json!({
+        "version": format!("v{VERSION}"),
+        "shortDescription": "Inspect and edit Cadastre's address pools",
+        "description": "Shows who holds each node block, ClusterIP and floating pod IP, edits pools and audits a cluster's addresses.",
+        "caveats": "For completion, link kubectl_complete-ipam on your PATH to kubectl-ipam.",
+        "platforms": platforms,
+    });
+    if let Some(homepage) = &args.homepage {
+        spec["homepage"] = homepage.as_str().into();
+    }
+    Ok(json!({
+        "apiVersion": "krew.googlecontainertools.github.com/v1alpha2",
+        "kind": "Plugin",
+        "metadata": {"name": "ipam"},
+        "spec": spec,
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manifest_points_at_the_archive_and_its_program() -> Result<()> {
+        let dist = tempfile::tempdir()?;
+        let (plugin, archive) = (dist.path().join("plugin"), dist.path().join(archive_name("arm64")));
+        fs::write(&plugin, "program")?;
+        write_archive(&plugin, &archive)?;
+        let base_url = Some("https://example.org/v1/".to_owned());
+        let manifest = manifest(dist.path(), &Args { base_url, homepage: None, manifest_only: true, dev: false })?;
+
+        let [platform] = &manifest["spec"]["platforms"].as_array().unwrap()[..] else { panic!("{manifest}") };
+        assert_eq!(platform["uri"], format!("https://example.org/v1/kubectl-ipam-{VERSION}-linux-arm64.tar.gz"));
+        assert_eq!(platform["sha256"], format!("{:x}", Sha256::digest(fs::read(&archive)?)));
+        let unpacked = dist.path().join("unpacked");
+        tar::Archive::new(flate2::read::GzDecoder::new(File::open(archive)?)).unpack(&unpacked)?;
+        for name in [platform["bin"].as_str().unwrap(), "kubectl_complete-ipam"] {
+            assert_eq!(fs::read_to_string(unpacked.join(name))?, "program");
+        }
+        assert!(fs::read_to_string(unpacked.join("LICENSE"))?.contains("Apache License"));
+        Ok(())
+    }
+}

@@ -1,0 +1,44 @@
+//! The container image. The Containerfile describes the same one.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use cadastre_testkit::{Image, workspace};
+use serde_json::json;
+
+use crate::{VERSION, cargo};
+
+#[derive(clap::Args, Default)]
+pub struct Args {
+    /// The image's name [default: localhost/cadastre:VERSION]
+    #[arg(long, value_name = "NAME:TAG")]
+    pub tag: Option<String>,
+    /// Where to write the archive [default: dist/cadastre-image-ARCH.tar]
+    #[arg(long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Use the dev profile, which builds sooner and runs slower
+    #[arg(long)]
+    pub dev: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let tag = args.tag.clone().unwrap_or_else(|| format!("localhost/cadastre:{VERSION}"));
+    let mut image = Image::new(&tag)?;
+    let default = workspace::root().join(format!("dist/cadastre-image-{}.tar", workspace::architecture()?));
+    let output = args.output.as_ref().unwrap_or(&default);
+    for program in ["ipam-webhook", "cadastre-cni"] {
+        image.file(program, &cargo::build_static(program, args.dev)?, 0o755)?;
+    }
+    image.file("LICENSE", &workspace::root().join("LICENSE"), 0o644)?;
+    let config = json!({
+        "User": "65532:65532",
+        "Entrypoint": ["/ipam-webhook"],
+        "Labels": {
+            "org.opencontainers.image.title": "Cadastre",
+            "org.opencontainers.image.licenses": env!("CARGO_PKG_LICENSE"),
+        },
+    });
+    let digest = image.write(&config, output)?;
+    println!("Wrote {tag} ({digest}) to {}", output.display());
+    Ok(())
+}

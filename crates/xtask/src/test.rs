@@ -1,0 +1,176 @@
+//! Every check of the project, in tiers from the cheapest to the dearest.
+
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use cadastre_testkit::tools::{self, HELM_3, KUBERNETES_VARIABLE, OLDEST_KUBERNETES, Program};
+use cadastre_testkit::{real_nodes, workspace};
+use clap::ValueEnum;
+
+use crate::cargo::{self, run as foreground};
+use crate::{generate, image};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The tiers to run [default: all]
+    tiers: Vec<Tier>,
+    /// Passed to the test programs, such as a part of a test's name
+    #[arg(last = true, value_name = "TEST_ARGS")]
+    test_args: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Tier {
+    /// rustfmt, Clippy, generated files, helm lint, actionlint and shellcheck
+    Lint,
+    /// Tests that need no cluster
+    Unit,
+    /// End-to-end tests on a real API server
+    ApiServer,
+    /// The same on the oldest Kubernetes that is supported
+    OldestKubernetes,
+    /// The image and the chart on real kubelets; needs root
+    RealNodes,
+}
+
+enum Outcome {
+    Passed,
+    Skipped(String),
+}
+
+pub async fn run(args: &Args) -> Result<()> {
+    let tiers = if args.tiers.is_empty() { Tier::value_variants() } else { &args.tiers };
+    let mut summary = Vec::new();
+    let mut failed = false;
+    for &tier in tiers {
+        let name = tier.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        println!("\n==== {name} ====");
+        let started = Instant::now();
+        let verdict = match run_tier(tier, &args.test_args).await {
+            Ok(Outcome::Passed) => "ok".to_owned(),
+            Ok(Outcome::Skipped(reason)) if !in_ci() => format!("SKIPPED: {reason}"),
+            Ok(Outcome::Skipped(reason)) => {
+                failed = true;
+                format!("FAILED, as CI may skip nothing: {reason}")
+            }
+            Err(error) => {
+                failed = true;
+                format!("FAILED: {error:#}")
+            }
+        };
+        summary.push(format!("{name:<18} {:>4} s  {verdict}", started.elapsed().as_secs()));
+    }
+    println!("\n{}", summary.join("\n"));
+    ensure!(!failed, "a tier failed");
+    Ok(())
+}
+
+async fn run_tier(tier: Tier, test_args: &[String]) -> Result<Outcome> {
+    match tier {
+        Tier::Lint => return lint().await,
+        Tier::Unit => foreground(cargo_test().args(["--exclude", "cadastre-tests", "--"]).args(test_args))?,
+        Tier::ApiServer => api_server(&Program::KubeApiserver.version(), test_args).await?,
+        Tier::OldestKubernetes => api_server(OLDEST_KUBERNETES, test_args).await?,
+        Tier::RealNodes => return on_real_nodes(test_args).await,
+    }
+    Ok(Outcome::Passed)
+}
+
+async fn lint() -> Result<Outcome> {
+    foreground(workspace::cargo().args(["fmt", "--all", "--check"]))?;
+    foreground(workspace::cargo().args(["clippy", "--locked", "--workspace", "--all-targets", "--", "-Dwarnings"]))?;
+    generate::run(&generate::Args { check: true }).await?;
+    for helm in [Program::Helm.fetch().await?, Program::Helm.fetch_version(HELM_3).await?] {
+        foreground(
+            Command::new(helm).args(["lint", "--strict", "--kube-version", OLDEST_KUBERNETES]).arg(workspace::chart()),
+        )?;
+    }
+    if in_ci() && tools::on_path("shellcheck").is_none() {
+        install_debian_packages(&["shellcheck"])?;
+    }
+    // actionlint passes the workflow's scripts to shellcheck, if that is there.
+    foreground(Command::new(Program::Actionlint.fetch().await?).arg(".github/workflows/release.yml"))?;
+    let Some(shellcheck) = tools::on_path("shellcheck") else {
+        return Ok(Outcome::Skipped("shellcheck only, which is not on PATH; the rest passed".to_owned()));
+    };
+    foreground(Command::new(shellcheck).args(shell_scripts()?))?;
+    Ok(Outcome::Passed)
+}
+
+fn shell_scripts() -> Result<Vec<std::path::PathBuf>> {
+    let mut scripts = vec![workspace::root().join(".ci/run")];
+    let mut pending = ["certs", "charts", "crates", "tests"].map(|dir| workspace::root().join(dir)).to_vec();
+    while let Some(path) = pending.pop() {
+        if path.is_dir() {
+            for entry in path.read_dir()? {
+                pending.push(entry?.path());
+            }
+        } else if path.extension().is_some_and(|extension| extension == "sh") {
+            scripts.push(path);
+        }
+    }
+    Ok(scripts)
+}
+
+async fn api_server(version: &str, test_args: &[String]) -> Result<()> {
+    fetch_control_plane(version).await?;
+    Program::Helm.fetch_version(HELM_3).await?;
+    Program::Promtool.fetch().await?;
+    cargo::build_workspace()?;
+    foreground(cargo_test().env(KUBERNETES_VARIABLE, version).args(["--test", "e2e", "--"]).args(test_args))
+}
+
+async fn on_real_nodes(test_args: &[String]) -> Result<Outcome> {
+    if in_ci() && real_nodes::obstacle().is_some() {
+        install_debian_packages(real_nodes::DEBIAN_PACKAGES)?;
+    }
+    if let Some(reason) = real_nodes::obstacle() {
+        return Ok(Outcome::Skipped(reason));
+    }
+    fetch_control_plane(&Program::KubeApiserver.version()).await?;
+    Program::Kubelet.fetch().await?;
+    Program::KubeProxy.fetch().await?;
+    let archive = workspace::profile_dir()?.join("cadastre-image.tar");
+    image::run(&image::Args { tag: None, output: Some(archive.clone()), dev: true })?;
+    cargo::build_workspace()?;
+    let filter = ["real_nodes::".to_owned()];
+    foreground(
+        cargo_test()
+            .env(real_nodes::IMAGE_VARIABLE, archive)
+            .args(["--test", "e2e", "--", "--ignored", "--test-threads=1"])
+            .args(if test_args.is_empty() { &filter } else { test_args }),
+    )?;
+    Ok(Outcome::Passed)
+}
+
+/// The tests would fetch these themselves, but their harness would hide the progress.
+async fn fetch_control_plane(version: &str) -> Result<()> {
+    Program::Etcd.fetch().await?;
+    Program::Helm.fetch().await?;
+    for program in [Program::KubeApiserver, Program::KubeControllerManager, Program::KubeScheduler, Program::Kubectl] {
+        program.fetch_version(version).await?;
+    }
+    Ok(())
+}
+
+fn cargo_test() -> Command {
+    let mut command = workspace::cargo();
+    command.args(["test", "--locked", "--workspace", "--no-fail-fast"]);
+    command
+}
+
+fn in_ci() -> bool {
+    std::env::var("CI").is_ok_and(|value| !matches!(value.as_str(), "" | "0" | "false"))
+}
+
+/// Only CI's machine is ours to change.
+fn install_debian_packages(packages: &[&str]) -> Result<()> {
+    foreground(Command::new("apt-get").args(["update", "--quiet"]))?;
+    foreground(
+        Command::new("apt-get")
+            .env("DEBIAN_FRONTEND", "noninteractive")
+            .args(["install", "--quiet", "--yes", "--no-install-recommends"])
+            .args(packages),
+    )
+}
