@@ -103,7 +103,13 @@ impl Drop for Sandbox {
         } else if self.show_logs {
             self.print_logs();
         }
-        let _ = fs::remove_dir_all(&self.dir);
+        // Killed processes that are not our children may write for a moment longer.
+        for _ in 0..20 {
+            if fs::remove_dir_all(&self.dir).is_ok() {
+                break;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
     }
 }
 
