@@ -15,9 +15,14 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// Builds every program. `--workspace` keeps to the one set of features that the tests use.
-pub fn build_workspace() -> Result<()> {
+/// Builds every program.
+pub fn build_programs() -> Result<()> {
     run(workspace::cargo().args(["build", "--workspace"]))
+}
+
+/// Builds programs and tests together, so that their dependencies get one set of features.
+pub fn build_with_tests() -> Result<()> {
+    run(workspace::cargo().args(["build", "--workspace", "--bins", "--tests"]))
 }
 
 /// Links the program of `package` statically, and returns its path.

@@ -45,7 +45,7 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args) -> Result<()> {
-    crate::cargo::build_workspace()?;
+    crate::cargo::build_programs()?;
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     // Dropping the demo ends its processes and removes its folder.
     tokio::select! {

@@ -25,7 +25,7 @@ pub async fn run(args: &Args) -> Result<()> {
     }
     sync(&files, args.check)?;
 
-    crate::cargo::build_workspace()?;
+    crate::cargo::build_with_tests()?;
     let reference = Run::new(workspace::program("kubectl-ipam")?).arg("reference").ok().await?;
     ensure!(!reference.is_empty(), "`kubectl-ipam reference` printed nothing");
     sync(&[(workspace::root().join("docs/cli.md"), Some(reference))].into(), args.check)

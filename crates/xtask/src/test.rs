@@ -117,7 +117,7 @@ async fn api_server(version: &str, test_args: &[String]) -> Result<()> {
     fetch_control_plane(version).await?;
     Program::Helm.fetch_version(HELM_3).await?;
     Program::Promtool.fetch().await?;
-    cargo::build_workspace()?;
+    cargo::build_with_tests()?;
     foreground(cargo_test().env(KUBERNETES_VARIABLE, version).args(["--test", "e2e", "--"]).args(test_args))
 }
 
@@ -133,7 +133,7 @@ async fn on_real_nodes(test_args: &[String]) -> Result<Outcome> {
     Program::KubeProxy.fetch().await?;
     let archive = workspace::profile_dir()?.join("cadastre-image.tar");
     image::run(&image::Args { tag: None, output: Some(archive.clone()), dev: true })?;
-    cargo::build_workspace()?;
+    cargo::build_with_tests()?;
     let filter = ["real_nodes::".to_owned()];
     foreground(
         cargo_test()

@@ -113,7 +113,7 @@ impl RealCluster {
             let host = Host::start(&sandbox, &format!("n{number}")).await?;
             host.isolate().await?;
             plug_in(&host, &address, &switch).await?;
-            nodes.push(RealNode::start(host, address, &admin, cni).await?);
+            nodes.push(RealNode::start(host, address, &admin, cni)?);
         }
         let forwarder = nodes[0].host.forward(listener, API_PORT)?;
         let mut cluster = Self { control_plane: Vec::new(), nodes, switch, admin, _forwarder: forwarder };

@@ -24,7 +24,7 @@ pub struct RealNode {
 }
 
 impl RealNode {
-    pub(super) async fn start(host: Host, address: String, admin: &User, cni: &Value) -> Result<Self> {
+    pub(super) fn start(host: Host, address: String, admin: &User, cni: &Value) -> Result<Self> {
         // The folder is each node's own, so that the chart has to install on each.
         let plugins = host.dir().join(CNI_BIN_DIR.trim_start_matches('/'));
         fs::create_dir_all(&plugins)?;
