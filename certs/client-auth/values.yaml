@@ -1,0 +1,3 @@
+clientAuth:
+  caConfigMap: cadastre-client-ca
+  names: [kube-apiserver]

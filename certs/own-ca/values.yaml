@@ -1,0 +1,3 @@
+tls:
+  mode: secret
+  secretName: cadastre-own-tls
