@@ -41,6 +41,13 @@ enum Outcome {
 
 pub async fn run(args: &Args) -> Result<()> {
     let tiers = if args.tiers.is_empty() { Tier::value_variants() } else { &args.tiers };
+    if in_ci()
+        && tools::on_path("apt-get").is_some()
+        && let Err(error) = foreground(Command::new("apt-get").args(["update", "--quiet"]))
+    {
+        // It matters only if a package is missing, and that tier will say so.
+        eprintln!("warning: {error:#}");
+    }
     let mut summary = Vec::new();
     let mut failed = false;
     for &tier in tiers {
@@ -166,7 +173,6 @@ fn in_ci() -> bool {
 
 /// Only CI's machine is ours to change.
 fn install_debian_packages(packages: &[&str]) -> Result<()> {
-    foreground(Command::new("apt-get").args(["update", "--quiet"]))?;
     foreground(
         Command::new("apt-get")
             .env("DEBIAN_FRONTEND", "noninteractive")

@@ -29,7 +29,7 @@ pub enum Program {
 
 pub(super) struct Release {
     pub product: &'static str,
-    pub conda_package: &'static str,
+    pub conda_package: Option<&'static str>,
     /// The program itself or a `.tar.gz` that holds it, without `https://`.
     pub file: String,
     /// The makers' SHA-256 list for that file, without `https://`.
@@ -82,7 +82,7 @@ impl Program {
         match self {
             Self::Etcd | Self::Etcdctl => "3.4.16",
             Self::Helm => "4.2.0",
-            Self::Promtool => "2.34.0",
+            Self::Promtool => "2.42.0",
             Self::Actionlint => "1.7.12",
             _ => "1.34.3",
         }
@@ -98,26 +98,26 @@ impl Program {
             Self::Etcd | Self::Etcdctl => {
                 let base = github("etcd-io/etcd");
                 let file = format!("{base}/etcd-v{version}-linux-{arch}.tar.gz");
-                ("etcd", "etcd", file, format!("{base}/SHA256SUMS"))
+                ("etcd", Some("etcd"), file, format!("{base}/SHA256SUMS"))
             }
             Self::Helm => {
                 let file = format!("get.helm.sh/helm-v{version}-linux-{arch}.tar.gz");
-                ("helm", "kubernetes-helm", file.clone(), format!("{file}.sha256sum"))
+                ("helm", Some("kubernetes-helm"), file.clone(), format!("{file}.sha256sum"))
             }
             Self::Promtool => {
                 let base = github("prometheus/prometheus");
                 let file = format!("{base}/prometheus-{version}.linux-{arch}.tar.gz");
-                ("prometheus", "prometheus", file, format!("{base}/sha256sums.txt"))
+                ("prometheus", None, file, format!("{base}/sha256sums.txt"))
             }
             Self::Actionlint => {
                 let base = format!("{}/actionlint_{version}", github("rhysd/actionlint"));
                 let file = format!("{base}_linux_{arch}.tar.gz");
-                ("actionlint", "actionlint", file, format!("{base}_checksums.txt"))
+                ("actionlint", Some("actionlint"), file, format!("{base}_checksums.txt"))
             }
             _ => {
                 let package = if self == Self::Kubectl { "kubernetes-client" } else { "kubernetes-server" };
                 let file = format!("dl.k8s.io/release/v{version}/bin/linux/{arch}/{}", self.name());
-                ("kubernetes", package, file.clone(), format!("{file}.sha256"))
+                ("kubernetes", Some(package), file.clone(), format!("{file}.sha256"))
             }
         };
         Ok(Release { product, conda_package, file, checksums })

@@ -5,18 +5,15 @@
 
 mod catalog;
 mod download;
+mod packages;
 #[cfg(test)]
 mod tests;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use indicatif::ProgressBar;
 
-use catalog::Release;
 pub use catalog::{HELM_3, HELM_VARIABLE, KUBERNETES_VARIABLE, OLDEST_KUBERNETES, Program};
 
 impl Program {
@@ -72,8 +69,7 @@ impl Sources {
         if let Some(path) = self.in_named_folder(program, version)? {
             return Ok(path);
         }
-        let release = program.release(version)?;
-        let home = self.cache.join(format!("{}-{version}", release.product));
+        let home = self.cache.join(format!("{}-{version}", program.release(version)?.product));
         let path = home.join(name);
         if path.exists() {
             return Ok(path);
@@ -85,16 +81,26 @@ impl Sources {
         if !path.exists() {
             // Programs appear by rename, so whoever sees one without the lock sees all of it.
             let staging = tempfile::tempdir_in(&self.cache)?;
-            match &self.conda {
-                Some(conda) => install_with_conda(conda, &release, version, staging.path(), &home),
-                None => download::install(&release, name, self.mirror.as_deref(), staging.path(), &home),
-            }
-            .with_context(|| {
+            self.install(program, version, staging.path(), &home).with_context(|| {
                 format!("cannot fetch {name} {version}; if you have it, name its folder in CADASTRE_TOOLS_DIR")
             })?;
-            ensure!(path.exists(), "the package {} has no {name}", release.conda_package);
+            ensure!(path.exists(), "the package that should hold {name} {version} does not");
         }
         Ok(path)
+    }
+
+    fn install(&self, program: Program, version: &str, staging: &Path, home: &Path) -> Result<()> {
+        let release = program.release(version)?;
+        if let Some((conda, package)) = self.conda.as_deref().zip(release.conda_package) {
+            packages::install_from_conda(conda, package, version, staging, home)
+        } else if program == Program::Promtool
+            && let Some(package) = packages::debian_promtool()
+        {
+            // conda-forge's Prometheus comes without it, and any version can test our alerts.
+            packages::install_from_debian(package, program.name(), staging, home)
+        } else {
+            download::install(&release, program.name(), self.mirror.as_deref(), staging, home)
+        }
     }
 
     /// `NAME-VERSION`, or a plain `NAME` in place of the pinned version.
@@ -107,33 +113,4 @@ impl Sources {
         let plain = (version == program.pinned_version()).then(|| folder.join(program.name()));
         Ok([versioned].into_iter().chain(plain).find(|path| path.is_file()))
     }
-}
-
-/// Keeps only the programs, which are static and need nothing else from the environment.
-fn install_with_conda(conda: &Path, release: &Release, version: &str, staging: &Path, home: &Path) -> Result<()> {
-    let package = format!("{}={version}", release.conda_package);
-    eprintln!("Fetching {package} from conda-forge into {}", home.display());
-    let spinner = ProgressBar::new_spinner().with_message(package.clone());
-    spinner.enable_steady_tick(Duration::from_millis(100));
-    let prefix = staging.join("env");
-    let output = Command::new(conda)
-        .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
-        .arg(&prefix)
-        .arg(package)
-        .output()?;
-    spinner.finish_and_clear();
-    ensure!(
-        output.status.success(),
-        "{} failed:\n{}{}",
-        conda.display(),
-        String::from_utf8_lossy(&output.stdout),
-        String::from_utf8_lossy(&output.stderr)
-    );
-    for program in Program::ALL {
-        let file = prefix.join("bin").join(program.name());
-        if file.is_file() && program.release(version)?.product == release.product {
-            fs::rename(file, home.join(program.name()))?;
-        }
-    }
-    Ok(())
 }
