@@ -80,7 +80,6 @@ pub struct Layout {
     /// What the API server accepts as a ClusterIP.
     service_space: RangeSet,
     excluded: RangeSet,
-    node_ips: RangeSet,
 }
 
 /// The lowest addresses of a ServiceCIDR, which add-ons such as DNS ask for by number.
@@ -90,7 +89,7 @@ fn static_band(cidr: Range) -> Option<Range> {
 }
 
 impl Layout {
-    pub fn new(mut pools: Vec<Pool>, service_cidrs: Vec<ServiceCidr>, node_ips: RangeSet) -> Self {
+    pub fn new(mut pools: Vec<Pool>, service_cidrs: Vec<ServiceCidr>, node_ips: &RangeSet) -> Self {
         // An overlap that was admitted during an outage closes the younger pool only.
         pools.sort_by(|a, b| (a.created, &a.id).cmp(&(b.created, &b.id)));
         for younger in 0..pools.len() {
@@ -106,13 +105,12 @@ impl Layout {
             pools: pools.into_iter().map(Arc::new).collect(),
             sources: Vec::new(),
             service_cidrs,
-            node_ips,
         };
-        layout.sources = layout.find_sources();
+        layout.sources = layout.find_sources(node_ips);
         layout
     }
 
-    fn find_sources(&self) -> Vec<Source> {
+    fn find_sources(&self, node_ips: &RangeSet) -> Vec<Source> {
         let nothing = RangeSet::default();
         let mut off_limits = self.excluded.clone();
         // No one can use `::`, and leaving it out keeps every count within 128 bits.
@@ -122,7 +120,7 @@ impl Layout {
         if let Some(address) = self.api_server_address() {
             service_space.remove(address);
         }
-        off_limits.extend(self.node_ips.iter().chain(self.service_ranges(|_| true).iter()));
+        off_limits.extend(node_ips.iter().chain(self.service_ranges(|_| true).iter()));
         let host_pools: RangeSet =
             self.pools.iter().filter(|pool| pool.id.kind != Kind::Node).flat_map(|pool| pool.ranges.iter()).collect();
         let unmanaged = self.service_ranges(|cidr| cidr.made_for.is_none());

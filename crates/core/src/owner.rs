@@ -59,6 +59,11 @@ impl Owner {
         Self::new(Kind::Node, "", name)
     }
 
+    /// A bound that sorts before every owner of this kind whose path starts with `prefix`.
+    pub fn first_of(kind: Kind, prefix: &str) -> Self {
+        Self { kind, path: prefix.into() }
+    }
+
     pub const fn kind(&self) -> Kind {
         self.kind
     }

@@ -43,6 +43,14 @@ impl<'a> Need<'a> {
             && self.within.is_none_or(|within| within.contains(address))
     }
 
+    /// Keeps only the sources that work on a node with these addresses.
+    pub fn narrow_to(&mut self, internal_ips: &[Address]) {
+        let reaches = |source: &&Source| {
+            source.pool.as_ref().and_then(|pool| pool.pod_rules()).is_some_and(|rules| rules.reaches(internal_ips))
+        };
+        (self.sources, self.out_of_reach) = self.sources.iter().copied().partition(reaches);
+    }
+
     /// The source that may give this address.
     pub fn source_of(&self, address: Address) -> Option<&'a Source> {
         self.sources.iter().copied().find(|source| source.usable.contains(address))

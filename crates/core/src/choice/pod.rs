@@ -35,15 +35,8 @@ pub(super) fn choose<'a>(
     }
 
     if let Some(host) = &demand.host {
-        let reaches = |source: &&Source| {
-            source
-                .pool
-                .as_ref()
-                .and_then(|pool| pool.pod_rules())
-                .is_some_and(|rules| rules.reaches(&host.internal_ips))
-        };
         for need in &mut needs {
-            (need.sources, need.out_of_reach) = need.sources.iter().copied().partition(reaches);
+            need.narrow_to(&host.internal_ips);
             if need.sources.is_empty() {
                 return Err(Reason::Unreachable.because(format!(
                     "node {} (InternalIP {}) is outside the nodeSubnets of {}; run the pod on a node inside them",

@@ -31,7 +31,7 @@ fn cidr(name: &str, text: &str) -> ServiceCidr {
 }
 
 fn layout(pools: Vec<Pool>) -> Layout {
-    Layout::new(pools, vec![cidr("kubernetes", "10.96.0.0/23 fd00:96::/112")], RangeSet::default())
+    Layout::new(pools, vec![cidr("kubernetes", "10.96.0.0/23 fd00:96::/112")], &RangeSet::default())
 }
 
 fn labels(keys: &[&str]) -> Labels {
@@ -76,7 +76,7 @@ fn blocks_skip_service_ranges_other_pools_exclusions_and_node_addresses() {
     let layout = Layout::new(
         vec![nodes, service_pool("svc", "10.96.4.0/28", &[])],
         vec![cidr("kubernetes", "10.96.0.0/23")],
-        ranges("10.96.5.1"),
+        &ranges("10.96.5.1"),
     );
     let (source, mut space) = (&layout.sources()[0], Space::<()>::default());
     let blocks =
@@ -88,7 +88,7 @@ fn blocks_skip_service_ranges_other_pools_exclusions_and_node_addresses() {
 fn the_default_range_counts_overlaps_once_and_gives_the_static_band_last() {
     let terminating = ServiceCidr { ready: false, ..cidr("old", "10.44.0.0/24") };
     let cidrs = vec![cidr("kubernetes", "10.43.0.0/27"), cidr("same", "10.43.0.0/27"), terminating];
-    let layout = Layout::new(vec![service_pool("svc", "10.43.0.19-10.43.0.30", &[])], cidrs, RangeSet::default());
+    let layout = Layout::new(vec![service_pool("svc", "10.43.0.19-10.43.0.30", &[])], cidrs, &RangeSet::default());
     let (source, mut space) = (layout.sources_of(None).next().unwrap(), Space::<()>::default());
     assert_eq!(source.capacity, 17);
     let first =

@@ -1,0 +1,230 @@
+//! An operator's changes to claims. Safe beside running replicas, and none takes an address from
+//! a live object. With `dry_run`, each checks the same things and writes nothing.
+
+use std::sync::Arc;
+
+use cadastre_core::{Address, Claim, ClaimState, Kind, Origin, Owner, Policy, Reason, Refusal};
+
+use crate::{Index, Ledger, Store, StoreError, Stored, plan::taken};
+
+/// Tries of one edit against other writers.
+const MOST_TRIES: usize = 8;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Released {
+    Freed(Claim),
+    /// A request that was given the address may still be stored, and only a replica, which has
+    /// watched the claim, can tell when that is over. It frees the claim then, unless it is used.
+    Requested(Claim),
+    NotClaimed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Placed {
+    Created(Claim),
+    Changed(Claim),
+    Unchanged(Claim),
+}
+
+impl Index {
+    /// What placing `claim` would do: nothing if its holder has the address already.
+    pub fn check_placing(&self, claim: &Claim) -> Result<Placed, Refusal> {
+        let address = claim.address;
+        if let Some(kind) = claim.kind().filter(|kind| (*kind == Kind::Node) != address.is_block()) {
+            let holds = if kind == Kind::Node { "a block, such as 10.244.3.0/24" } else { "one address, not a block" };
+            return Err(
+                Reason::Invalid.because(format!("{address} cannot be for {}: a {kind} holds {holds}", claim.holder()))
+            );
+        }
+        let existing = self.space().get(address).and_then(|slot| Some((slot, slot.claim()?)));
+        // An address imported for a workload or group may have passed to one of its pods since.
+        let is_same_holder = |old: &Claim| {
+            let shared = claim.workload.as_ref().is_some_and(|workload| !workload.stable_names)
+                && old.workload == claim.workload;
+            old.owner == claim.owner || shared || (claim.group.is_some() && old.group == claim.group)
+        };
+        match existing {
+            Some((slot, old)) if !is_same_holder(old) => Err(taken(address, address, slot)),
+            Some((_, old))
+                if claim.origin == Origin::Reserved && (old.origin != Origin::Reserved || old.release_requested) =>
+            {
+                let note = claim.note.clone().or(old.note.clone());
+                Ok(Placed::Changed(Claim {
+                    origin: Origin::Reserved,
+                    release_requested: false,
+                    held_since: None,
+                    note,
+                    ..old.clone()
+                }))
+            }
+            Some((_, old)) => Ok(Placed::Unchanged(old.clone())),
+            None => {
+                if let Some((other, slot)) = self.rival(address, claim.owner.as_ref()) {
+                    return Err(taken(address, other, slot));
+                }
+                let around = self
+                    .layout()
+                    .pool_around(address, None)
+                    .filter(|pool| claim.kind().is_none_or(|kind| kind == pool.id.kind));
+                Ok(Placed::Created(Claim {
+                    pool: claim.pool.clone().or(around.map(|pool| pool.id.name.clone())),
+                    ..claim.clone()
+                }))
+            }
+        }
+    }
+}
+
+impl<S: Store> Ledger<S> {
+    /// Stores a reservation or an imported claim. The claims' feed must be followed meanwhile.
+    pub async fn place(&self, claim: &Claim, dry_run: bool) -> Result<Placed, Refusal> {
+        for _ in 0..MOST_TRIES {
+            let (placed, old) = {
+                let index = self.index();
+                (index.check_placing(claim)?, index.space().get(claim.address).and_then(|slot| slot.stored().cloned()))
+            };
+            let (Placed::Created(new) | Placed::Changed(new)) = &placed else { return Ok(placed) };
+            if dry_run {
+                return Ok(placed);
+            }
+            match self.write(old.as_deref(), new.clone()).await {
+                Ok(stored) if old.is_some() || self.stands_alone(&stored).await? => return Ok(placed),
+                // An overlapping block was claimed just before. The next try names it.
+                Ok(stored) => self.delete(&stored).await?,
+                Err(StoreError::Changed) => drop(self.refresh(claim.address).await?),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(StoreError::Changed.into())
+    }
+
+    /// Frees an address that no live object has, if `expected` is absent or is its owner.
+    pub async fn release(
+        &self,
+        address: Address,
+        expected: Option<&Owner>,
+        dry_run: bool,
+    ) -> Result<Released, Refusal> {
+        retrying(|| async {
+            let Some(stored) = self.unused_claim(address, expected).await? else { return Ok(Released::NotClaimed) };
+            let claim = stored.claim.clone();
+            if claim.is_at_rest() {
+                if !dry_run {
+                    self.delete(&stored).await?;
+                }
+                return Ok(Released::Freed(claim));
+            }
+            if !dry_run && !claim.release_requested {
+                self.write(Some(&stored), Claim { release_requested: true, ..claim.clone() }).await?;
+            }
+            Ok(Released::Requested(claim))
+        })
+        .await
+    }
+
+    /// Makes a held or reserved address wait for another owner.
+    pub async fn transfer(&self, address: Address, from: &Owner, to: &Owner, dry_run: bool) -> Result<Claim, Refusal> {
+        if from.kind() != to.kind() {
+            return Err(Reason::Invalid.because(format!(
+                "{address} cannot pass from a {} to a {}; name two owners of one kind",
+                from.kind(),
+                to.kind()
+            )));
+        }
+        self.change_held(address, Some(from), dry_run, |old| {
+            if !old.is_at_rest() {
+                return Err(Reason::InUse.because(format!(
+                    "{address} was given to a request for {from} that may still be stored; try again once the webhook has settled it, within the claim grace"
+                )));
+            }
+            let new = Claim::new(address, Some(to.clone()), old.origin);
+            Ok(Claim { pool: old.pool.clone(), policy: old.policy, note: old.note.clone(), awaiting_owner: old.origin != Origin::Reserved, ..new })
+        })
+        .await
+    }
+
+    /// Changes the policy of a held claim. The webhook then frees it if nothing holds it.
+    pub async fn set_policy(&self, address: Address, policy: Policy, dry_run: bool) -> Result<Claim, Refusal> {
+        self.change_held(address, None, dry_run, |old| match old.state(false) {
+            ClaimState::Held if policy == Policy::WithWorkload && old.workload.is_none() => Err(Reason::Invalid
+                .because(format!(
+                    "{address} is held for {}, which has no workload; use OnDelete or Never",
+                    old.holder()
+                ))),
+            ClaimState::Held => Ok(Claim { policy, ..old.clone() }),
+            state => Err(Reason::Invalid.because(format!(
+                "{address} is {state} for {}, and only a held claim's policy can be changed",
+                old.holder()
+            ))),
+        })
+        .await
+    }
+
+    async fn change_held(
+        &self,
+        address: Address,
+        expected: Option<&Owner>,
+        dry_run: bool,
+        change: impl Fn(&Claim) -> Result<Claim, Refusal>,
+    ) -> Result<Claim, Refusal> {
+        retrying(|| async {
+            let unclaimed =
+                || Reason::Invalid.because(format!("{address} has no claim; see `kubectl ipam whois {address}`"));
+            let stored = self.unused_claim(address, expected).await?.ok_or_else(unclaimed)?;
+            let new = change(&stored.claim)?;
+            if !dry_run {
+                self.write(Some(&stored), new.clone()).await?;
+            }
+            Ok(new)
+        })
+        .await
+    }
+
+    /// The current claim, read before its owner so that any later use changes its version.
+    async fn unused_claim(&self, address: Address, expected: Option<&Owner>) -> Result<Option<Arc<Stored>>, Failure> {
+        let stored = self.refresh(address).await?;
+        let mut suspects: Vec<Owner> = stored.iter().filter_map(|stored| stored.claim.owner.clone()).collect();
+        suspects.extend(
+            self.index()
+                .space()
+                .get(address)
+                .into_iter()
+                .flat_map(crate::Slot::holders)
+                .map(|holder| holder.owner.clone()),
+        );
+        suspects.dedup();
+        for suspect in suspects {
+            if self.store.read_owner(&suspect).await?.is_some_and(|live| live.holds(address)) {
+                return Err(Reason::InUse.because(format!("{address} is in use by {suspect}; no command takes an address from a live object, so delete that first")).into());
+            }
+        }
+        match stored.as_ref().map(|stored| &stored.claim).zip(expected) {
+            Some((claim, expected)) if claim.owner.as_ref() != Some(expected) => {
+                let (state, holder) = (claim.state(false), claim.holder());
+                Err(Reason::Taken.because(format!("{address} is {state} for {holder}, not for {expected}; check it with `kubectl ipam whois {address}`")).into())
+            }
+            _ => Ok(stored),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// Runs a read-then-write again for as long as another writer comes between the two.
+async fn retrying<T, F: Future<Output = Result<T, Failure>>>(edit: impl Fn() -> F) -> Result<T, Refusal> {
+    for _ in 0..MOST_TRIES {
+        match edit().await {
+            Ok(done) => return Ok(done),
+            Err(Failure::Store(StoreError::Changed)) => {}
+            Err(Failure::Store(error)) => return Err(error.into()),
+            Err(Failure::Refused(refusal)) => return Err(refusal),
+        }
+    }
+    Err(StoreError::Changed.into())
+}

@@ -1,0 +1,199 @@
+//! What the watches have shown: claims, live objects and pools, in one address space.
+
+mod apply;
+mod slot;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+pub use apply::{Change, Feed, Record};
+use cadastre_api::PoolRecord;
+use cadastre_core::{
+    Address, Claim, Kind, Labels, Layout, Live, Owner, Pool, PoolId, Range, RangeSet, ServiceCidr, Space, Workload,
+};
+pub(crate) use slot::Handout;
+pub use slot::Slot;
+use tokio::time::Instant;
+
+use crate::Revision;
+
+/// Counters that rise with each change, so that a controller can tell when it has work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Generations {
+    pub anything: u64,
+    pub layout: u64,
+    pub nodes: u64,
+    pub freed_blocks: u64,
+}
+
+/// The keys by which claims are found, other than their address.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Key {
+    Owner(Owner),
+    Workload(String),
+    Group(String),
+}
+
+impl Key {
+    fn of(claim: &Claim) -> impl Iterator<Item = Self> {
+        let workload = claim.workload.as_ref().map(|workload| Self::Workload(workload.to_string()));
+        [claim.owner.clone().map(Self::Owner), workload, claim.group.clone().map(Self::Group)].into_iter().flatten()
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Index {
+    layout: Arc<Layout>,
+    pools: BTreeMap<PoolId, Arc<PoolRecord>>,
+    service_cidrs: BTreeMap<String, ServiceCidr>,
+    namespaces: BTreeMap<String, Labels>,
+    space: Space<Slot>,
+    live: BTreeMap<Owner, Arc<Live>>,
+    claims_by: BTreeMap<Key, Vec<Address>>,
+    /// By requester: claims that no stored object has backed yet.
+    pending: BTreeMap<String, BTreeSet<Address>>,
+    /// The object that last gave up each address, and when. It outlives the slot, because the
+    /// owner's watch can run ahead of the claims'.
+    departures: BTreeMap<Address, (Arc<Live>, Instant)>,
+    /// ClusterIPs that the API server's own allocator has on its books.
+    ip_addresses: RangeSet,
+    /// How many nodes have each address as their own.
+    node_ips: BTreeMap<Address, usize>,
+    blockless: BTreeSet<Owner>,
+    /// Nodes that were seen without a block, and then with one.
+    served_late: BTreeSet<Owner>,
+    /// The claims' watch has delivered every write up to here.
+    claims_revision: Revision,
+    synced: BTreeSet<Feed>,
+    /// Addresses that upkeep has not looked at since they changed.
+    changed: BTreeSet<Address>,
+    generations: Generations,
+}
+
+impl Index {
+    pub fn layout(&self) -> &Arc<Layout> {
+        &self.layout
+    }
+
+    pub fn space(&self) -> &Space<Slot> {
+        &self.space
+    }
+
+    pub fn pool_records(&self) -> impl Iterator<Item = &Arc<PoolRecord>> {
+        self.pools.values()
+    }
+
+    pub fn live(&self, owner: &Owner) -> Option<&Arc<Live>> {
+        self.live.get(owner)
+    }
+
+    pub fn live_of(&self, kind: Kind) -> impl Iterator<Item = &Arc<Live>> {
+        self.live
+            .range(Owner::first_of(kind, "")..)
+            .take_while(move |(owner, _)| owner.kind() == kind)
+            .map(|(_, live)| live)
+    }
+
+    pub(crate) fn pods_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Arc<Live>> {
+        let from_there = self.live.range(Owner::first_of(Kind::Pod, &format!("{namespace}/"))..);
+        from_there.take_while(move |(owner, _)| owner.namespace() == Some(namespace)).map(|(_, live)| live)
+    }
+
+    pub fn blockless_nodes(&self) -> &BTreeSet<Owner> {
+        &self.blockless
+    }
+
+    /// The nodes that have this address as their own.
+    pub fn nodes_at(&self, address: impl Into<Range>) -> impl Iterator<Item = (&Arc<Live>, Address)> {
+        let range = address.into();
+        self.live_of(Kind::Node).flat_map(move |node| {
+            let own = node.node().into_iter().flat_map(|facts| &facts.own_ips);
+            own.filter(move |ip| range.contains(**ip)).map(move |ip| (node, *ip))
+        })
+    }
+
+    pub fn namespace_labels(&self, name: &str) -> Option<&Labels> {
+        self.namespaces.get(name)
+    }
+
+    pub fn generations(&self) -> Generations {
+        self.generations
+    }
+
+    pub fn has_listed(&self, feed: Feed) -> bool {
+        self.synced.contains(&feed)
+    }
+
+    /// The pool that an address is filed under: its claim's, or else the one around it.
+    pub fn pool_of(&self, address: Address) -> Option<&Arc<Pool>> {
+        let slot = self.space.get(address);
+        let named = slot.and_then(Slot::claim).and_then(|claim| self.named_pool(claim));
+        named
+            .or_else(|| self.layout.pool_around(address, slot.and_then(|slot| slot.holders().first()).map(Arc::as_ref)))
+    }
+
+    pub(crate) fn named_pool(&self, claim: &Claim) -> Option<&Arc<Pool>> {
+        self.layout.pool(claim.kind()?, claim.pool.as_ref()?).filter(|pool| pool.ranges.contains(claim.address))
+    }
+
+    fn slots_by(&self, key: &Key) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_> {
+        let slots = self.claims_by.get(key).into_iter().flatten().filter_map(|address| self.space.get(*address));
+        slots.filter_map(|slot| Some((slot, slot.claim()?)))
+    }
+
+    /// In numerical order, as are the next two.
+    pub fn claims_of(&self, owner: &Owner) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_> {
+        self.slots_by(&Key::Owner(owner.clone()))
+    }
+
+    pub(crate) fn claims_of_workload(&self, workload: &Workload) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_> {
+        self.slots_by(&Key::Workload(workload.to_string()))
+    }
+
+    pub(crate) fn claims_of_group(&self, group: &str) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_> {
+        self.slots_by(&Key::Group(group.into()))
+    }
+
+    /// Whatever stands in the way of `owner` having `address`, other than a claim on exactly it.
+    /// An object of the owner's own name does not: it is either the owner or its predecessor.
+    pub(crate) fn rival(&self, address: Address, owner: Option<&Owner>) -> Option<(Address, &Slot)> {
+        self.space.overlapping(address).find(|(other, slot)| {
+            (*other != address && slot.claim().is_some())
+                || slot.holders().iter().any(|holder| Some(&holder.owner) != owner)
+        })
+    }
+
+    pub(crate) fn departure(&self, address: Address) -> Option<&Arc<Live>> {
+        self.departures.get(&address).map(|(live, _)| live)
+    }
+
+    pub(crate) fn pending_of(&self, requester: &str) -> Option<&BTreeSet<Address>> {
+        self.pending.get(requester)
+    }
+
+    pub(crate) fn ip_addresses(&self) -> &RangeSet {
+        &self.ip_addresses
+    }
+
+    pub(crate) fn node_ips(&self) -> impl Iterator<Item = Address> + '_ {
+        self.node_ips.keys().copied()
+    }
+
+    pub(crate) fn was_served_late(&self, node: &Owner) -> bool {
+        self.served_late.contains(node)
+    }
+
+    pub(crate) fn claims_revision(&self) -> Revision {
+        self.claims_revision
+    }
+
+    pub(crate) fn take_changed(&mut self) -> BTreeSet<Address> {
+        std::mem::take(&mut self.changed)
+    }
+
+    pub(crate) fn forget_departures_older_than(&mut self, age: std::time::Duration) {
+        self.departures.retain(|_, (_, at)| at.elapsed() < age);
+    }
+}

@@ -1,0 +1,299 @@
+//! The next step for one address. Pure: it asks for the reads that it needs.
+//!
+//! Every write is decided twice: first from the index, which costs nothing and usually says to
+//! rest, and then again from a live read of the owner.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use cadastre_core::{
+    Address, Claim, Demand, Kind, Live, Origin, Owner, PodDemand, Policy, Pool, Request, Scale, UnixTime, Workload,
+    choice,
+    retention::{Circumstances, Retention, retention},
+};
+
+use crate::{Action, Index, Settings, Slot, index::Handout, settings::Safeguard};
+
+/// Time for a claim's watch to catch up with its object's, before concluding that it has none.
+const ADOPTION_DELAY: Duration = Duration::from_secs(1);
+/// How often to ask again about what no watch reports. Far below the 30 s promised for a release.
+pub(super) const RECHECK: Duration = Duration::from_secs(5);
+
+/// One address, as it was when we began to look at it.
+///
+/// The version and its age are fixed before any read. Only then does a read that finds no owner
+/// show that none can come: every request older than the grace was over before the read began.
+pub(super) struct Case {
+    pub address: Address,
+    pub slot: Slot,
+    pub stood: Duration,
+    pub departure: Option<Arc<Live>>,
+    pub now: UnixTime,
+    pub reads: BTreeMap<Owner, Option<Arc<Live>>>,
+    pub fenced: bool,
+    /// Once read: the workload's size, or `None` if it is gone.
+    pub scales: BTreeMap<Workload, Option<Scale>>,
+}
+
+#[derive(Debug)]
+pub(super) enum Step {
+    Rest,
+    Wait(Duration),
+    Read(Owner),
+    ReadScale(Workload),
+    Fence(Owner),
+    Write(Box<Claim>, Option<Action>),
+    Release,
+}
+
+pub(super) struct Decider<'a> {
+    pub index: &'a Index,
+    pub settings: &'a Settings,
+    pub case: &'a Case,
+}
+
+impl<'a> Decider<'a> {
+    pub fn next_step(&self) -> Step {
+        let Some(claim) = self.case.slot.claim() else {
+            return match self.case.slot.holders().first() {
+                None => Step::Rest,
+                Some(_) if self.case.stood < ADOPTION_DELAY => {
+                    Step::Wait(ADOPTION_DELAY.saturating_sub(self.case.stood))
+                }
+                Some(holder) => self.adopt(holder),
+            };
+        };
+        match claim.owner.as_ref().and_then(|owner| self.known(owner)).filter(|owner| owner.holds(claim.address)) {
+            Some(owner) => self.in_use(claim, owner),
+            None => self.unused(claim),
+        }
+    }
+
+    /// The owner as read, or else as the index has it.
+    fn known(&self, owner: &Owner) -> Option<&'a Live> {
+        self.case.reads.get(owner).map_or_else(|| self.index.live(owner), Option::as_ref).map(Arc::as_ref)
+    }
+
+    /// `step`, once a live read has confirmed what it rests on.
+    fn confirmed(&self, claim: &Claim, step: Step) -> Step {
+        let Some(owner) = &claim.owner else { return step };
+        if !self.case.reads.contains_key(owner) && self.settings.keeps(Safeguard::LiveRead) {
+            return Step::Read(owner.clone());
+        }
+        // The controller's patch has no time limit, but it does carry the Node's resourceVersion.
+        let patch_may_land =
+            owner.kind() == Kind::Node && !claim.is_at_rest() && self.known(owner).is_some_and(Live::can_still_gain);
+        if patch_may_land && !self.case.fenced && self.settings.keeps(Safeguard::NodeFence) {
+            return Step::Fence(owner.clone());
+        }
+        step
+    }
+
+    fn adopt(&self, holder: &Live) -> Step {
+        match self.case.reads.get(&holder.owner) {
+            None => Step::Read(holder.owner.clone()),
+            Some(Some(live)) if live.holds(self.case.address) => {
+                Step::Write(adoption(self.index, self.settings, self.case.address, live).into(), Some(Action::Adopt))
+            }
+            Some(_) => Step::Wait(RECHECK),
+        }
+    }
+
+    fn keeps_after_deletion(&self, claim: &Claim) -> bool {
+        claim.policy != Policy::OnDelete || claim.is_granted() || self.hold_for(claim).is_some()
+    }
+
+    fn hold_for(&self, claim: &Claim) -> Option<Duration> {
+        self.index.named_pool(claim).filter(|pool| !pool.draining)?.hold_for
+    }
+
+    fn until_grace(&self) -> Step {
+        Step::Wait(self.settings.grace.saturating_sub(self.case.stood))
+    }
+
+    /// Usually rests: a claim in use needs a write only if something must outlive its owner.
+    fn in_use(&self, claim: &Claim, owner: &Live) -> Step {
+        let is_over = Handout { claim, stood: self.case.stood, witness: Some(owner) }.is_over(self.settings);
+        let mut next = Claim {
+            awaiting_owner: false,
+            held_since: None,
+            quarantined: false,
+            release_requested: false,
+            ..claim.clone()
+        };
+
+        // A pool that we do not know may only be newer than our watch.
+        let unfiled = self
+            .index
+            .named_pool(claim)
+            .is_none()
+            .then(|| self.index.layout().pool_around(claim.address, Some(owner)))
+            .flatten();
+        let refiled = unfiled.filter(|_| claim.pool.is_none() || self.case.stood >= self.settings.grace);
+        if let Some(pool) = refiled {
+            next.pool = Some(pool.id.name.clone());
+        }
+        let is_new_tenure = claim.held_since.is_some() || claim.awaiting_owner || refiled.is_some();
+        let pool = refiled.or(self.index.named_pool(claim));
+        if claim.origin != Origin::Reserved && (pool.is_some() || claim.pool.is_none()) {
+            let is_locked = pool.is_some_and(|pool| pool.lock_policy);
+            let default = pool.filter(|_| is_new_tenure).map_or(claim.policy, |pool| pool.policy);
+            next.policy = owner.policy.filter(|_| !is_locked).unwrap_or(default);
+        }
+        let misdescribed =
+            owner.pod().filter(|pod| claim.owner_uid.as_ref() != Some(&owner.uid) || claim.node != pod.node);
+        if let Some(pod) = misdescribed.filter(|_| is_over) {
+            (next.owner_uid, next.node) = (Some(owner.uid.clone()), pod.node.clone());
+        }
+        next.owner_seen |= self.keeps_after_deletion(&next);
+
+        if next == *claim {
+            return if misdescribed.is_some() || unfiled.is_some() { self.until_grace() } else { Step::Rest };
+        }
+        next.owner_seen = true;
+        if is_over {
+            (next.token, next.reissued) = (None, false);
+        }
+        self.confirmed(claim, Step::Write(next.into(), None))
+    }
+
+    fn unused(&self, claim: &Claim) -> Step {
+        let handout = Handout { claim, stood: self.case.stood, witness: self.case.departure.as_deref() };
+        let owner = claim.owner.as_ref().and_then(|owner| self.known(owner));
+        // Requests that are tied to a stored object end when no object of that name can take them.
+        let has_no_target =
+            handout.is_single(self.settings) && claim.owner_uid.is_some() && !owner.is_some_and(Live::can_still_gain);
+        let is_tied_witness = claim.token.is_some()
+            && handout.witness.is_some_and(|witness| claim.owner_uid.as_ref() == Some(&witness.uid));
+        let just_left = handout.landed() || is_tied_witness;
+
+        if !handout.is_over(self.settings) && !has_no_target {
+            if just_left && !claim.owner_seen && self.keeps_after_deletion(claim) {
+                return Step::Write(Claim { owner_seen: true, ..claim.clone() }.into(), None);
+            }
+            return self.until_grace();
+        }
+        if let Some(intruder) =
+            self.case.slot.holders().iter().find(|holder| Some(&holder.owner) != claim.owner.as_ref())
+        {
+            // A live object wins over a hold. A reservation is an operator's word, and is reported.
+            return if claim.origin == Origin::Reserved {
+                Step::Rest
+            } else {
+                self.confirmed(claim, self.adopt(intruder))
+            };
+        }
+
+        let next = self.put_to_rest(claim, just_left);
+        let workload = next
+            .workload
+            .as_ref()
+            .filter(|_| next.policy == Policy::WithWorkload && next.owner_seen && !next.is_granted());
+        if let Some(workload) = workload.filter(|workload| !self.case.scales.contains_key(workload)) {
+            return Step::ReadScale(workload.clone());
+        }
+        match retention(&next, &self.circumstances(&next)) {
+            Retention::Free => self.confirmed(claim, Step::Release),
+            _ if next != *claim => self.confirmed(claim, Step::Write(next.into(), Some(Action::Hold))),
+            Retention::Until(end) if !claim.quarantined => {
+                Step::Wait(Duration::from_secs(end.abs_diff(self.case.now).min(60)))
+            }
+            Retention::Indefinitely if claim.workload.is_none() => Step::Rest,
+            _ => Step::Wait(RECHECK),
+        }
+    }
+
+    fn put_to_rest(&self, claim: &Claim, just_left: bool) -> Claim {
+        let mut next = Claim { token: None, reissued: false, ..claim.clone() };
+        if just_left {
+            (next.owner_seen, next.awaiting_owner, next.held_since) = (true, false, None);
+            next.node = next.node.or_else(|| self.case.departure.as_ref()?.pod()?.node.clone());
+        }
+        if next.held_since.is_none() && !next.is_granted() {
+            next.quarantined = self.is_on_lost_node(&next);
+            // Under OnDelete nothing records that the pod ran, and in doubt the address waits.
+            next.owner_seen |= next.quarantined && next.policy == Policy::OnDelete;
+            next.held_since = Some(self.case.now);
+        }
+        next
+    }
+
+    fn is_on_lost_node(&self, claim: &Claim) -> bool {
+        let node = claim.node.as_ref().and_then(|name| self.index.live(&Owner::node(name)));
+        node.and_then(|node| node.node()).is_some_and(|node| node.not_ready)
+    }
+
+    fn circumstances(&self, claim: &Claim) -> Circumstances {
+        let siblings = || claim.workload.iter().flat_map(|workload| self.index.claims_of_workload(workload));
+        let ranks_before = |(slot, other): &(&Slot, &Claim)| {
+            let is_busy = !slot.holders().is_empty()
+                || other
+                    .owner
+                    .as_ref()
+                    .and_then(|owner| self.index.live(owner))
+                    .is_some_and(|pod| pod.can_still_gain());
+            let is_alike = other.address != claim.address
+                && other.address.family() == claim.address.family()
+                && other.position == claim.position;
+            is_alike && (is_busy || (other.owner_seen && other.address < claim.address))
+        };
+        let mut group = claim.group.iter().flat_map(|group| self.index.claims_of_group(group));
+        let pool = self.index.named_pool(claim);
+        let shared = pool.and_then(|pool| pool.pod_rules()).is_some_and(|rules| rules.shared_groups);
+        let is_interchangeable = claim.workload.as_ref().is_some_and(|workload| !workload.stable_names);
+        let successors: Vec<&Live> = if is_interchangeable {
+            siblings().filter_map(|(slot, _)| slot.rightful_holder()).map(Arc::as_ref).collect()
+        } else {
+            claim.owner.iter().filter_map(|owner| self.known(owner)).filter(|pod| !pod.addresses.is_empty()).collect()
+        };
+        Circumstances {
+            now: self.case.now,
+            hold_for: self.hold_for(claim),
+            quarantine: self.is_on_lost_node(claim).then_some(self.settings.quarantine),
+            moved_away: !successors.is_empty()
+                && pool.is_some_and(|pool| successors.iter().all(|pod| self.has_left(pod, pool))),
+            scale: claim.workload.as_ref().and_then(|workload| *self.case.scales.get(workload)?),
+            claims_ahead: if is_interchangeable { siblings().filter(ranks_before).count() } else { 0 },
+            group_is_running: group
+                .any(|(slot, other)| !slot.holders().is_empty() && (shared || other.namespace() == claim.namespace())),
+        }
+    }
+
+    /// Whether `live` is a pod that runs on other addresses, and that the pool does not select.
+    fn has_left(&self, live: &Live, pool: &Pool) -> bool {
+        let namespace_labels = live.owner.namespace().and_then(|namespace| self.index.namespace_labels(namespace));
+        let Some((pod, namespace_labels)) = live.pod().zip(namespace_labels) else { return false };
+        let request = Request {
+            labels: pod.label_map(),
+            namespace_labels: namespace_labels.clone(),
+            pools: pod.pools.clone(),
+            ..Request::new(live.owner.clone(), Demand::Pod(PodDemand::default()))
+        };
+        pool.fault.is_none()
+            && choice::mismatch(pool, &request).is_some()
+            && !live.addresses.iter().any(|address| pool.ranges.contains(*address))
+    }
+}
+
+/// The claim for an address that a live object has.
+pub(super) fn adoption(index: &Index, settings: &Settings, address: Address, live: &Live) -> Claim {
+    let pool = index.layout().pool_around(address, Some(live));
+    let is_foreign = settings.assigns_node_blocks && index.was_served_late(&live.owner) && live.tokens.is_empty();
+    let earlier =
+        live.addresses.iter().take_while(|other| **other != address).filter(|other| other.family() == address.family());
+    let pod = live.pod();
+    Claim {
+        pool: pool.map(|pool| pool.id.name.clone()),
+        policy: pool.map_or(live.policy.unwrap_or_default(), |pool| pool.policy_for(live.policy)),
+        owner_uid: Some(live.uid.clone()),
+        owner_seen: true,
+        node: pod.and_then(|pod| pod.node.clone()),
+        workload: pod.and_then(|pod| pod.workload.clone()),
+        group: pod.and_then(|pod| pod.group.clone()),
+        position: u8::try_from(earlier.count()).unwrap_or(u8::MAX),
+        ..Claim::new(
+            address,
+            Some(live.owner.clone()),
+            if is_foreign { Origin::OtherAllocator } else { Origin::Adopted },
+        )
+    }
+}
