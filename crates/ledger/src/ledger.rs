@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cadastre_core::{Address, Claim, Kind, Reason, Refusal};
+use cadastre_core::{Address, Claim, Kind, Layout, Reason, Refusal};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::sync::watch;
 
@@ -37,7 +37,7 @@ impl Action {
     }
 }
 
-type Journal = Box<dyn Fn(Action, &Claim) + Send + Sync>;
+type Journal = Box<dyn Fn(Action, &Claim, &Layout) + Send + Sync>;
 
 pub(crate) struct State {
     pub index: Index,
@@ -68,12 +68,12 @@ impl<S: Store> Ledger<S> {
             state: Mutex::new(state),
             changed: watch::Sender::new(()),
             claims_revision: watch::Sender::new(0),
-            journal: Box::new(|_, _| ()),
+            journal: Box::new(|_, _, _| ()),
         }
     }
 
     /// Calls `journal` after each action. It must not use the ledger.
-    pub fn with_journal(self, journal: impl Fn(Action, &Claim) + Send + Sync + 'static) -> Self {
+    pub fn with_journal(self, journal: impl Fn(Action, &Claim, &Layout) + Send + Sync + 'static) -> Self {
         Self { journal: Box::new(journal), ..self }
     }
 
@@ -120,7 +120,8 @@ impl<S: Store> Ledger<S> {
     }
 
     pub(crate) fn record(&self, action: Action, claim: &Claim) {
-        (self.journal)(action, claim);
+        let layout = self.index().layout().clone();
+        (self.journal)(action, claim, &layout);
     }
 
     /// Creates the claim, or with `old` replaces exactly that version.

@@ -104,8 +104,12 @@ impl Index {
     pub fn readiness(&self, pool: &Pool, trouble: Option<&str>) -> Readiness {
         let not_ready = |reason, message| Readiness { ready: false, reason, message };
         let layout = self.layout();
-        let exists =
-            |needed: &Range| layout.service_cidrs().iter().any(|cidr| cidr.ready && cidr.cidrs.contains(needed));
+        let exists = |needed: &Range| {
+            layout
+                .service_cidrs()
+                .iter()
+                .any(|cidr| cidr.ready && cidr.cidrs.iter().any(|range| range.contains(*needed)))
+        };
         let missing: Vec<Range> =
             layout.service_cidrs_needed(pool).into_iter().filter(|needed| !exists(needed)).collect();
         let capacities: Vec<u128> = layout.sources_of(Some(&pool.id)).map(|source| source.capacity).collect();
