@@ -107,19 +107,34 @@ impl<S: Store> Ledger<S> {
     ) -> Result<Released, Refusal> {
         retrying(|| async {
             let Some(stored) = self.unused_claim(address, expected).await? else { return Ok(Released::NotClaimed) };
-            let claim = stored.claim.clone();
-            if claim.is_at_rest() {
-                if !dry_run {
-                    self.delete(&stored).await?;
-                }
-                return Ok(Released::Freed(claim));
-            }
-            if !dry_run && !claim.release_requested {
-                self.write(Some(&stored), Claim { release_requested: true, ..claim.clone() }).await?;
-            }
-            Ok(Released::Requested(claim))
+            Ok(self.release_unused(&stored, dry_run).await?)
         })
         .await
+    }
+
+    /// Frees exactly this version of a claim, for a caller that has judged it to be a leak.
+    pub async fn release_version(&self, judged: &Stored) -> Result<Released, Refusal> {
+        match self.unused_claim(judged.claim.address, None).await {
+            Ok(None) => Ok(Released::NotClaimed),
+            Ok(Some(current)) if *current == *judged => Ok(self.release_unused(judged, false).await?),
+            Ok(Some(_)) => Err(StoreError::Changed.into()),
+            Err(Failure::Store(error)) => Err(error.into()),
+            Err(Failure::Refused(refusal)) => Err(refusal),
+        }
+    }
+
+    async fn release_unused(&self, stored: &Stored, dry_run: bool) -> Result<Released, StoreError> {
+        let claim = stored.claim.clone();
+        if claim.is_at_rest() {
+            if !dry_run {
+                self.delete(stored).await?;
+            }
+            return Ok(Released::Freed(claim));
+        }
+        if !dry_run && !claim.release_requested {
+            self.write(Some(stored), Claim { release_requested: true, ..claim.clone() }).await?;
+        }
+        Ok(Released::Requested(claim))
     }
 
     /// Makes a held or reserved address wait for another owner.

@@ -52,6 +52,13 @@ impl Timers {
     }
 }
 
+impl crate::Index {
+    /// The claim that adoption would write for an address that `live` has.
+    pub fn adoption(&self, address: Address, live: &cadastre_core::Live) -> Claim {
+        adoption(self, &crate::Settings::default(), address, live)
+    }
+}
+
 impl<S: Store> Ledger<S> {
     /// Gives a claim to every live address that has none. Call it once all feeds are listed, and
     /// before serving.
@@ -92,7 +99,8 @@ impl<S: Store> Ledger<S> {
         }
     }
 
-    async fn adopt(&self, claim: Claim) -> Result<(), StoreError> {
+    /// Creates a claim from [`crate::Index::adoption`]. It never replaces one.
+    pub async fn adopt(&self, claim: Claim) -> Result<(), StoreError> {
         self.record(Action::Adopt, &self.write(None, claim).await?.claim);
         Ok(())
     }
