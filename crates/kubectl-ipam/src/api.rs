@@ -1,0 +1,139 @@
+//! Requests for plain JSON objects, and one plain sentence for each way that they fail.
+
+use cadastre_api::{keys, pool_resource};
+use cadastre_core::{Kind, PoolId};
+use kube::{
+    Client,
+    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    core::{Request, request},
+};
+use serde_json::Value;
+
+const PAGE_SIZE: u32 = 1000;
+const FIELD_MANAGER: &str = "kubectl-ipam";
+
+pub const CLAIMS: &str = "/apis/ipam.cadastre.dev/v1/ipallocations";
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    /// The HTTP status, or 0 if there was no answer.
+    code: u16,
+    message: String,
+}
+
+impl ApiError {
+    pub fn is_not_found(&self) -> bool {
+        self.code == 404
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.code == 409
+    }
+}
+
+pub fn pools_path(kind: Kind) -> String {
+    format!("/apis/{}/{}", keys::API_VERSION, pool_resource(kind).plural)
+}
+
+/// A pool as `kubectl get -o name` writes it.
+pub fn pool_reference(id: &PoolId) -> String {
+    format!("{}.{}/{}", id.kind.pool_kind().to_lowercase(), keys::GROUP, id.name)
+}
+
+#[derive(Clone)]
+pub struct Api {
+    client: Client,
+    server: String,
+}
+
+type Built = Result<http::Request<Vec<u8>>, request::Error>;
+
+impl Api {
+    pub fn new(client: Client, server: String) -> Self {
+        Self { client, server }
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    pub async fn get(&self, collection: &str, name: &str) -> Result<Option<Value>, ApiError> {
+        match self.send(Request::new(collection).get(name, &GetParams::default())).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    pub async fn list(&self, collection: &str, params: ListParams) -> Result<Vec<Value>, ApiError> {
+        self.pages(params, |params| Request::new(collection).list(params)).await
+    }
+
+    pub async fn list_metadata(&self, collection: &str) -> Result<Vec<Value>, ApiError> {
+        self.pages(ListParams::default(), |params| Request::new(collection).list_metadata(params)).await
+    }
+
+    async fn pages(&self, params: ListParams, page: impl Fn(&ListParams) -> Built) -> Result<Vec<Value>, ApiError> {
+        let (mut params, mut objects) = (params.limit(PAGE_SIZE), Vec::new());
+        loop {
+            let mut list = self.send(page(&params)).await?;
+            objects.extend(list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default());
+            match list["metadata"]["continue"].as_str().filter(|token| !token.is_empty()) {
+                Some(token) => params.continue_token = Some(token.into()),
+                None => return Ok(objects),
+            }
+        }
+    }
+
+    pub async fn create(&self, collection: &str, object: &Value, dry_run: bool) -> Result<Value, ApiError> {
+        let params = PostParams { dry_run, field_manager: Some(FIELD_MANAGER.into()) };
+        self.send(Request::new(collection).create(&params, object.to_string().into_bytes())).await
+    }
+
+    /// A merge patch. A resourceVersion in it is a precondition.
+    pub async fn patch(&self, collection: &str, name: &str, patch: &Value, dry_run: bool) -> Result<Value, ApiError> {
+        let params = PatchParams { dry_run, field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+        self.send(Request::new(collection).patch(name, &params, &Patch::Merge(patch))).await
+    }
+
+    /// Deletes the object, and not a later one of its name.
+    pub async fn delete(&self, collection: &str, object: &Value, dry_run: bool) -> Result<Value, ApiError> {
+        let metadata = &object["metadata"];
+        let preconditions = Preconditions { uid: metadata["uid"].as_str().map(Into::into), resource_version: None };
+        let params = DeleteParams { dry_run, preconditions: Some(preconditions), ..DeleteParams::default() };
+        self.send(Request::new(collection).delete(metadata["name"].as_str().unwrap_or_default(), &params)).await
+    }
+
+    async fn send(&self, request: Built) -> Result<Value, ApiError> {
+        let request = request.map_err(|error| self.failure(kube::Error::BuildRequest(error)))?;
+        self.client.request(request).await.map_err(|error| self.failure(error))
+    }
+
+    pub fn failure(&self, error: kube::Error) -> ApiError {
+        let server = &self.server;
+        let kube::Error::Api(status) = error else {
+            let error = anyhow::Error::from(error);
+            let cause = error.root_cause();
+            let message = match error.downcast_ref() {
+                Some(kube::Error::SerdeError(_)) => {
+                    format!("{server} does not answer like a Kubernetes API server: {cause}")
+                }
+                Some(kube::Error::Auth(failure)) => format!("cannot get credentials for {server}: {failure}"),
+                _ => format!("cannot reach the cluster at {server}: {cause}; check that it is up, and the --context"),
+            };
+            return ApiError { code: 0, message };
+        };
+        let said = status.message.trim();
+        let message = match status.code {
+            401 => format!("the cluster at {server} does not accept your credentials; log in again"),
+            403 if said.contains(" cannot ") && !said.contains("cannot impersonate") => {
+                let reason = said.split_once("is forbidden: ").map_or(said, |(_, reason)| reason);
+                format!(
+                    "permission denied: {reason}; ask for the ClusterRole cadastre-viewer, or cadastre-editor to edit"
+                )
+            }
+            _ => said.to_owned(),
+        };
+        ApiError { code: status.code, message }
+    }
+}

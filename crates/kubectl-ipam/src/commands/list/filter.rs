@@ -1,0 +1,84 @@
+//! Which entries `list` shows.
+
+use anyhow::Result;
+use cadastre_core::{ClaimState, Kind, Range};
+
+use crate::{
+    entry::Entry,
+    names::{self, OwnerName, PoolName},
+    session::Session,
+};
+
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Only addresses in these pools
+    #[arg(long, value_name = "POOL", value_delimiter = ',')]
+    pool: Vec<PoolName>,
+    /// Only addresses for this kind of owner: node, service or pod
+    #[arg(long, value_parser = names::kind)]
+    kind: Option<Kind>,
+    /// Only these states: pending, in-use, held or reserved
+    #[arg(long, value_name = "STATE", value_delimiter = ',', value_parser = state)]
+    state: Vec<ClaimState>,
+    /// Only this node's blocks, and the addresses of pods on it
+    #[arg(long, value_name = "NODE")]
+    node: Option<String>,
+    /// Only this owner's addresses
+    #[arg(long)]
+    owner: Option<OwnerName>,
+    /// Only owners that start with this, such as pod/db/
+    #[arg(long, value_name = "TEXT")]
+    owner_prefix: Option<String>,
+    /// Only rows with this in their address, pool, owner, node, workload, group or note, in any case
+    #[arg(long, value_name = "TEXT")]
+    keyword: Option<String>,
+    /// Only addresses and blocks that overlap these ranges
+    #[arg(long, value_name = "RANGE", value_delimiter = ',')]
+    range: Vec<Range>,
+}
+
+fn state(text: &str) -> Result<ClaimState, String> {
+    let letters = |text: &str| text.to_lowercase().replace(['-', '_', ' '], "");
+    let named = ClaimState::ALL.into_iter().find(|state| letters(state.as_str()) == letters(text));
+    named.ok_or_else(|| "use pending, in-use, held or reserved".into())
+}
+
+impl Filter {
+    pub fn predicate<'a>(
+        &'a self,
+        session: &Session,
+        namespace: Option<&'a str>,
+    ) -> Result<impl Fn(&Entry) -> bool + use<'a>> {
+        let pools = self.pool.iter().map(|name| Ok(session.pool(name)?.id.clone())).collect::<Result<Vec<_>>>()?;
+        let owner = self.owner.as_ref().map(|owner| owner.in_namespace(&session.namespace));
+        let keyword = self.keyword.as_ref().map(|keyword| keyword.to_lowercase());
+        Ok(move |entry: &Entry| {
+            let claim = &entry.claim;
+            let kind = claim.kind().or(entry.pool.as_ref().map(|pool| pool.kind));
+            let has_prefix = |prefix: &String| entry.holder().is_some_and(|holder| holder.starts_with(prefix));
+            (pools.is_empty() || entry.pool.as_ref().is_some_and(|pool| pools.contains(pool)))
+                && (self.kind.is_none() || self.kind == kind)
+                && (self.state.is_empty() || self.state.contains(&entry.state))
+                && (namespace.is_none() || namespace == claim.namespace())
+                && (self.node.is_none() || self.node.as_deref() == entry.node())
+                && (owner.is_none() || owner == claim.owner)
+                && self.owner_prefix.as_ref().is_none_or(has_prefix)
+                && (self.range.is_empty() || self.range.iter().any(|range| range.overlaps(claim.address)))
+                && keyword.as_ref().is_none_or(|keyword| mentions(entry, keyword))
+        })
+    }
+}
+
+fn mentions(entry: &Entry, keyword: &str) -> bool {
+    let claim = &entry.claim;
+    let texts = [
+        Some(claim.address.to_string()),
+        entry.pool.as_ref().map(|pool| pool.name.clone()),
+        entry.holder(),
+        claim.node.clone(),
+        claim.workload.as_ref().map(ToString::to_string),
+        claim.group.clone(),
+        claim.note.clone(),
+    ];
+    texts.into_iter().flatten().any(|text| text.to_lowercase().contains(keyword))
+}

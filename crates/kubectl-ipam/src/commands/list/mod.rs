@@ -1,0 +1,178 @@
+//! `kubectl ipam list`
+
+mod filter;
+mod labels;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::Result;
+use cadastre_core::{Address, Owner};
+use serde_json::Value;
+
+use self::{filter::Filter, labels::LabelFilter};
+use super::Outcome;
+use crate::{
+    connection::Connection,
+    entry::{Entry, claim_reference},
+    output::{self, Format, Line, Listing, Table, Tone},
+    selector::LabelQuery,
+    session::{ADDRESS_SPACE, Session},
+};
+
+const COLUMNS: [&str; 11] =
+    ["ADDRESS", "POOL", "STATE", "OWNER", "POLICY", "AGE", "ORIGIN", "NODE", "WORKLOAD", "GROUP", "NOTE"];
+const NARROW_COLUMNS: usize = 6;
+
+/// Lets a claim and its owner, which come by separate watches, show as one change.
+const SETTLE: Duration = Duration::from_millis(200);
+
+/// List claimed addresses and blocks, in numerical order
+///
+/// Shows the whole cluster unless -n names a namespace. Filters combine with AND. An address that
+/// a live object has without a claim is listed too, with the age <unclaimed>.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kubectl ipam list --pool team-a
+  kubectl ipam list --state held,reserved -o wide
+  kubectl ipam list --owner-prefix pod/db/ --watch
+  kubectl ipam list --range 10.96.1.0/24 -l app=web")]
+pub struct Args {
+    #[command(flatten)]
+    filter: Filter,
+    /// Only addresses whose live owner, or whose IPAllocation, has these labels
+    #[arg(short = 'l', long)]
+    selector: Option<LabelQuery>,
+    /// After listing, print each change
+    #[arg(short, long)]
+    watch: bool,
+    #[command(flatten)]
+    listing: Listing,
+}
+
+type Entries = BTreeMap<(Address, Option<Owner>), Entry>;
+
+fn key(entry: &Entry) -> (Address, Option<Owner>) {
+    (entry.claim.address, entry.claim.owner.clone())
+}
+
+impl Args {
+    pub async fn run(self, connection: &Connection) -> Result<Outcome> {
+        let session = Session::open(connection, &ADDRESS_SPACE).await?;
+        let namespace = connection.namespace.as_deref().filter(|_| !connection.all_namespaces);
+        let is_wanted = self.filter.predicate(&session, namespace)?;
+        let mut labels = LabelFilter::load(&session, self.selector.as_ref()).await?;
+        let wanted = || -> Entries {
+            Entry::all(&session.ledger.index()).filter(&is_wanted).map(|entry| (key(&entry), entry)).collect()
+        };
+        let columns = if self.listing.is_wide() { &COLUMNS[..] } else { &COLUMNS[..NARROW_COLUMNS] };
+        let mut printer = Printer { listing: self.listing, table: Table::new(columns, !self.listing.no_headers) };
+
+        let mut known = wanted();
+        let shown: Vec<Row> =
+            known.values().filter(|entry| labels.matches(&session, entry)).map(Row::Present).collect();
+        match self.listing.encoding() {
+            Some(encoding) if !self.watch => {
+                output::print_object(encoding, &output::list_object(shown.iter().map(Row::to_json)))?;
+            }
+            None if shown.is_empty() && !self.watch => output::note("No addresses found."),
+            _ => printer.print(&shown)?,
+        }
+        if !self.watch {
+            return Ok(Outcome::Done);
+        }
+
+        let mut changes = session.ledger.changes();
+        let watch = async {
+            while !output::reader_has_left() && changes.changed().await.is_ok() {
+                tokio::time::sleep(SETTLE).await;
+                changes.mark_unchanged();
+                let current = wanted();
+                let left = known.iter().filter(|(key, _)| !current.contains_key(key)).map(|(_, entry)| entry);
+                let left: Vec<_> =
+                    left.filter(|entry| labels.was_shown(entry)).map(|old| (old, look_up(&session, old))).collect();
+                let mut rows: Vec<Row> =
+                    left.iter().map(|(old, new)| new.as_ref().map_or(Row::Released(old), Row::Present)).collect();
+                for (_, entry) in current.iter().filter(|(key, entry)| known.get(key) != Some(entry)) {
+                    let was_shown = labels.was_shown(entry);
+                    labels.refresh(&session, entry).await;
+                    if labels.matches(&session, entry) || was_shown {
+                        rows.push(Row::Present(entry));
+                    }
+                }
+                printer.print(&rows)?;
+                known = current;
+            }
+            Ok(Outcome::Done)
+        };
+        session.following(&ADDRESS_SPACE, watch).await
+    }
+}
+
+/// What has become of an entry that no longer passes the filter.
+fn look_up(session: &Session, old: &Entry) -> Option<Entry> {
+    let (index, address) = (session.ledger.index(), old.claim.address);
+    Entry::at(&index, address, index.space().get(address)?).find(|entry| key(entry) == key(old))
+}
+
+enum Row<'a> {
+    Present(&'a Entry),
+    Released(&'a Entry),
+}
+
+impl Row<'_> {
+    fn entry(&self) -> &Entry {
+        let (Self::Present(entry) | Self::Released(entry)) = self;
+        entry
+    }
+
+    fn to_json(&self) -> Value {
+        let mut object = self.entry().to_json();
+        if let Self::Released(_) = self {
+            object["status"]["state"] = "released".into();
+        }
+        object
+    }
+
+    fn cells(&self) -> [Line; COLUMNS.len()] {
+        let entry = self.entry();
+        let claim = &entry.claim;
+        [
+            Line::plain(claim.address),
+            Line::or_none(entry.pool.as_ref().map(|pool| &pool.name)),
+            if let Self::Released(_) = self { Line::styled(Tone::Faint, "released") } else { entry.styled_state() },
+            Line::or_none(entry.holder()),
+            Line::or_none(entry.policy()),
+            entry.claimed.map_or(Line::styled(Tone::Warning, "<unclaimed>"), |time| output::age(time).into()),
+            Line::or_none(entry.claimed.map(|_| format!("{:?}", claim.origin))),
+            Line::or_none(entry.node()),
+            Line::or_none(claim.workload.as_ref().map(|workload| format!("{}/{}", workload.kind, workload.name))),
+            Line::or_none(claim.group.as_ref()),
+            Line::or_none(claim.note.as_ref()),
+        ]
+    }
+}
+
+struct Printer {
+    listing: Listing,
+    table: Table,
+}
+
+impl Printer {
+    fn print(&mut self, rows: &[Row]) -> Result<()> {
+        if let Some(encoding) = self.listing.encoding() {
+            return output::print_documents(encoding, rows.iter().map(Row::to_json));
+        }
+        if self.listing.output == Some(Format::Name) {
+            let claimed = rows.iter().map(Row::entry).filter(|entry| entry.claimed.is_some());
+            return output::print(claimed.map(|entry| claim_reference(entry.claim.address)));
+        }
+        // The header waits for the first row, so that its columns are wide enough.
+        if rows.is_empty() {
+            return Ok(());
+        }
+        for row in rows {
+            self.table.push(row.cells());
+        }
+        output::print(self.table.take_lines())
+    }
+}

@@ -1,0 +1,85 @@
+//! One use of an address: a claim, or a live object that has the address without one.
+
+use std::sync::Arc;
+
+use cadastre_api::{IPAllocation, keys};
+use cadastre_core::{Address, Claim, ClaimState, Live, Origin, PoolId, UnixTime};
+use cadastre_ledger::{Index, Slot};
+use serde_json::{Value, json};
+
+use crate::output::{self, Line, Tone};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub claim: Claim,
+    pub state: ClaimState,
+    pub pool: Option<PoolId>,
+    /// When the claim was stored. `None` if there is none, and `claim` only describes the holder.
+    pub claimed: Option<UnixTime>,
+}
+
+impl Entry {
+    /// In numerical order.
+    pub fn all(index: &Index) -> impl Iterator<Item = Self> {
+        index.space().iter().flat_map(|(address, slot)| Self::at(index, address, slot))
+    }
+
+    pub fn at<'a>(index: &'a Index, address: Address, slot: &'a Slot) -> impl Iterator<Item = Self> + 'a {
+        let pool = index.pool_of(address);
+        let entry = move |claim, state, claimed| Self { claim, state, claimed, pool: pool.map(|pool| pool.id.clone()) };
+        let claimed = slot.stored().map(|stored| entry(stored.claim.clone(), slot.state(), Some(stored.created)));
+        let is_unclaimed =
+            |live: &&Arc<Live>| slot.claim().is_none_or(|claim| claim.owner.as_ref() != Some(&live.owner));
+        let unclaimed = slot.holders().iter().filter(is_unclaimed);
+        claimed
+            .into_iter()
+            .chain(unclaimed.map(move |live| entry(index.adoption(address, live), ClaimState::InUse, None)))
+    }
+
+    /// The node that has the block, or that the pod runs or last ran on.
+    pub fn node(&self) -> Option<&str> {
+        let owner = self.claim.owner.as_ref().filter(|owner| owner.namespace().is_none());
+        owner.map(cadastre_core::Owner::name).or(self.claim.node.as_deref())
+    }
+
+    /// Whom it is for, in one word.
+    pub fn holder(&self) -> Option<String> {
+        let Claim { owner, workload, group, .. } = &self.claim;
+        let workload = workload.as_ref().map(|w| format!("{}/{}/{}", w.kind.to_lowercase(), w.namespace, w.name));
+        owner.as_ref().map(ToString::to_string).or(group.as_ref().map(|group| format!("group/{group}"))).or(workload)
+    }
+
+    /// A reservation has none: it stays until it is released.
+    pub fn policy(&self) -> Option<String> {
+        (self.claim.origin != Origin::Reserved).then(|| self.claim.policy.to_string())
+    }
+
+    pub fn styled_state(&self) -> Line {
+        let tone = match self.state {
+            ClaimState::InUse => Tone::Good,
+            ClaimState::Pending => Tone::Warning,
+            ClaimState::Held | ClaimState::Reserved => Tone::Accent,
+        };
+        Line::styled(tone, self.state)
+    }
+
+    /// The IPAllocation, with a status that the API server does not store.
+    pub fn to_json(&self) -> Value {
+        let mut object =
+            claim_json(&Claim { pool: self.pool.as_ref().map(|id| id.name.clone()), ..self.claim.clone() });
+        if let Some(claimed) = self.claimed {
+            object["metadata"]["creationTimestamp"] = output::timestamp(claimed).into();
+        }
+        object["status"] = json!({"state": self.state.as_str(), "claimed": self.claimed.is_some()});
+        object
+    }
+}
+
+pub fn claim_json(claim: &Claim) -> Value {
+    json!(IPAllocation::from(claim))
+}
+
+/// A claim as `kubectl get -o name` writes it.
+pub fn claim_reference(address: Address) -> String {
+    format!("ipallocation.{}/{}", keys::GROUP, address.object_name())
+}

@@ -1,0 +1,151 @@
+//! Pools, owners, addresses and durations, as people type them.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use cadastre_api::keys;
+use cadastre_core::{Address, Kind, Owner, OwnerError, PoolId};
+
+/// Reads `node`, `node-pool`, `NodeCIDRPool`, `svc`, and their plural and qualified forms.
+pub fn kind(text: &str) -> Result<Kind, String> {
+    let lower = text.trim().to_lowercase();
+    let bare = lower.strip_suffix(keys::GROUP).map_or(lower.as_str(), |name| name.trim_end_matches('.'));
+    match bare.strip_suffix('s').unwrap_or(bare) {
+        "no" | "node" | "node-pool" | "nodecidrpool" => Ok(Kind::Node),
+        "svc" | "service" | "service-pool" | "serviceippool" => Ok(Kind::Service),
+        "po" | "pod" | "pod-pool" | "podippool" => Ok(Kind::Pod),
+        _ => Err(format!("{text:?} is not a kind; use node, service or pod")),
+    }
+}
+
+pub fn object_name(text: &str) -> Result<String, String> {
+    match format!("node/{text}").parse::<Owner>() {
+        Ok(owner) if owner.name() == text => Ok(text.into()),
+        _ => Err(format!("{text:?} is not a name; use lower-case letters, digits, '-' and '.'")),
+    }
+}
+
+/// A pool's name becomes part of a label, which is what limits it.
+pub fn new_pool_name(text: &str) -> Result<String, String> {
+    if text.len() > 63 {
+        return Err(format!("the name has {} characters, and a pool's may have 63; shorten it", text.len()));
+    }
+    object_name(text)
+}
+
+/// Also reads what `list -o name` prints, so that it can be piped back in.
+pub fn address(text: &str) -> Result<Address, String> {
+    let name = text.split_once('/').filter(|(kind, _)| kind.starts_with("ipallocation")).map_or(text, |(_, name)| name);
+    Address::from_object_name(name).map_or_else(|| name.parse::<Address>().map_err(|error| error.to_string()), Ok)
+}
+
+/// As for kubectl, a bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = text.parse::<u32>().map(|seconds| Duration::from_secs(seconds.into()));
+    let parsed = parsed.or_else(|_| humantime::parse_duration(text)).ok();
+    parsed
+        .filter(|duration| duration.as_secs() <= u32::MAX.into())
+        .ok_or_else(|| "write it as 90s, 10m or 1h30m".into())
+}
+
+/// `NAME` or `KIND/NAME`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PoolName {
+    kind: Option<Kind>,
+    name: String,
+}
+
+impl PoolName {
+    pub fn matches(&self, id: &PoolId) -> bool {
+        self.name == id.name && self.kind.is_none_or(|kind| kind == id.kind)
+    }
+}
+
+impl From<&PoolId> for PoolName {
+    fn from(id: &PoolId) -> Self {
+        Self { kind: Some(id.kind), name: id.name.clone() }
+    }
+}
+
+impl FromStr for PoolName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(match text.split_once('/') {
+            Some((prefix, name)) => Self { kind: Some(kind(prefix)?), name: object_name(name)? },
+            None => Self { kind: None, name: object_name(text)? },
+        })
+    }
+}
+
+impl fmt::Display for PoolName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            Some(kind) => write!(f, "{}/{}", kind.pool_kind().to_lowercase(), self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+/// An owner whose namespace may be left to `-n` or the context.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OwnerName {
+    kind: Kind,
+    namespace: Option<String>,
+    name: String,
+}
+
+impl OwnerName {
+    pub fn in_namespace(&self, default: &str) -> Owner {
+        Owner::new(self.kind, self.namespace.as_deref().unwrap_or(default), &self.name)
+    }
+}
+
+impl FromStr for OwnerName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lenient = || {
+            let parts: Vec<&str> = text.trim().split('/').collect();
+            let (kind, namespace, name) = match (kind(parts.first()?).ok()?, &parts[1..]) {
+                (kind, [name]) => (kind, None, name),
+                (kind @ (Kind::Service | Kind::Pod), [namespace, name]) => {
+                    (kind, Some(object_name(namespace).ok()?), name)
+                }
+                _ => return None,
+            };
+            Some(Self { kind, namespace, name: object_name(name).ok()? })
+        };
+        lenient().ok_or_else(|| text.parse::<Owner>().err().as_ref().map(OwnerError::to_string).unwrap_or_default())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_pool_names_the_same_one() {
+        let id = PoolId { kind: Kind::Service, name: "a".into() };
+        for text in ["a", "svc/a", "service-pool/a", "ServiceIPPool/a", "serviceippools.ipam.cadastre.dev/a"] {
+            assert!(text.parse::<PoolName>().unwrap().matches(&id), "{text}");
+        }
+        assert!(!"node/a".parse::<PoolName>().unwrap().matches(&id));
+    }
+
+    #[test]
+    fn an_owner_takes_the_default_namespace_only_if_it_names_none() {
+        let read = |text: &str| text.parse::<OwnerName>().map(|owner| owner.in_namespace("here").to_string());
+        assert_eq!(read("svc/web").unwrap(), "service/here/web");
+        assert_eq!(read("Pod/db/db-0").unwrap(), "pod/db/db-0");
+        assert_eq!(read("node/a").unwrap(), "node/a");
+        for bad in ["web", "node/a/b", "service/../x", "deployment/x", ""] {
+            assert!(read(bad).unwrap_err().contains("is not an owner"), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_claims_name_is_read_as_its_address() {
+        assert_eq!(address("ipallocation.ipam.cadastre.dev/10.244.3.0-24").unwrap().to_string(), "10.244.3.0/24");
+        assert!(address("10.0.0.7/24").unwrap_err().contains("host bits"));
+    }
+}

@@ -1,0 +1,157 @@
+//! What one run knows of the cluster.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use cadastre_api::PoolRecord;
+use cadastre_core::{Kind, Labels, Owner, Pool, PoolId, list};
+use cadastre_ledger::{
+    Change, Feed, Ledger, Record, Revision, Settings,
+    cluster::{self, ApiServer, Health},
+};
+use futures::future::{join, join_all};
+use kube::api::ListParams;
+use serde_json::Value;
+
+use crate::{
+    api::{Api, ApiError, pools_path},
+    connection::Connection,
+    names::PoolName,
+    output::{self, with_spinner},
+    selector::labels_of,
+};
+
+pub const POOLS: [Feed; 3] = [Feed::Pools(Kind::Node), Feed::Pools(Kind::Service), Feed::Pools(Kind::Pod)];
+pub const OWNERS: [Feed; 3] = [Feed::Owners(Kind::Node), Feed::Owners(Kind::Service), Feed::Owners(Kind::Pod)];
+/// All that decides what is used and what is free.
+pub const ADDRESS_SPACE: [Feed; 8] =
+    [POOLS[0], POOLS[1], POOLS[2], Feed::Claims, OWNERS[0], OWNERS[1], OWNERS[2], Feed::ServiceCidrs];
+
+const NOT_INSTALLED: &str = "Cadastre is not installed in this cluster (its CRDs are missing); \
+    install its Helm chart, or audit the cluster as it is with `kubectl ipam check`";
+
+/// How long a watch may be broken before the user is told that what they see is stale.
+const STALE_AFTER: Duration = Duration::from_secs(3);
+
+pub struct Session {
+    pub api: Api,
+    pub ledger: Ledger<ApiServer>,
+    /// The namespace of whatever names none.
+    pub namespace: String,
+    /// The pools as stored. The index keeps only their meaning.
+    pub pool_objects: BTreeMap<PoolId, Value>,
+    revisions: BTreeMap<Feed, Revision>,
+}
+
+enum Listed {
+    Pools(Vec<(PoolId, Value)>),
+    UpTo(Revision),
+}
+
+impl Session {
+    pub async fn open(connection: &Connection, feeds: &[Feed]) -> Result<Self> {
+        let mut session = Self::connect(connection).await?;
+        session.load(feeds).await?;
+        Ok(session)
+    }
+
+    pub async fn connect(connection: &Connection) -> Result<Self> {
+        let api = connection.open().await?;
+        Ok(Self {
+            ledger: Ledger::new(ApiServer::new(api.client().clone()), Settings::default()),
+            namespace: connection.namespace.clone().unwrap_or_else(|| api.client().default_namespace().into()),
+            api,
+            pool_objects: BTreeMap::new(),
+            revisions: BTreeMap::new(),
+        })
+    }
+
+    pub async fn load(&mut self, feeds: &[Feed]) -> Result<()> {
+        ensure!(self.load_what_exists(feeds).await?, NOT_INSTALLED);
+        Ok(())
+    }
+
+    /// Lists the feeds, and returns whether Cadastre's own were there.
+    pub async fn load_what_exists(&mut self, feeds: &[Feed]) -> Result<bool> {
+        let listed = with_spinner("Reading the cluster", join_all(feeds.iter().map(|feed| self.list(*feed)))).await;
+        let mut is_installed = true;
+        for (feed, listed) in feeds.iter().zip(listed) {
+            match listed {
+                Ok(Listed::UpTo(revision)) => drop(self.revisions.insert(*feed, revision)),
+                Ok(Listed::Pools(objects)) => {
+                    self.pool_objects.retain(|id, _| Feed::Pools(id.kind) != *feed);
+                    self.pool_objects.extend(objects);
+                }
+                Err(error) if !error.is_not_found() => return Err(error.into()),
+                Err(_) if matches!(feed, Feed::Claims | Feed::Pools(_)) => is_installed = false,
+                Err(_) => bail!("the server has no ServiceCIDR API; Cadastre needs Kubernetes 1.33 or later"),
+            }
+        }
+        Ok(is_installed)
+    }
+
+    async fn list(&self, feed: Feed) -> Result<Listed, ApiError> {
+        let Feed::Pools(kind) = feed else {
+            return cluster::list(&self.ledger, feed).await.map(Listed::UpTo).map_err(|error| self.api.failure(error));
+        };
+        let objects = self.api.list(&pools_path(kind), ListParams::default()).await?;
+        let records: Vec<_> = objects.iter().map(|object| Arc::new(PoolRecord::read(kind, object))).collect();
+        let named = records.iter().map(|record| record.pool.id.clone()).zip(objects).collect();
+        self.ledger.apply(Change::Replace {
+            feed,
+            records: records.into_iter().map(Record::Pool).collect(),
+            revision: 0,
+        });
+        Ok(Listed::Pools(named))
+    }
+
+    /// Runs `work` while watches keep these feeds current.
+    pub async fn following<T>(&self, feeds: &[Feed], work: impl Future<Output = T>) -> T {
+        let health = Health::default();
+        let follow = |feed: &Feed| cluster::follow(&self.ledger, *feed, self.revisions.get(feed).copied(), &health);
+        tokio::select! {
+            result = work => result,
+            (_, never) = join(join_all(feeds.iter().map(follow)), report_outages(&health)) => match never {},
+        }
+    }
+
+    pub fn pool(&self, name: &PoolName) -> Result<Arc<Pool>> {
+        let layout = self.ledger.index().layout().clone();
+        let named: Vec<_> = layout.pools().iter().filter(|pool| name.matches(&pool.id)).collect();
+        match named[..] {
+            [pool] => Ok(pool.clone()),
+            [] => Err(anyhow!("there is no pool {name}; `kubectl ipam pools` lists them")),
+            _ => Err(anyhow!(
+                "several pools are named {name}; write one of {}",
+                list(named.iter().map(|pool| PoolName::from(&pool.id)))
+            )),
+        }
+    }
+
+    /// The index does not keep these.
+    pub async fn service_labels(&self) -> Result<BTreeMap<Owner, Labels>, ApiError> {
+        let services = self.api.list_metadata("/api/v1/services").await?;
+        let read = |service: &Value| {
+            let [namespace, name] = ["namespace", "name"].map(|field| service["metadata"][field].as_str());
+            Some((Owner::new(Kind::Service, namespace?, name?), labels_of(service)))
+        };
+        Ok(services.iter().filter_map(read).collect())
+    }
+
+    pub fn pool_object(&self, id: &PoolId) -> &Value {
+        self.pool_objects.get(id).unwrap_or(&Value::Null)
+    }
+}
+
+async fn report_outages(health: &Health) -> std::convert::Infallible {
+    let mut was_stale = false;
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let is_stale = health.stalest().is_some_and(|(_, broken_for)| broken_for > STALE_AFTER);
+        match (std::mem::replace(&mut was_stale, is_stale), is_stale) {
+            (false, true) => output::warn("lost touch with the API server; trying again"),
+            (true, false) => output::note("In touch with the API server again."),
+            _ => {}
+        }
+    }
+}
