@@ -83,6 +83,7 @@ impl CadastreOptions {
         for listen in ports.drain(..) {
             replicas.push(Replica {
                 flags: self.flags.clone(),
+                kubeconfig: account.kubeconfig().to_owned(),
                 name: format!("ipam-webhook-{}", replicas.len()),
                 program: self.program.clone(),
                 account: account.clone(),
@@ -200,6 +201,8 @@ impl DerefMut for Cadastre {
 pub struct Replica {
     /// The extra flags of the next start.
     pub flags: Vec<String>,
+    /// The kubeconfig of the next start.
+    pub kubeconfig: PathBuf,
     name: String,
     program: Option<PathBuf>,
     account: User,
@@ -222,7 +225,7 @@ impl Replica {
         let mut command = Command::new(program);
         command
             .arg("--kubeconfig")
-            .arg(self.account.kubeconfig())
+            .arg(&self.kubeconfig)
             .args(["--namespace", NAMESPACE])
             .args(["--listen", &self.listen.address().to_string()])
             .args(["--metrics-listen", &self.metrics_listen.address().to_string()])
