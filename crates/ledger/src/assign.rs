@@ -292,6 +292,13 @@ impl<S: Store> Ledger<S> {
         if let Some(old) = old.filter(|old| is_ours(old) || !self.settings.keeps(Safeguard::Renewal)) {
             return Ok(Outcome::Won(old.clone()));
         }
+        // A claim in use can be at rest too, and the pods' watch may not have shown its owner yet.
+        // Any use after this read gives the claim a new version, which our write would fail on.
+        if let Some(previous) = old.and_then(|old| old.claim.owner.as_ref()).filter(|owner| **owner != request.owner)
+            && self.store.read_owner(previous).await?.is_some_and(|live| live.holds(pick.address))
+        {
+            return Ok(Outcome::Lost);
+        }
         if request.owner.kind() == Kind::Service && !self.api_server_has_let_go(pick).await? {
             return self.still_on_its_books(request, pick).await;
         }

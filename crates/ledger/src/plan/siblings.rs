@@ -38,9 +38,9 @@ impl<'a> Planner<'a> {
     /// Whether this pod may have an address that is held for another name.
     pub(super) fn may_take_over(&self, slot: &Slot, claim: &Claim) -> bool {
         let Some(pod) = self.request.pod() else { return false };
-        // Only a claim at rest may change owner: it was put to rest after a live read showed the
-        // old owner gone, and any later use would have given it a new version.
+        // Only a claim at rest may change owner, and a live read must still show the old one gone.
         let is_spare = claim.is_at_rest()
+            && !self.attempt.lost.overlaps(claim.address)
             && slot.holders().is_empty()
             && !claim.release_requested
             && claim.origin != Origin::Reserved;
