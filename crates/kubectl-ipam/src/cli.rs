@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::{
-    commands::{Outcome, list, pools, whois},
+    commands::{Outcome, list, pools, reference, whois},
     connection::Connection,
 };
 
@@ -23,6 +23,8 @@ enum Command {
     Pools(pools::Args),
     List(list::Args),
     Whois(whois::Args),
+    #[command(hide = true)]
+    Reference,
 }
 
 impl Cli {
@@ -32,6 +34,7 @@ impl Cli {
             Command::Pools(args) => args.run(connection).await,
             Command::List(args) => args.run(connection).await,
             Command::Whois(args) => args.run(connection).await,
+            Command::Reference => reference::run(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod list;
 pub mod pools;
+pub mod reference;
 pub mod whois;
 
 /// How a command that ran to its end went. It has already said why.
