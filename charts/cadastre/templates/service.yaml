@@ -1,3 +1,5 @@
+{{- /* A webhook outside the cluster needs no Service, which would take an address that no pool has chosen. */}}
+{{- if or .Values.replicaCount (not .Values.webhook.url) }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -9,3 +11,4 @@ spec:
   ports:
     - {name: https, port: 443, targetPort: https, protocol: TCP}
     - {name: metrics, port: 9090, targetPort: metrics, protocol: TCP}
+{{- end }}
