@@ -90,11 +90,12 @@ fn static_band(cidr: Range) -> Option<Range> {
 
 impl Layout {
     pub fn new(mut pools: Vec<Pool>, service_cidrs: Vec<ServiceCidr>, node_ips: &RangeSet) -> Self {
-        // An overlap that was admitted during an outage closes the younger pool only.
-        pools.sort_by(|a, b| (a.created, &a.id).cmp(&(b.created, &b.id)));
-        for younger in 0..pools.len() {
-            if pools[younger].fault.is_none() {
-                pools[younger].fault = forbidden_overlap(&pools[younger], &pools[..younger], &service_cidrs);
+        // An overlap that was admitted during an outage closes only the pool that brought it.
+        pools.sort_by(|a, b| (a.standing, a.created, &a.id).cmp(&(b.standing, b.created, &b.id)));
+        for later in 0..pools.len() {
+            if pools[later].fault.is_none() {
+                let sound = pools[..later].iter().filter(|pool| pool.fault.is_none());
+                pools[later].fault = forbidden_overlap(&pools[later], sound, &service_cidrs);
             }
         }
         pools.sort_by(|a, b| a.id.cmp(&b.id));

@@ -32,7 +32,7 @@ pub use claim::{Claim, ClaimState, Origin, Policy};
 pub use layout::{Layout, ServiceCidr, Source};
 pub use live::{Live, LiveDetail, NodeFacts, PodFacts};
 pub use owner::{Kind, Owner, OwnerError, Scale, Workload};
-pub use pool::{Delivery, NodeRules, PodRules, Pool, PoolId, Rules, ServiceRules};
+pub use pool::{Delivery, NodeRules, PodRules, Pool, PoolId, Rules, ServiceRules, Standing};
 pub use range::{Family, Range, RangeError};
 pub use range_set::RangeSet;
 pub use refusal::{Reason, Refusal};

@@ -16,10 +16,21 @@ impl fmt::Display for PoolId {
     }
 }
 
+/// Decides which of two pools gives way, when an overlap was admitted during an outage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// Its status was written for the spec that it has now.
+    Settled,
+    Edited,
+    /// Its status reports an overlap, so it has given way before.
+    Overlapping,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pool {
     pub id: PoolId,
     pub created: UnixTime,
+    pub standing: Standing,
     pub ranges: RangeSet,
     pub exclude: RangeSet,
     pub disabled: bool,
@@ -98,6 +109,7 @@ impl Pool {
         Self {
             id: PoolId { kind, name: name.into() },
             created: 0,
+            standing: Standing::Settled,
             ranges,
             exclude: RangeSet::default(),
             disabled: false,

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use cadastre_core::{Address, Delivery, Kind, Live, Origin, Owner, list};
+use cadastre_core::{Address, Delivery, Kind, Live, Origin, Owner, RangeSet, list};
 
 use crate::{Index, Slot};
 
@@ -34,6 +34,11 @@ pub enum Anomaly {
         node: Owner,
         block: Address,
     },
+    /// The cluster has node pools, and none of them has this block.
+    BlockOutsidePools {
+        node: Owner,
+        block: Address,
+    },
 }
 
 impl Anomaly {
@@ -44,7 +49,8 @@ impl Anomaly {
             | Self::Trespass { intruder: owner, .. }
             | Self::NodeAddressInBlock { node: owner, .. }
             | Self::WrongAddress { pod: owner, .. }
-            | Self::ForeignBlock { node: owner, .. } => owner,
+            | Self::ForeignBlock { node: owner, .. }
+            | Self::BlockOutsidePools { node: owner, .. } => owner,
         }
     }
 
@@ -56,6 +62,7 @@ impl Anomaly {
             Self::NodeAddressInBlock { .. } => "NodeAddressInBlock",
             Self::WrongAddress { .. } => "AddressMismatch",
             Self::ForeignBlock { .. } => "OtherAllocator",
+            Self::BlockOutsidePools { .. } => "BlockOutsidePools",
         }
     }
 
@@ -69,6 +76,9 @@ impl Anomaly {
             Self::WrongAddress { .. } => "check that the CNI is set up for the pool's delivery, then delete the pod",
             Self::ForeignBlock { .. } => {
                 "set --allocate-node-cidrs=false on kube-controller-manager, and remove any other node allocator"
+            }
+            Self::BlockOutsidePools { .. } => {
+                "the node keeps it, and no one else gets it; to count and reuse it, add its range to a NodeCIDRPool"
             }
         }
     }
@@ -93,6 +103,7 @@ impl fmt::Display for Anomaly {
                 write!(f, "{pod} was given {claimed} but runs on {}", list(real))
             }
             Self::ForeignBlock { node, block } => write!(f, "{node} got {block} from another allocator"),
+            Self::BlockOutsidePools { node, block } => write!(f, "{block}, the block of {node}, is outside every pool"),
         }
     }
 }
@@ -125,7 +136,10 @@ impl Index {
                 found.push(Anomaly::ForeignBlock { node: node.owner.clone(), block: address });
             }
         }
+        let pooled: RangeSet = self.layout().pools_of(Kind::Node).flat_map(|pool| pool.ranges.iter()).collect();
         for node in self.live_of(Kind::Node) {
+            let outside = node.addresses.iter().filter(|block| !pooled.is_empty() && !pooled.overlaps(**block));
+            found.extend(outside.map(|block| Anomaly::BlockOutsidePools { node: node.owner.clone(), block: *block }));
             for ip in node.node().into_iter().flat_map(|facts| &facts.own_ips) {
                 let blocks = self.space().overlapping(*ip).filter(|(block, _)| block.is_block());
                 let held = blocks.filter_map(|(block, slot)| Some((slot.holders().first()?.owner.clone(), block)));
