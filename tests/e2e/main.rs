@@ -2,5 +2,10 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod fixtures;
+mod nodes;
+mod pods;
+mod pools;
 mod real_nodes;
+mod services;
 mod testkit;

@@ -1,0 +1,153 @@
+//! Which addresses a pod gets, and where it may run.
+
+use anyhow::{Result, ensure};
+use cadastre_testkit::eventually;
+use serde_json::{Value, json};
+
+use super::{bind, east_pool, flat_pool, plain_pod, pod, pod_on, west_pool};
+use crate::fixtures::*;
+
+const POOL_LABEL: &str = "pod-pool.ipam.cadastre.dev/";
+
+/// Each term of the required node affinity, as its keys joined by `+`.
+fn affinity(pod: &Value) -> Vec<String> {
+    let required = &pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    let keys = |term: &Value| {
+        let expressions = term["matchExpressions"].as_array().into_iter().flatten();
+        expressions.map(|each| text(&each["key"]).trim_start_matches(POOL_LABEL)).collect::<Vec<_>>().join("+")
+    };
+    required["nodeSelectorTerms"].as_array().into_iter().flatten().map(keys).collect()
+}
+
+pub async fn the_claim_is_made_at_binding_and_says_whose_it_is(scene: &Scene) -> Result<()> {
+    let routed = json!({"gateway": "10.9.0.1", "vlan": 3});
+    scene.add_pool(&flat_pool("10.9.0.0/29", "WithWorkload").spec(routed)).await?;
+    scene.add_pool(&pod_pool("six", "fd00:9::/64", "fd00:9::10-fd00:9::1f")).await?;
+    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "1", "controller": true});
+    let pending = scene.create(&pod("db-0").with(json!({"metadata": {"ownerReferences": [owner]}}))).await?;
+    assert!(addresses(&pending).is_empty() && affinity(&pending).is_empty());
+    assert!(scene.claims().await?.is_empty());
+
+    let bound = bind(scene, "db-0", "east").await?;
+    assert_eq!(
+        serde_json::from_str::<Value>(annotation(&bound, "ipam.cadastre.dev/addresses"))?,
+        json!([{"address": "10.9.0.2/24", "gateway": "10.9.0.1", "vlan": 3}, {"address": "fd00:9::10/64"}])
+    );
+    let claim = &scene.claims().await?["10.9.0.2"];
+    let recorded = ["owner", "ownerUID", "node", "releasePolicy"].map(|field| text(&claim[field]));
+    assert_eq!(recorded, ["pod/default/db-0", text(&bound["metadata"]["uid"]), "east", "WithWorkload"]);
+    assert_eq!((text(&claim["workload"]["kind"]), text(&claim["workload"]["name"])), ("StatefulSet", "db"));
+    assert!(claim["updatedAt"].is_string());
+
+    assert_eq!(scene.born(&pod_on("west", "placed")).await?, ["10.9.0.3", "fd00:9::11"]);
+    scene.create(&pod("old-style")).await?;
+    scene.create(&object("v1", "Binding", "old-style").with(json!({"target": {"name": "west"}}))).await?;
+    assert_eq!(scene.served("Pod", "old-style").await?, ["10.9.0.4", "fd00:9::12"]);
+    scene.create(&plain_pod("bystander")).await?;
+    assert!(bind(scene, "bystander", "east").await?["metadata"]["annotations"].is_null());
+    Ok(())
+}
+
+pub async fn node_labels_follow_pools_and_addresses(scene: &Scene) -> Result<()> {
+    let until_labels = async |wanted: &[&str]| {
+        eventually("the node has its pools' labels", async || {
+            let node = scene.get("Node", "mover").await?;
+            let keys = node["metadata"]["labels"].as_object().into_iter().flat_map(|labels| labels.keys());
+            let pools: Vec<&str> = keys.filter_map(|key| key.strip_prefix(POOL_LABEL)).collect();
+            ensure!(pools == wanted, "{pools:?}");
+            Ok(())
+        })
+        .await
+    };
+    scene.create(&node_at("mover", "10.8.1.6")).await?;
+    scene.add_pool(&east_pool("10.9.1.10")).await?;
+    scene.add_pool(&west_pool("10.9.2.10")).await?;
+    until_labels(&["east"]).await?;
+    scene.patch_status("Node", "mover", &node_at("mover", "10.8.2.6")).await?;
+    until_labels(&["west"]).await?;
+    scene.edit_pool(POD_POOL, "east", json!({"nodeSubnets": ["10.8.0.0/16"]})).await?;
+    until_labels(&["east", "west"]).await?;
+    scene.delete(POD_POOL, "west").await?;
+    until_labels(&["east"]).await
+}
+
+pub async fn affinity_leads_to_the_held_address_or_else_a_free_one(scene: &Scene) -> Result<()> {
+    scene.add_pool(&east_pool("10.9.1.10").spec(json!({"releasePolicy": "Never"}))).await?;
+    scene.add_pool(&west_pool("10.9.2.10")).await?;
+    let terms = ["ssd", "gpu"].map(|key| json!({"matchExpressions": [{"key": key, "operator": "Exists"}]}));
+    let own = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}});
+    let choosy = scene.dry_run(&pod("choosy").spec(json!({"affinity": own}))).await?;
+    assert_eq!(affinity(&choosy), ["ssd+east", "ssd+west", "gpu+east", "gpu+west"]);
+
+    assert_eq!(scene.born(&pod_on("east", "db")).await?, ["10.9.1.10"]);
+    scene.force_delete("Pod", "db").await?;
+    scene.until_held("10.9.1.10").await?;
+    assert_eq!(affinity(&scene.create(&pod("other")).await?), ["west"]);
+    assert_eq!(affinity(&scene.create(&pod("db")).await?), ["east"]);
+
+    assert_refused(bind(scene, "other", "east").await, "Exhausted", &["east", "1 of 1 used"]);
+    assert_refused(bind(scene, "db", "west").await, "Unreachable", &["10.9.1.10", "kubectl ipam release"]);
+    assert_eq!(addresses(&bind(scene, "db", "east").await?), ["10.9.1.10"]);
+    scene.until_claimed(&["10.9.1.10"]).await
+}
+
+pub async fn requested_addresses_come_all_or_none(scene: &Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.9.0.10-10.9.0.99", "OnDelete")).await?;
+    scene.add_pool(&east_pool("10.9.1.10-10.9.1.99")).await?;
+    scene.add_pool(&west_pool("10.9.2.10-10.9.2.99")).await?;
+    let asking = |name, request| pod(name).asking("request", request);
+
+    scene.create(&asking("exact", r#"[["10.9.0.42"]]"#)).await?;
+    assert_eq!(addresses(&bind(scene, "exact", "west").await?), ["10.9.0.42"]);
+    let lists = r#"[["10.9.0.42-10.9.0.44"], ["10.9.0.43"], ["10.9.1.50", "10.9.2.50"]]"#;
+    assert_eq!(affinity(&scene.create(&asking("three", lists)).await?), ["east", "west"]);
+    assert_eq!(addresses(&bind(scene, "three", "west").await?), ["10.9.0.44", "10.9.0.43", "10.9.2.50"]);
+
+    scene.create(&asking("greedy", r#"[["10.9.0.60"], ["10.9.0.42"]]"#)).await?;
+    assert_refused(bind(scene, "greedy", "east").await, "Taken", &["10.9.0.42", "pod/default/exact"]);
+    assert_eq!(affinity(&scene.create(&asking("torn", r#"[["10.9.1.60"], ["10.9.2.60"]]"#)).await?), ["east+west"]);
+    assert_refused(bind(scene, "torn", "east").await, "Unreachable", &["10.8.1.5", "west"]);
+    assert!(scene.claims().await?.keys().eq(["10.9.0.42", "10.9.0.43", "10.9.0.44", "10.9.2.50"]));
+    Ok(())
+}
+
+pub async fn exclusions_and_disabled_pools_give_nothing(scene: &Scene) -> Result<()> {
+    let settings = json!({"exclude": ["10.9.0.10"], "holdFor": "1h"});
+    scene.add_pool(&flat_pool("10.9.0.10-10.9.0.12", "OnDelete").spec(settings)).await?;
+    assert_eq!(scene.born(&pod_on("east", "a")).await?, ["10.9.0.11"]);
+    scene.force_delete("Pod", "a").await?;
+    scene.until_held("10.9.0.11").await?;
+
+    scene.edit_pool(POD_POOL, "flat", json!({"disabled": true})).await?;
+    assert_refused(scene.create(&pod_on("east", "b")).await, "PoolClosed", &["flat", "disabled"]);
+    assert_eq!(scene.born(&pod_on("west", "a")).await?, ["10.9.0.11"], "its holders stay");
+    Ok(())
+}
+
+pub async fn bad_requests_are_refused_at_create(scene: &Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.9.0.10-10.9.0.99", "OnDelete").spec(json!({"exclude": ["10.9.0.13"]}))).await?;
+    scene.add_pool(&east_pool("10.9.1.10").spec(only_namespace("elsewhere"))).await?;
+    let asking = |request: &str| pod("p").asking("request", request);
+    let refusals = [
+        (pod("p").asking("release-policy", "Sometimes"), "Invalid", "Sometimes"),
+        (pod("p").asking("pool", "nowhere"), "UnknownPool", "nowhere"),
+        (pod("p").asking("group", "a b"), "Invalid", "ipam.cadastre.dev/group"),
+        (pod("p").spec(json!({"hostNetwork": true})), "Invalid", "hostNetwork"),
+        (pod("p").annotated("k8s.v1.cni.cncf.io/networks", "[{"), "Invalid", "k8s.v1.cni.cncf.io/networks"),
+        (asking("[[10.9.0.10"), "Invalid", "JSON list of lists"),
+        (asking(r#"["10.9.0.10"]"#), "Invalid", "JSON list of lists"),
+        (asking("[[]]"), "Invalid", "0 ranges"),
+        (asking(r#"[["10.9.0.20-10.9.0.10"]]"#), "Invalid", "10.9.0.20-10.9.0.10"),
+        (asking(&json!(vec![["10.9.0.0/24"]; 9]).to_string()), "Invalid", "the limit is 8"),
+        (asking(&json!([vec!["10.9.0.10"; 2000]]).to_string()), "Invalid", "the limit is 16384"),
+        (asking(r#"[["192.0.2.0/24"]]"#), "OutOfRange", "192.0.2.0/24"),
+        (asking(r#"[["10.9.0.13"]]"#), "Excluded", "10.9.0.13"),
+        (asking(r#"[["10.9.1.10"]]"#), "OtherTenant", "east"),
+    ];
+    let before = scene.claim_writes().await?;
+    for (manifest, reason, named) in refusals {
+        assert_refused(scene.create(&manifest).await, reason, &[named]);
+    }
+    assert_eq!(scene.claim_writes().await?, before);
+    Ok(())
+}

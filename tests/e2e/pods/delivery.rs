@@ -1,0 +1,102 @@
+//! How an address reaches the CNI.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{bind, east_pool, flat_pool, plain_pod, pod, pod_on};
+use crate::fixtures::*;
+
+const MULTUS: &str = "k8s.v1.cni.cncf.io/networks";
+const GALAXY: &str = "k8s.v1.cni.galaxy.io/args";
+
+fn parsed(object: &Value, key: &str) -> Value {
+    serde_json::from_str(annotation(object, key)).unwrap()
+}
+
+pub async fn each_cni_gets_its_annotation(scene: &Scene) -> Result<()> {
+    let settings = json!({"gateway": "10.9.0.1", "vlan": 3, "network": "storage"});
+    scene.add_pool(&flat_pool("10.9.0.10-10.9.0.99", "OnDelete").spec(settings)).await?;
+    let storage = |ip: &str| json!({"name": "storage", "ips": [ip]});
+    let own_storage = r#"[{"name": "storage", "mac": "02:00:00:00:00:01"}, {"name": "b"}]"#;
+    let deliveries = [
+        ("Calico", "cni.projectcalico.org/ipAddrs", r#"["10.9.0.99"]"#, json!(["10.9.0.10"])),
+        ("Multus", MULTUS, "", json!([storage("10.9.0.11/24")])),
+        (
+            "Multus",
+            MULTUS,
+            "a, other/b@eth7",
+            json!([{"name": "a"}, {"namespace": "other", "name": "b", "interface": "eth7"}, storage("10.9.0.12/24")]),
+        ),
+        (
+            "Multus",
+            MULTUS,
+            own_storage,
+            json!([storage("10.9.0.13/24").with(json!({"mac": "02:00:00:00:00:01"})), {"name": "b"}]),
+        ),
+        (
+            "Galaxy",
+            GALAXY,
+            r#"{"mine": 1}"#,
+            json!({"mine": 1, "common": {"ipinfos": [{"ip": "10.9.0.14/24", "vlan": 3, "gateway": "10.9.0.1"}]}}),
+        ),
+    ];
+    for (number, (delivery, key, own, expected)) in deliveries.into_iter().enumerate() {
+        scene.edit_pool(POD_POOL, "flat", json!({"delivery": delivery})).await?;
+        let name = format!("p{number}");
+        scene.create(&pod(&name).annotated(key, own)).await?;
+        assert_eq!(parsed(&bind(scene, &name, "east").await?, key), expected, "{delivery}");
+    }
+    Ok(())
+}
+
+pub async fn kube_ovn_is_served_at_create(scene: &Scene) -> Result<()> {
+    let by_ovn = json!({"delivery": "KubeOVN"});
+    scene.add_pool(&east_pool("10.9.1.10").spec(by_ovn.clone())).await?;
+    scene.add_pool(&pod_pool("six", "fd00:9::/64", "fd00:9::a").spec(by_ovn)).await?;
+    let created = scene.create(&pod("p")).await?;
+    assert_eq!(annotation(&created, "ovn.kubernetes.io/ip_address"), "10.9.1.10,fd00:9::a");
+    assert_refused(bind(scene, "p", "west").await, "Unreachable", &["10.9.1.10", "west"]);
+    assert_eq!(addresses(&bind(scene, "p", "east").await?), ["10.9.1.10", "fd00:9::a"]);
+    scene.force_delete("Pod", "p").await?;
+    scene.until_nothing_is_claimed().await
+}
+
+pub async fn galaxys_pods_work_unchanged(scene: &Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.9.0.10-10.9.0.99", "OnDelete").spec(json!({"delivery": "Galaxy"}))).await?;
+    let asked = json!({"tke.cloud.tencent.com/eni-ip": "1", "cpu": "1"});
+    let container = json!({"name": "main", "image": "none", "resources": {"requests": asked, "limits": asked}});
+    let galaxy_pod = |name| plain_pod(name).spec(json!({"containers": [container]}));
+    let ranged = galaxy_pod("db")
+        .annotated("k8s.v1.cni.galaxy.io/release-policy", "never")
+        .annotated(GALAXY, r#"{"request_ip_range": [["10.9.0.50~10.9.0.59"], ["10.9.0.70"]]}"#);
+    let created = scene.create(&ranged).await?;
+    assert_eq!(
+        created["spec"]["containers"][0]["resources"],
+        json!({"requests": {"cpu": "1"}, "limits": {"cpu": "1"}})
+    );
+    let bound = bind(scene, "db", "east").await?;
+    let infos = &parsed(&bound, GALAXY)["common"]["ipinfos"];
+    assert_eq!([&infos[0]["ip"], &infos[1]["ip"]], ["10.9.0.50/24", "10.9.0.70/24"]);
+    scene.force_delete("Pod", "db").await?;
+    assert_eq!(scene.until_held("10.9.0.50").await?["releasePolicy"], "Never");
+
+    let pooled = |name| galaxy_pod(name).annotated("tke.cloud.tencent.com/eni-ip-pool", "front");
+    let address = scene.born(&pooled("first").spec(json!({"nodeName": "east"}))).await?;
+    scene.force_delete("Pod", "first").await?;
+    scene.until_held(&address[0]).await?;
+    assert_eq!(scene.born(&pooled("second").spec(json!({"nodeName": "west"}))).await?, address);
+    let odd = galaxy_pod("odd").annotated("k8s.v1.cni.galaxy.io/release-policy", "seldom");
+    assert_refused(scene.create(&odd).await, "Invalid", &["seldom", "immutable or never"]);
+    Ok(())
+}
+
+pub async fn a_pod_on_the_wrong_address_is_reported(scene: &Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.9.0.10-10.9.0.11", "OnDelete")).await?;
+    for (name, real) in [("right", "10.9.0.10"), ("wrong", "10.244.0.7")] {
+        scene.create(&pod_on("east", name)).await?;
+        let running = json!({"status": {"phase": "Running", "podIP": real, "podIPs": [{"ip": real}]}});
+        scene.patch_status("Pod", name, &running).await?;
+    }
+    scene.until_event("wrong", "AddressMismatch", &["10.9.0.11", "10.244.0.7"]).await?;
+    scene.until_metric("cadastre_pod_address_mismatches", &[], 1.0).await
+}

@@ -1,0 +1,71 @@
+//! When one pod's hold on an address ends, and who may have it next.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{bind, flat_pool, opted_in, pod, pod_on};
+use crate::fixtures::*;
+
+pub async fn a_finished_pod_lets_go(scene: &Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.9.0.10", "OnDelete")).await?;
+    for phase in ["Succeeded", "Failed"] {
+        let name = phase.to_lowercase();
+        assert_eq!(scene.born(&pod_on("east", &name)).await?, ["10.9.0.10"]);
+        scene.patch_status("Pod", &name, &json!({"status": {"phase": phase}})).await?;
+        scene.until_nothing_is_claimed().await?;
+    }
+
+    scene.create(&pod_on("east", "terminating")).await?;
+    scene.delete("Pod", "terminating").await?;
+    assert_refused(scene.create(&pod_on("west", "next")).await, "Exhausted", &["1 of 1 used"]);
+    assert!(scene.create(&pod_on("west", "terminating")).await.unwrap_err().is_already_exists());
+    scene.force_delete("Pod", "terminating").await?;
+    scene.until_nothing_is_claimed().await
+}
+
+pub async fn a_binding_cannot_land_on_a_replacement(scene: &Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.9.0.10", "OnDelete")).await?;
+    let old = scene.create(&pod("p")).await?;
+    scene.force_delete("Pod", "p").await?;
+    scene.create(&pod("p")).await?;
+    let late = json!({"metadata": {"uid": old["metadata"]["uid"]}, "target": {"name": "east"}});
+    assert_refused(scene.create(&object("v1", "Binding", "p").with(late)).await, "Invalid", &["no longer exists"]);
+    assert!(scene.claims().await?.is_empty());
+
+    assert_eq!(addresses(&bind(scene, "p", "west").await?), ["10.9.0.10"]);
+    assert_eq!(bind(scene, "p", "east").await.unwrap_err().code, 409);
+    assert_eq!(scene.claims().await?["10.9.0.10"]["node"], "west");
+    Ok(())
+}
+
+pub async fn a_lost_nodes_address_is_quarantined(scene: &Scene) -> Result<()> {
+    let ready = |status| json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
+    scene.create(&node_at("lost", "10.8.1.7").with(ready("Unknown"))).await?;
+    scene.until_event("lost", "CIDRNotAvailable", &[]).await?;
+    scene.add_pool(&flat_pool("10.9.0.10", "OnDelete")).await?;
+    for _ in 0..2 {
+        assert_eq!(scene.born(&pod_on("lost", "db")).await?, ["10.9.0.10"], "its own name may have it back");
+        scene.force_delete("Pod", "db").await?;
+        assert_eq!(scene.until_held("10.9.0.10").await?["quarantined"], true);
+        assert_refused(scene.create(&pod_on("west", "stranger")).await, "Exhausted", &["1 of 1 used"]);
+    }
+    // A kubelet that is back has stopped the pods that are gone.
+    scene.patch_status("Node", "lost", &ready("True")).await?;
+    scene.until_nothing_is_claimed().await
+}
+
+pub async fn a_group_stays_in_its_namespace_unless_shared(scene: &Scene) -> Result<()> {
+    scene.create(&opted_in(namespace("other"))).await?;
+    scene.add_pool(&flat_pool("10.9.0.10", "Never")).await?;
+    let member = |path| -> Value { pod_on("east", path).asking("group", "front") };
+    scene.create(&member("blue")).await?;
+    assert_refused(scene.create(&member("green")).await, "Exhausted", &["1 of 1 used"]);
+    scene.force_delete("Pod", "blue").await?;
+    scene.until_held("10.9.0.10").await?;
+
+    assert_refused(scene.create(&pod_on("east", "stranger")).await, "Exhausted", &["1 of 1 used"]);
+    assert_refused(scene.create(&member("other/green")).await, "Exhausted", &["1 of 1 used"]);
+    scene.edit_pool(POD_POOL, "flat", json!({"sharedGroups": true})).await?;
+    assert_eq!(scene.born(&member("other/green")).await?, ["10.9.0.10"]);
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! Creating, editing and deleting pools.
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::fixtures::*;
+
+#[tokio::test]
+async fn no_pool_edit_moves_an_address_or_harms_another_pool() -> Result<()> {
+    play!(
+        &mut Scene::start().await?,
+        the_schema_says_what_is_wrong_even_in_an_outage,
+        what_the_schema_cannot_see_is_refused_by_the_webhook,
+        a_broken_pool_from_an_outage_closes_only_itself,
+        ranges_can_be_cut_around_holders_but_not_through_them,
+        a_deleted_pool_drains_across_a_restart,
+    )
+}
+
+async fn the_schema_says_what_is_wrong_even_in_an_outage(scene: &mut Scene) -> Result<()> {
+    scene.cadastre.kill();
+    let mistakes = [
+        (pool(NODE_POOL, "p", json!({})), "set ipv4, ipv6 or both"),
+        (node_pool("p", "10.0.0.0/24", 16), "blockSize is a prefix length"),
+        (node_pool("p", "fd00::/64", 24), "move it to spec.ipv6"),
+        (node_pool("p", "10.0.0.0/16", 24).spec(json!({"primaryFamily": "IPv6"})), "primaryFamily names a family"),
+        (service_pool("p", "10.96.1.7/24"), "10.96.1.7/24 has host bits set"),
+        (service_pool("p", "010.96.1.7"), "without leading zeros"),
+        (service_pool("p", "10.96.1.1-fd00::1"), "in one family"),
+        (service_pool("p", "10.96.1.1").spec(json!({"holdFor": "soon"})), "soon is not a duration"),
+        (pod_pool("p", "10.9.0.0/24", "10.8.0.1"), "outside subnet"),
+        (pod_pool("p", "10.9.0.0/24", "10.9.0.9").spec(json!({"gateway": "10.8.0.1"})), "gateway is outside subnet"),
+        (reservation("10.96.1.5", None).spec(json!({"address": "10.96.1.6"})), "must spell spec.address"),
+        (reservation("10.96.1.5", Some("service/web")), "service/NAMESPACE/NAME"),
+        (reservation("10.96.1.5", Some("node/a")), "a node holds a block"),
+    ];
+    for (manifest, advice) in mistakes {
+        assert_says(&scene.create(&manifest).await.expect_err(advice).message, &[advice]);
+    }
+    Ok(())
+}
+
+async fn what_the_schema_cannot_see_is_refused_by_the_webhook(scene: &Scene) -> Result<()> {
+    scene.add_pool(&service_pool("first", "10.96.1.0/24")).await?;
+    scene.add_pool(&service_pool("second", "10.96.2.0/24")).await?;
+    scene.add_pool(&pod_pool("pods", "10.9.0.0/24", "10.9.0.10-10.9.0.19")).await?;
+    scene.add_pool(&node_pool("nodes", "10.0.0.0/23", 24)).await?;
+    scene.create(&node("a")).await?;
+    scene.add_pool(&node_pool("overlapping", "10.0.0.0/16", 26)).await?;
+
+    let bad_selector = json!({"serviceSelector": {"matchExpressions": [{"key": "a", "operator": "Near"}]}});
+    let refusals = [
+        (service_pool("p", "10.96.3.9-10.96.3.1"), "Invalid", "10.96.3.9-10.96.3.1"),
+        (service_pool("p", "10.96.3.1").spec(bad_selector), "Invalid", "Near"),
+        (service_pool("p", "10.96.1.128/25"), "Overlap", "first"),
+        (service_pool("p", "10.9.0.19"), "Overlap", "pods"),
+        (pod_pool("p", "10.9.0.0/24", "10.9.0.19-10.9.0.29"), "Overlap", "pods"),
+        (pod_pool("p", "10.96.9.0/24", "10.96.9.9"), "Overlap", "ServiceCIDR kubernetes"),
+        (pod_pool("p", "10.0.0.0/24", "10.0.0.9"), "Overlap", "node/a"),
+    ];
+    for (manifest, reason, named) in refusals {
+        assert_refused(scene.create(&manifest).await, reason, &[named]);
+    }
+    let widened = json!({"spec": {"ranges": ["10.96.1.255-10.96.2.255"]}});
+    assert_refused(scene.patch(SERVICE_POOL, "second", &widened).await, "Overlap", &["10.96.1.255", "first"]);
+    Ok(())
+}
+
+async fn a_broken_pool_from_an_outage_closes_only_itself(scene: &mut Scene) -> Result<()> {
+    let labelled = |value| json!({"serviceSelector": {"matchLabels": {"pool": value}}});
+    scene.add_pool(&service_pool("older", "10.96.4.0/24").spec(labelled("older"))).await?;
+    scene.add_pool(&service_pool("z-good", "10.96.1.0/24").spec(labelled("good"))).await?;
+    scene.add_pool(&node_pool("nodes", "10.1.0.0/16", 24)).await?;
+    scene.cadastre.kill();
+    scene.create(&service_pool("backwards", "10.96.3.9-10.96.3.1").spec(labelled("backwards"))).await?;
+    scene.create(&service_pool("overlapping", "10.96.1.0/25").spec(labelled("overlapping"))).await?;
+    scene.patch(SERVICE_POOL, "older", &json!({"spec": {"ranges": ["10.96.1.200"]}})).await?;
+    let nonsense = json!({"matchExpressions": [{"key": "a", "operator": "Near"}]});
+    scene
+        .create(&node_pool("odd", "10.0.0.0/24", 24).spec(json!({"nodeSelector": {"nodeSelectorTerms": [nonsense]}})))
+        .await?;
+    scene.cadastre.restart().await?;
+
+    scene.until_reason(SERVICE_POOL, "backwards", "Invalid", &["10.96.3.9-10.96.3.1"]).await?;
+    scene.until_reason(SERVICE_POOL, "overlapping", "Overlap", &["z-good"]).await?;
+    scene.until_reason(SERVICE_POOL, "older", "Overlap", &["z-good"]).await?;
+    scene.edit_pool(SERVICE_POOL, "z-good", json!({"priority": 1})).await?;
+    scene.until_reason(NODE_POOL, "odd", "Invalid", &["Near"]).await?;
+    scene.until_reason(SERVICE_POOL, "z-good", "Ready", &[]).await?;
+    assert_eq!(scene.born(&service("s").labelled("pool", "good")).await?, ["10.96.1.1"]);
+    assert_eq!(scene.born(&node("a")).await?, ["10.1.0.0/24"]);
+    let astray = service("t").labelled("pool", "overlapping");
+    assert_refused(scene.create(&astray).await, "PoolClosed", &["overlapping"]);
+
+    scene.edit_pool(SERVICE_POOL, "overlapping", json!({"ranges": ["10.96.2.0/25"]})).await?;
+    assert_eq!(scene.born(&astray).await?, ["10.96.2.0"]);
+    scene.delete(SERVICE_POOL, "backwards").await?;
+    scene.until_gone(SERVICE_POOL, "backwards").await
+}
+
+async fn ranges_can_be_cut_around_holders_but_not_through_them(scene: &Scene) -> Result<()> {
+    scene.add_pool(&service_pool("p", "10.96.1.120-10.96.1.127")).await?;
+    let mut holders = Vec::new();
+    for name in ["s0", "s1", "s2"] {
+        holders.push(scene.create(&service(name).asking("release-policy", "Never")).await?);
+    }
+    scene.edit_pool(SERVICE_POOL, "p", json!({"ranges": ["10.96.1.100-10.96.1.139"]})).await?;
+    scene.until_usage(SERVICE_POOL, "p", "ipv4", 3, 40).await?;
+    scene.edit_pool(SERVICE_POOL, "p", json!({"ranges": ["10.96.1.120-10.96.1.122", "10.96.1.130"]})).await?;
+    scene.until_usage(SERVICE_POOL, "p", "ipv4", 3, 4).await?;
+    for holder in &holders {
+        assert_eq!(scene.get("Service", text(&holder["metadata"]["name"])).await?, *holder);
+    }
+
+    scene.delete("Service", "s2").await?;
+    scene.until_held("10.96.1.122").await?;
+    let cuts = [
+        (json!({"ranges": ["10.96.1.121-10.96.1.122"]}), "10.96.1.120 (in use by service/default/s0)"),
+        (json!({"exclude": ["10.96.1.121"]}), "10.96.1.121 (in use by service/default/s1)"),
+        (json!({"ranges": ["10.96.1.120-10.96.1.121"]}), "10.96.1.122 (held for service/default/s2)"),
+    ];
+    for (spec, holder) in cuts {
+        assert_refused(scene.patch(SERVICE_POOL, "p", &json!({"spec": spec})).await, "InUse", &[holder]);
+    }
+
+    scene.add_pool(&node_pool("nodes", "10.0.0.0/22", 24)).await?;
+    scene.create(&node("a")).await?;
+    let moved = json!({"spec": {"ipv4": {"cidrs": ["10.0.2.0/23"]}}});
+    assert_refused(scene.patch(NODE_POOL, "nodes", &moved).await, "InUse", &["node/a"]);
+    scene.edit_pool(NODE_POOL, "nodes", json!({"ipv4": {"blockSize": 26}})).await?;
+    assert_eq!(scene.born(&node("b")).await?, ["10.0.1.0/26"]);
+    assert_eq!(scene.served("Node", "a").await?, ["10.0.0.0/24"]);
+    Ok(())
+}
+
+async fn a_deleted_pool_drains_across_a_restart(scene: &mut Scene) -> Result<()> {
+    scene.add_pool(&node_pool("old", "10.0.0.0/22", 24)).await?;
+    scene.add_pool(&node_pool("new", "10.1.0.0/16", 24)).await?;
+    scene.create(&node("a")).await?;
+    scene.create(&node("b")).await?;
+    scene.delete(NODE_POOL, "old").await?;
+    scene.until_reason(NODE_POOL, "old", "Draining", &["2 holders", "node/a"]).await?;
+    assert_eq!(scene.born(&node("c")).await?, ["10.1.0.0/24"]);
+
+    scene.delete("Node", "a").await?;
+    scene.until_reason(NODE_POOL, "old", "Draining", &["node/b"]).await?;
+    assert_eq!(scene.served("Node", "b").await?, ["10.0.1.0/24"]);
+    scene.cadastre.kill();
+    scene.delete("Node", "b").await?;
+    scene.cadastre.restart().await?;
+    scene.until_gone(NODE_POOL, "old").await?;
+    scene.until_claimed(&["10.1.0.0/24"]).await
+}

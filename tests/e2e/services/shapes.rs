@@ -1,0 +1,116 @@
+//! Every form that a Service can take, at create and by update.
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+
+use crate::fixtures::*;
+
+async fn add_dual_stack_pool(scene: &Scene) -> Result<Value> {
+    scene.add_pool(&pool(SERVICE_POOL, "dual", json!({"ranges": ["10.96.5.0/24", "fd00:96::500/120"]}))).await
+}
+
+/// `4` or `6` for each address that is inside the pool.
+fn families(addresses: &[String]) -> String {
+    let family = |address: &String| match address {
+        _ if address.starts_with("10.96.5.") => "4".to_owned(),
+        _ if address.starts_with("fd00:96::5") => "6".to_owned(),
+        outside => outside.clone(),
+    };
+    addresses.iter().map(family).collect()
+}
+
+fn external_name() -> Value {
+    json!({"type": "ExternalName", "externalName": "example.org"})
+}
+
+pub async fn every_type_and_family_policy_is_served(scene: &Scene) -> Result<()> {
+    add_dual_stack_pool(scene).await?;
+    let stacks = [
+        (json!({}), "4"),
+        (json!({"ipFamilyPolicy": "SingleStack", "ipFamilies": ["IPv6"]}), "6"),
+        (json!({"ipFamilyPolicy": "PreferDualStack"}), "46"),
+        (json!({"ipFamilyPolicy": "PreferDualStack", "ipFamilies": ["IPv6"]}), "64"),
+        (json!({"ipFamilyPolicy": "RequireDualStack"}), "46"),
+        (json!({"ipFamilyPolicy": "RequireDualStack", "ipFamilies": ["IPv6", "IPv4"]}), "64"),
+    ];
+    let mut given = Vec::new();
+    for kind in ["ClusterIP", "NodePort", "LoadBalancer"] {
+        for (stack, expected) in &stacks {
+            let manifest = service(&format!("s{}", given.len())).spec(json!({"type": kind})).spec(stack.clone());
+            let born = scene.born(&manifest).await?;
+            assert_eq!(families(&born), *expected, "{manifest}");
+            given.extend(born);
+        }
+    }
+    let half_by_number = service_at("half", "fd00:96::5ff").spec(json!({"ipFamilyPolicy": "RequireDualStack"}));
+    let born = scene.born(&half_by_number).await?;
+    assert_eq!((families(&born).as_str(), born[0].as_str()), ("64", "fd00:96::5ff"));
+    given.extend(born);
+
+    assert_eq!(scene.born(&service_at("headless", "None")).await?, ["None"]);
+    assert!(scene.born(&service("alias").spec(external_name())).await?.is_empty());
+    let two_in_a_single_stack = service("confused").spec(json!({"ipFamilies": ["IPv4", "IPv6"]}));
+    assert_refused(scene.create(&two_in_a_single_stack).await, "Invalid", &["ipFamilyPolicy"]);
+    scene.until_claimed(&given).await
+}
+
+pub async fn a_second_create_is_a_conflict_and_a_generated_name_is_the_owner(scene: &Scene) -> Result<()> {
+    scene.add_pool(&service_pool("two", "10.96.5.1-10.96.5.2")).await?;
+    scene.create(&service("web")).await?;
+    let generated = scene.create(&service("").with(json!({"metadata": {"generateName": "job-"}}))).await?;
+    let owner = format!("service/default/{}", text(&generated["metadata"]["name"]));
+    assert_eq!(scene.claims().await?["10.96.5.2"]["owner"], owner);
+
+    // The pool is full by now, and still the name is what a client must hear about.
+    let before = scene.claim_writes().await?;
+    for again in [service("web"), service_at("web", "10.96.5.1"), service_at("web", "10.96.5.2")] {
+        let refusal = scene.create(&again).await.unwrap_err();
+        assert_eq!((refusal.code, refusal.reason.as_str()), (409, "AlreadyExists"), "{refusal:?}");
+    }
+    assert_eq!(scene.claim_writes().await?, before);
+    Ok(())
+}
+
+pub async fn updates_gain_and_lose_addresses(scene: &Scene) -> Result<()> {
+    add_dual_stack_pool(scene).await?;
+    scene.create(&service("s").spec(external_name())).await?;
+    let steps = [
+        (json!({"type": "ClusterIP", "externalName": null}), "4"),
+        (json!({"ipFamilyPolicy": "PreferDualStack"}), "46"),
+        (json!({"ports": [{"port": 81}]}), "46"),
+        (json!({"ipFamilyPolicy": "SingleStack"}), "4"),
+        (json!({"ipFamilyPolicy": "RequireDualStack"}), "46"),
+        (external_name(), ""),
+        (json!({"type": "NodePort", "externalName": null, "ipFamilyPolicy": "RequireDualStack"}), "46"),
+    ];
+    let mut had: Vec<String> = Vec::new();
+    for (spec, expected) in steps {
+        let has = addresses(&scene.patch("Service", "s", &json!({"spec": spec})).await?);
+        assert_eq!(families(&has), expected, "after {spec}");
+        assert!(had.iter().zip(&has).all(|(old, new)| old == new), "{had:?} became {has:?}");
+        scene.until_claimed(&has).await?;
+        had = has;
+    }
+
+    let version = scene.get("Service", "s").await?["metadata"]["resourceVersion"].take();
+    let without_addresses = service("s").with(json!({"metadata": {"resourceVersion": version}}));
+    assert_eq!(addresses(&scene.replace(&without_addresses).await?), had);
+    Ok(())
+}
+
+/// The API server retries a patch that conflicts, and calls the webhook afresh each time.
+pub async fn conflicting_updates_all_succeed(scene: &Scene) -> Result<()> {
+    add_dual_stack_pool(scene).await?;
+    let mut given = Vec::new();
+    for name in ["s0", "s1", "s2", "s3"] {
+        scene.create(&service(name).spec(external_name())).await?;
+        let gain = json!({"spec": {"type": "ClusterIP", "externalName": null}});
+        let labels = (0..6).map(|number| json!({}).labelled(&format!("l{number}"), ""));
+        let patches: Vec<Value> = [gain].into_iter().chain(labels).collect();
+        try_join_all(patches.iter().map(|patch| scene.patch("Service", name, patch))).await?;
+        given.extend(scene.served("Service", name).await?);
+    }
+    assert_eq!(families(&given), "4444");
+    scene.until_claimed(&given).await
+}
