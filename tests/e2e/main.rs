@@ -2,10 +2,13 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod certificates;
+mod chart;
 mod fixtures;
 mod nodes;
 mod pods;
 mod pools;
 mod real_nodes;
 mod services;
+mod serving;
 mod testkit;

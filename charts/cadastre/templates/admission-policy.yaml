@@ -1,4 +1,4 @@
-# Nodes configure whatever the addresses annotation says, so only the webhook may write it. The webhook overwrites it
+# Nodes configure whatever the addresses annotation says, so only the webhook may write it. The webhook checks it
 # on the requests that it sees; this policy covers all others.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

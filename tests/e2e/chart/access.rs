@@ -1,0 +1,119 @@
+//! Who may do what: the roles and the admission policy.
+
+use anyhow::{Result, ensure};
+use cadastre_testkit::{Cadastre, Cluster, NAMESPACE, Refusal, User, eventually, workspace};
+use serde_json::{Value, json};
+
+use super::monitoring::assert_queried_metrics_exist;
+use super::{binding, floating, namespace, node, opted_in, pod, pools, service, with};
+
+const ADDRESSES: &str = "ipam.cadastre.dev/addresses";
+const FORGED: &str = r#"[{"address":"10.9.0.200/24"}]"#;
+
+fn forged(object: Value) -> Value {
+    with(object, &["metadata", "annotations", ADDRESSES], FORGED)
+}
+
+#[track_caller]
+fn assert_refused<T: std::fmt::Debug>(outcome: Result<T, Refusal>, cause: &str) {
+    let refusal = outcome.unwrap_err();
+    assert!(refusal.code == 403 && refusal.message.contains(cause), "{refusal:?}");
+}
+
+#[tokio::test]
+async fn only_the_webhook_writes_a_pods_addresses() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    cluster.create(&namespace("tenant", &opted_in())).await?;
+    let _cadastre = Cadastre::options().values(json!({"pools": pools()})).start(&cluster).await?;
+    cluster.patch("Namespace", "kube-system", &json!({"metadata": {"labels": opted_in()}})).await?;
+    cluster.create(&node("a")).await?;
+    eventually("the policy is in force", async || {
+        ensure!(cluster.dry_run(&forged(pod("default", "x"))).await.is_err());
+        Ok(())
+    })
+    .await?;
+    let bind = async |namespace: &str, path: &str, binding: Value| {
+        cluster.request("POST", &format!("/api/v1/namespaces/{namespace}/{path}"), Some(&binding)).await
+    };
+
+    for bypassing in [pod("tenant", "x"), floating(pod("default", "x")), floating(pod("kube-system", "x"))] {
+        assert_refused(cluster.create(&forged(bypassing)).await, "only Cadastre writes");
+    }
+    cluster.create(&pod("default", "plain")).await?;
+    for path in ["pods/plain/binding", "bindings"] {
+        assert_refused(bind("default", path, forged(binding("default", "plain"))).await, "only Cadastre writes");
+    }
+    bind("default", "bindings", binding("default", "plain")).await?;
+
+    cluster.create(&pod("tenant", "plain")).await?;
+    let pending = cluster.create(&forged(floating(pod("tenant", "db")))).await?;
+    assert!(pending["metadata"]["annotations"][ADDRESSES].is_null());
+    for (path, name) in [("bindings", "plain"), ("pods/db/binding", "db")] {
+        let refusal = bind("tenant", path, forged(binding("tenant", name))).await.unwrap_err();
+        assert!(refusal.message.contains("only Cadastre writes"), "{refusal}");
+    }
+    bind("tenant", "pods/db/binding", binding("tenant", "db")).await?;
+    let given = cluster.get("Pod", "tenant/db").await?["metadata"]["annotations"][ADDRESSES].clone();
+    assert!(given.is_string() && given != FORGED, "{given}");
+
+    let annotation = |value: Value| with(json!({}), &["metadata", "annotations", ADDRESSES], value);
+    let unlabel = with(json!({}), &["metadata", "labels", "ipam.cadastre.dev/floating-ip"], Value::Null);
+    for (name, patch, cause) in [
+        ("plain", annotation(FORGED.into()), "cannot be added, changed or removed"),
+        ("tenant/db", annotation(FORGED.into()), "cannot be added, changed or removed"),
+        ("tenant/db", annotation(Value::Null), "cannot be added, changed or removed"),
+        ("tenant/db", unlabel, "cannot change while the pod has floating IPs"),
+    ] {
+        assert_refused(cluster.patch("Pod", name, &patch).await, cause);
+        assert_refused(cluster.patch_status("Pod", name, &patch).await, cause);
+    }
+    for subresource in ["ephemeralcontainers", "resize"] {
+        let path = format!("/api/v1/namespaces/tenant/pods/db/{subresource}");
+        // The API server may drop the change before the policy sees it. Either way it must not be stored.
+        drop(cluster.request("PATCH", &path, Some(&annotation(FORGED.into()))).await);
+    }
+    cluster.patch_status("Pod", "tenant/db", &json!({"status": {"phase": "Running"}})).await?;
+    let edited = cluster.patch("Pod", "tenant/db", &json!({"metadata": {"labels": {"tier": "db"}}})).await?;
+    assert_eq!(edited["metadata"]["annotations"][ADDRESSES], given);
+    cluster.force_delete("Pod", "tenant/db").await?;
+    Ok(())
+}
+
+async fn the_webhook_has_no_more_than_it_needs(admin: &User) -> Result<()> {
+    let account = admin.as_service_account(NAMESPACE, "cadastre").await?;
+    let other = json!({"kind": "Secret", "apiVersion": "v1", "metadata": {"namespace": NAMESPACE, "name": "other"}});
+    assert_refused(account.create(&other).await, "cannot create");
+    assert_refused(account.get("Secret", "ipam-system/sh.helm.release.v1.cadastre.v1").await, "cannot get");
+    assert_refused(account.list("Secret", "").await, "cannot list");
+    for kind in ["MutatingWebhookConfiguration", "CustomResourceDefinition", "Service", "Pod"] {
+        assert_refused(account.patch(kind, "other", &json!({})).await, "cannot patch");
+    }
+    assert_refused(account.delete("Node", "a").await, "cannot delete");
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_role_can_do_its_job_and_no_more() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let mut cadastre = Cadastre::options().values(json!({"pools": pools()})).start(&cluster).await?;
+    cluster.create(&node("a")).await?;
+    cluster.create(&service("default", "web")).await?;
+    let misdirected = with(service("default", "lost"), &["metadata", "annotations", "ipam.cadastre.dev/pool"], "none");
+    assert!(cluster.create(&misdirected).await.unwrap_err().message.contains("none"));
+    assert_queried_metrics_exist(&cadastre.metrics().await?).await?;
+
+    the_webhook_has_no_more_than_it_needs(&cluster).await?;
+
+    // `helm test`, with the hook's own rights but without its pod.
+    let hooks = cluster.helm(["get", "hooks", "cadastre", "-n", NAMESPACE]).ok().await?;
+    cluster.kubectl(["create", "-f", "-"]).stdin(hooks).ok().await?;
+    let command = &cluster.get("Pod", "ipam-system/cadastre-test").await?["spec"]["containers"][0]["command"];
+    let command: Vec<String> = serde_json::from_value(command.clone())?;
+    let (tester, program) =
+        (cluster.as_service_account(NAMESPACE, "cadastre-test").await?, workspace::program("ipam-webhook")?);
+    tester.run(&program).args(&command[1..]).ok().await?;
+    cadastre.kill();
+    let failed = tester.run(&program).args(&command[1..]).output().await?;
+    assert!(failed.code == 1 && format!("{failed:?}").contains("does not reach the webhook"), "{failed:?}");
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! Alerts and the dashboard.
+
+use anyhow::Result;
+use cadastre_testkit::tools::Program;
+use cadastre_testkit::{Metrics, Run};
+use serde_json::{Value, json};
+
+use super::{find, render};
+
+async fn monitoring_objects() -> Result<Vec<Value>> {
+    let on = json!({"enabled": true});
+    let alerts = json!({"enabled": true, "poolFullRatio": 0.8});
+    render(&json!({"metrics": {"alerts": alerts, "dashboard": on, "serviceMonitor": on}})).await
+}
+
+fn dashboard_queries(objects: &[Value]) -> Result<Vec<Value>> {
+    let text = find(objects, "ConfigMap", "cadastre-dashboard")?["data"]["cadastre.json"].as_str().unwrap();
+    let dashboard: Value = serde_json::from_str(text)?;
+    Ok(dashboard["panels"].as_array().unwrap().iter().map(|panel| panel["targets"][0]["expr"].clone()).collect())
+}
+
+/// Every metric that an alert or a panel reads must be one that the webhook exports.
+pub async fn assert_queried_metrics_exist(metrics: &Metrics) -> Result<()> {
+    let objects = monitoring_objects().await?;
+    let queries = json!([dashboard_queries(&objects)?, find(&objects, "PrometheusRule", "cadastre")?]).to_string();
+    let words = queries.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+    for name in words.filter(|word| word.starts_with("cadastre_")) {
+        let exported = metrics.text.lines().any(|line| line.split(['{', ' ']).next() == Some(name));
+        assert!(exported, "{name} is not among\n{}", metrics.text);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn alerts_fire_when_they_should_and_dashboard_queries_parse() -> Result<()> {
+    let (objects, dir, promtool) =
+        (monitoring_objects().await?, tempfile::tempdir()?, Program::Promtool.fetch().await?);
+    let write =
+        |name: &str, content: &str| std::fs::write(dir.path().join(name), content).map(|()| dir.path().join(name));
+
+    write("rules.yaml", &find(&objects, "PrometheusRule", "cadastre")?["spec"].to_string())?;
+    let tests = write("test.yaml", include_str!("alerts.test.yaml"))?;
+    Run::new(&promtool).args(["test", "rules"]).arg(tests).ok().await?;
+
+    let as_rule = |(index, query)| json!({"record": format!("panel_{index}"), "expr": query});
+    let rules: Value = dashboard_queries(&objects)?.into_iter().enumerate().map(as_rule).collect();
+    let panels = write("panels.yaml", &json!({"groups": [{"name": "panels", "rules": rules}]}).to_string())?;
+    Run::new(&promtool).args(["check", "rules"]).arg(panels).ok().await?;
+
+    let (monitor, service) = (find(&objects, "ServiceMonitor", "cadastre")?, find(&objects, "Service", "cadastre")?);
+    for (label, value) in monitor["spec"]["selector"]["matchLabels"].as_object().unwrap() {
+        assert_eq!(service["metadata"]["labels"][label], *value);
+    }
+    assert_eq!(monitor["spec"]["endpoints"][0]["port"], service["spec"]["ports"][1]["name"]);
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! What the chart accepts and renders, with no cluster.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use cadastre_testkit::tools::{HELM_3, Program};
+use cadastre_testkit::workspace;
+use serde_json::{Value, json};
+
+use super::{find, render, template};
+
+#[tokio::test]
+async fn typos_and_contradictions_are_refused_by_name_on_helm_3_and_4() -> Result<()> {
+    let cases = [
+        (json!({"replicas": 3}), "replicas"),
+        (json!({"webhook": {"ulr": "https://a"}}), "ulr"),
+        (json!({"webhook": {"url": "http://a"}}), "/webhook/url"),
+        (json!({"nodes": {"mode": "audit"}}), "/nodes/mode"),
+        (json!({"claimGrace": 90}), "/claimGrace"),
+        (json!({"pools": {"nodes": {}}}), "nodes"),
+        (json!({"pools": {"node": {"a": {"ipv4": {"cidr": "10.0.0.0/8"}}}}}), "cidr"),
+        (json!({"networkPolicy": {"enabled": true}}), "apiServerFrom must say"),
+        (json!({"networkPolicy": {"enabled": true}, "hostNetwork": true}), "does not apply to pods on the host"),
+        (json!({"clientAuth": {"names": ["a"]}}), "needs clientAuth.caConfigMap"),
+        (json!({"tls": {"caBundle": "-----BEGIN CERTIFICATE-----"}}), "only for tls.mode=secret"),
+    ];
+    for helm in [Program::Helm.fetch().await?, Program::Helm.fetch_version(HELM_3).await?] {
+        for (values, cause) in &cases {
+            let output = template(&helm, values).output().await?;
+            assert!(output.code != 0 && output.stderr.contains(cause), "{values}: {}", output.stderr);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_values_schema_knows_exactly_the_fields_of_each_pool_kind() -> Result<()> {
+    let schema: Value = serde_json::from_slice(&std::fs::read(workspace::chart().join("values.schema.json"))?)?;
+    let crds: Vec<Value> = cadastre_api::crds().iter().map(serde_json::to_value).collect::<Result<_, _>>()?;
+    let fields = |schema: &Value| schema["properties"].as_object().unwrap().keys().cloned().collect::<BTreeSet<_>>();
+    for (key, plural) in [("node", "nodecidrpools"), ("service", "serviceippools"), ("pod", "podippools")] {
+        let crd = find(&crds, "CustomResourceDefinition", &format!("{plural}.ipam.cadastre.dev"))?;
+        let in_crd = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+        let in_chart = &schema["properties"]["pools"]["properties"][key]["additionalProperties"];
+        assert_eq!(fields(in_chart), fields(in_crd), "{plural}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_defaults_keep_a_replica_serving_and_render_the_same_each_time() -> Result<()> {
+    let objects = render(&json!({})).await?;
+    assert_eq!(objects, render(&json!({})).await?);
+    let deployment = &find(&objects, "Deployment", "cadastre")?["spec"];
+    assert_eq!(deployment["replicas"], 2);
+    assert_eq!(deployment["strategy"]["rollingUpdate"]["maxUnavailable"], 0);
+    let pod = &deployment["template"]["spec"];
+    assert_eq!(pod["priorityClassName"], "system-cluster-critical");
+    assert_eq!(pod["containers"][0]["securityContext"]["readOnlyRootFilesystem"], true);
+    assert_eq!(find(&objects, "PodDisruptionBudget", "cadastre")?["spec"]["selector"], deployment["selector"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn on_the_host_network_replicas_need_no_ready_node_no_service_and_no_spare_node() -> Result<()> {
+    let objects = render(&json!({"hostNetwork": true, "apiServer": {"host": "10.0.0.1"}})).await?;
+    let deployment = &find(&objects, "Deployment", "cadastre")?["spec"];
+    assert_eq!(deployment["strategy"]["rollingUpdate"], json!({"maxSurge": 0, "maxUnavailable": 1}));
+    let pod = &deployment["template"]["spec"];
+    let holds = |list: &Value, item: Value| list.as_array().unwrap().contains(&item);
+    assert!(holds(&pod["tolerations"], json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists"})));
+    assert!(holds(&pod["containers"][0]["env"], json!({"name": "KUBERNETES_SERVICE_HOST", "value": "10.0.0.1"})));
+    assert!(holds(&pod["containers"][0]["env"], json!({"name": "KUBERNETES_SERVICE_PORT", "value": "6443"})));
+    Ok(())
+}
