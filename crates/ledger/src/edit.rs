@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use cadastre_core::{Address, Claim, ClaimState, Kind, Origin, Owner, Policy, Reason, Refusal};
+use cadastre_core::{Address, Claim, ClaimState, Kind, Origin, Owner, Policy, Reason, Refusal, list};
 
 use crate::{Index, Ledger, Store, StoreError, Stored, plan::taken};
 
@@ -41,13 +41,15 @@ impl Index {
         let is_same_holder = |old: &Claim| {
             let shared = claim.workload.as_ref().is_some_and(|workload| !workload.stable_names)
                 && old.workload == claim.workload;
-            old.owner == claim.owner || shared || (claim.group.is_some() && old.group == claim.group)
+            let same_owner = old.owner == claim.owner && (claim.owner.is_some() || old.holder() == claim.holder());
+            same_owner || shared || (claim.group.is_some() && old.group == claim.group)
+        };
+        let is_reserved_as_asked = |old: &Claim| {
+            old.origin == Origin::Reserved && !old.release_requested && (claim.note.is_none() || claim.note == old.note)
         };
         match existing {
             Some((slot, old)) if !is_same_holder(old) => Err(taken(address, address, slot)),
-            Some((_, old))
-                if claim.origin == Origin::Reserved && (old.origin != Origin::Reserved || old.release_requested) =>
-            {
+            Some((_, old)) if claim.origin == Origin::Reserved && !is_reserved_as_asked(old) => {
                 let note = claim.note.clone().or(old.note.clone());
                 Ok(Placed::Changed(Claim {
                     origin: Origin::Reserved,
@@ -57,10 +59,25 @@ impl Index {
                     ..old.clone()
                 }))
             }
+            // It was imported for one pod only, because that pod still ran under another IPAM.
+            Some((_, old)) if is_untouched_import(old) && old.workload.is_none() && claim.workload.is_some() => {
+                Ok(Placed::Changed(Claim {
+                    workload: claim.workload.clone(),
+                    group: claim.group.clone(),
+                    ..old.clone()
+                }))
+            }
             Some((_, old)) => Ok(Placed::Unchanged(old.clone())),
             None => {
                 if let Some((other, slot)) = self.rival(address, claim.owner.as_ref()) {
                     return Err(taken(address, other, slot));
+                }
+                // What its owner has already is recorded, wherever it lies.
+                let unrecorded = claim.kind().filter(|_| self.space().get(address).is_none());
+                if let Some(other) = unrecorded.and_then(|kind| self.foreign_territory(kind, address)) {
+                    let holder = claim.holder();
+                    return Err(Reason::OutOfRange
+                        .because(format!("{address} cannot be for {holder}: it overlaps {other}; choose another")));
                 }
                 let around = self
                     .layout()
@@ -73,6 +90,43 @@ impl Index {
             }
         }
     }
+
+    /// The pool or ServiceCIDR of another kind of owner that the address overlaps. Node pools
+    /// do not count, since they give way to the others.
+    pub fn foreign_territory(&self, kind: Kind, address: Address) -> Option<String> {
+        let mut pools = self.layout().pools().iter().filter(|pool| pool.id.kind != kind && pool.id.kind != Kind::Node);
+        let mut cidrs = self.layout().service_cidrs().iter().filter(|_| kind != Kind::Service);
+        let pool = pools.find(|pool| pool.ranges.overlaps(address)).map(|pool| pool.id.to_string());
+        let cidr = cidrs.find(|cidr| cidr.cidrs.iter().any(|range| range.overlaps(address)));
+        pool.or(cidr.map(|cidr| format!("ServiceCIDR {}", cidr.name)))
+    }
+
+    /// Why a claim that an operator has placed may not do what they hope.
+    pub fn remarks_on(&self, claim: &Claim) -> Vec<String> {
+        let (address, layout) = (claim.address, self.layout());
+        let live = claim.owner.as_ref().and_then(|owner| self.live(owner));
+        if live.is_some_and(|live| live.holds(address)) {
+            return Vec::new();
+        }
+        let in_pool = layout.pools().iter().any(|pool| pool.ranges.overlaps(address));
+        let in_cidr = layout.service_space().overlaps(address);
+        let astray = match claim.kind() {
+            Some(Kind::Node) if !in_pool => Some("is outside every pool".into()),
+            _ if !in_pool && !in_cidr => {
+                Some("is outside every pool and ServiceCIDR, so Cadastre does not give it out".into())
+            }
+            Some(_) => layout.excluded_by(address).map(|pool| format!("is excluded by {}", pool.id)),
+            None => None,
+        };
+        let numbered = live.filter(|live| !live.addresses.is_empty()).map(|live| {
+            format!("{} has {}, and gets {address} only when it is created again", live.owner, list(&live.addresses))
+        });
+        astray.map(|how: String| format!("{address} {how}")).into_iter().chain(numbered).collect()
+    }
+}
+
+fn is_untouched_import(claim: &Claim) -> bool {
+    claim.origin == Origin::Imported && claim.awaiting_owner && claim.is_at_rest()
 }
 
 impl<S: Store> Ledger<S> {
@@ -98,6 +152,17 @@ impl<S: Store> Ledger<S> {
         Err(StoreError::Changed.into())
     }
 
+    /// Writes the missing claim of an address, once a live read has shown that `owner` has it.
+    pub async fn adopt_for(&self, address: Address, owner: &Owner) -> Result<(), Refusal> {
+        let Some(live) = self.store.read_owner(owner).await?.filter(|live| live.holds(address)) else { return Ok(()) };
+        let claim = self.index().adoption(address, &live);
+        match self.adopt(claim).await {
+            // A replica was quicker.
+            Ok(()) | Err(StoreError::Changed) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
     /// Frees an address that no live object has, if `expected` is absent or is its owner.
     pub async fn release(
         &self,
@@ -106,7 +171,16 @@ impl<S: Store> Ledger<S> {
         dry_run: bool,
     ) -> Result<Released, Refusal> {
         retrying(|| async {
-            let Some(stored) = self.unused_claim(address, expected).await? else { return Ok(Released::NotClaimed) };
+            let Some(stored) = self.unused_claim(address, expected).await? else {
+                let index = self.index();
+                let Some((other, slot)) = index.space().overlapping(address).find(|(other, _)| *other != address)
+                else {
+                    return Ok(Released::NotClaimed);
+                };
+                let message =
+                    format!("{address} has no claim of its own, and overlaps {other}, which is {}", slot.describe());
+                return Err(Reason::Taken.because(message).into());
+            };
             Ok(self.release_unused(&stored, dry_run).await?)
         })
         .await
