@@ -26,7 +26,12 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]
-  # For `kubectl ipam check`.
+  {{- range $.Values.pods.extraOwners }}
+  - apiGroups: [{{ .apiGroup | quote }}]
+    resources: [{{ .resource | quote }}]
+    verbs: [get]
+  {{- end }}
+  # For `kubectl ipam check` and `import --from-cluster`.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [cadastre]
@@ -36,7 +41,13 @@ rules:
     verbs: [list]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [kubeadm-config, kube-flannel-cfg]
+    resourceNames: [kubeadm-config, kube-flannel-cfg, floatingip-config]
     verbs: [get]
+  - apiGroups: [networking.x-k8s.io]
+    resources: [clustercidrs]
+    verbs: [list]
+  - apiGroups: [galaxy.k8s.io]
+    resources: [floatingips]
+    verbs: [list]
 {{- end }}
 {{- end }}

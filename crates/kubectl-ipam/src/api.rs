@@ -2,14 +2,17 @@
 
 use cadastre_api::{keys, pool_resource};
 use cadastre_core::{Kind, PoolId};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use kube::{
     Client,
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
     core::{Request, request},
 };
-use serde_json::Value;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 
 const PAGE_SIZE: u32 = 1000;
+const DENIED: &str = "permission denied";
 const FIELD_MANAGER: &str = "kubectl-ipam";
 
 pub const CLAIMS: &str = "/apis/ipam.cadastre.dev/v1/ipallocations";
@@ -27,9 +30,18 @@ impl ApiError {
         self.code == 404
     }
 
+    /// It would fail alike whatever the object: no answer, or no right.
+    pub fn is_about_the_caller(&self) -> bool {
+        matches!(self.code, 0 | 401) || self.message.starts_with(DENIED)
+    }
+
     pub fn is_conflict(&self) -> bool {
         self.code == 409
     }
+}
+
+fn denied(reason: &str) -> String {
+    format!("{DENIED}: {reason}; ask for the ClusterRole cadastre-viewer, or cadastre-editor to edit")
 }
 
 pub fn pools_path(kind: Kind) -> String {
@@ -66,6 +78,11 @@ impl Api {
     }
 
     pub async fn list(&self, collection: &str, params: ListParams) -> Result<Vec<Value>, ApiError> {
+        self.list_as(collection, params).await
+    }
+
+    /// Keeps only the fields of `T`, which matters for a long list.
+    pub async fn list_as<T: DeserializeOwned>(&self, collection: &str, params: ListParams) -> Result<Vec<T>, ApiError> {
         self.pages(params, |params| Request::new(collection).list(params)).await
     }
 
@@ -73,14 +90,23 @@ impl Api {
         self.pages(ListParams::default(), |params| Request::new(collection).list_metadata(params)).await
     }
 
-    async fn pages(&self, params: ListParams, page: impl Fn(&ListParams) -> Built) -> Result<Vec<Value>, ApiError> {
+    async fn pages<T: DeserializeOwned>(
+        &self,
+        params: ListParams,
+        page: impl Fn(&ListParams) -> Built,
+    ) -> Result<Vec<T>, ApiError> {
+        #[derive(Deserialize)]
+        struct Page<T> {
+            metadata: ListMeta,
+            items: Option<Vec<T>>,
+        }
         let (mut params, mut objects) = (params.limit(PAGE_SIZE), Vec::new());
         loop {
-            let mut list = self.send(page(&params)).await?;
-            objects.extend(list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default());
-            match list["metadata"]["continue"].as_str().filter(|token| !token.is_empty()) {
-                Some(token) => params.continue_token = Some(token.into()),
-                None => return Ok(objects),
+            let Page { metadata, items } = self.send(page(&params)).await?;
+            objects.extend(items.into_iter().flatten());
+            params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(objects);
             }
         }
     }
@@ -104,7 +130,19 @@ impl Api {
         self.send(Request::new(collection).delete(metadata["name"].as_str().unwrap_or_default(), &params)).await
     }
 
-    async fn send(&self, request: Built) -> Result<Value, ApiError> {
+    /// Only a plain no fails, since the write itself is what the API server judges.
+    pub async fn require_right(&self, verb: &str, resource: &str) -> Result<(), ApiError> {
+        let review =
+            json!({"spec": {"resourceAttributes": {"group": keys::GROUP, "resource": resource, "verb": verb}}});
+        match self.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review, false).await {
+            Ok(review) if review["status"]["allowed"] == false => {
+                Err(ApiError { code: 403, message: denied(&format!("you cannot {verb} {resource}.{}", keys::GROUP)) })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, ApiError> {
         let request = request.map_err(|error| self.failure(kube::Error::BuildRequest(error)))?;
         self.client.request(request).await.map_err(|error| self.failure(error))
     }
@@ -126,11 +164,8 @@ impl Api {
         let said = status.message.trim();
         let message = match status.code {
             401 => format!("the cluster at {server} does not accept your credentials; log in again"),
-            403 if said.contains(" cannot ") && !said.contains("cannot impersonate") => {
-                let reason = said.split_once("is forbidden: ").map_or(said, |(_, reason)| reason);
-                format!(
-                    "permission denied: {reason}; ask for the ClusterRole cadastre-viewer, or cadastre-editor to edit"
-                )
+            403 if said.contains("is forbidden: User ") && !said.contains("cannot impersonate") => {
+                denied(said.split_once("is forbidden: ").map_or(said, |(_, reason)| reason))
             }
             _ => said.to_owned(),
         };

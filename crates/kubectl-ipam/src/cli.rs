@@ -4,13 +4,23 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::{
-    commands::{Outcome, list, pools, reference, whois},
+    commands::{
+        Outcome, check, create, delete, describe, explain, export, import, list, pools, ranges, reference, release,
+        reserve, set_policy, switch, transfer, whois,
+    },
     connection::Connection,
 };
 
 /// Inspect and edit Cadastre's address pools and claims
 #[derive(Parser)]
 #[command(name = "kubectl-ipam", bin_name = "kubectl ipam", version)]
+#[command(after_help = "Examples:
+  kubectl ipam pools
+  kubectl ipam whois 10.96.1.10
+  kubectl ipam check
+
+A POOL is NAME or KIND/NAME. An OWNER is node/NAME, service/NAMESPACE/NAME or pod/NAMESPACE/NAME.
+Exit status: 0 done, 1 refused or faults found, 2 usage.")]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -21,8 +31,29 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Pools(pools::Args),
+    Describe(describe::Args),
     List(list::Args),
     Whois(whois::Args),
+    Explain(explain::Args),
+    Check(check::Args),
+    Create(create::Args),
+    Delete(delete::Args),
+    /// Stop a pool from giving anything new
+    ///
+    /// Its holders stay, and it still matches: what only this pool serves is refused.
+    #[command(after_help = "Examples:\n  kubectl ipam disable team-a")]
+    Disable(switch::Args),
+    /// Let a disabled pool give addresses again
+    #[command(after_help = "Examples:\n  kubectl ipam enable team-a")]
+    Enable(switch::Args),
+    AddRange(ranges::Add),
+    RemoveRange(ranges::Remove),
+    Reserve(reserve::Args),
+    Release(release::Args),
+    Transfer(transfer::Args),
+    SetPolicy(set_policy::Args),
+    Export(export::Args),
+    Import(import::Args),
     #[command(hide = true)]
     Reference,
 }
@@ -32,9 +63,54 @@ impl Cli {
         let connection = &self.connection;
         match self.command {
             Command::Pools(args) => args.run(connection).await,
+            Command::Describe(args) => args.run(connection).await,
             Command::List(args) => args.run(connection).await,
             Command::Whois(args) => args.run(connection).await,
+            Command::Explain(args) => args.run(connection).await,
+            Command::Check(args) => args.run(connection).await,
+            Command::Create(args) => args.run(connection).await,
+            Command::Delete(args) => args.run(connection).await,
+            Command::Disable(args) => args.run(connection, true).await,
+            Command::Enable(args) => args.run(connection, false).await,
+            Command::AddRange(args) => args.run(connection).await,
+            Command::RemoveRange(args) => args.run(connection).await,
+            Command::Reserve(args) => args.run(connection).await,
+            Command::Release(args) => args.run(connection).await,
+            Command::Transfer(args) => args.run(connection).await,
+            Command::SetPolicy(args) => args.run(connection).await,
+            Command::Export(args) => args.run(connection).await,
+            Command::Import(args) => args.run(connection).await,
             Command::Reference => reference::run(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_and_each_parses() {
+        let root = Cli::command();
+        let mut commands = vec![&root];
+        while let Some(command) = commands.pop() {
+            commands.extend(command.get_subcommands().filter(|command| !command.is_hide_set()));
+            let help = command.get_after_help().unwrap().to_string();
+            let examples: Vec<_> = help
+                .lines()
+                .flat_map(|line| line.split('|'))
+                .filter_map(|part| part.trim().strip_prefix("kubectl ipam "))
+                .collect();
+            assert!(!examples.is_empty(), "{}", command.get_name());
+            for example in examples {
+                let (words, quoted) =
+                    example.split_once('\'').map_or((example, None), |(words, quoted)| (words, Some(quoted)));
+                let words =
+                    ["ipam"].into_iter().chain(words.split_whitespace().take_while(|word| *word != ">")).chain(quoted);
+                assert_eq!(Cli::try_parse_from(words).err().map(|error| error.to_string()), None, "{example}");
+            }
         }
     }
 }

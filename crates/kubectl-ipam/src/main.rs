@@ -7,21 +7,38 @@ mod api;
 mod cli;
 mod commands;
 mod connection;
+mod editing;
 mod entry;
+mod events;
+mod files;
+mod hooks;
+mod manifest;
 mod names;
 mod output;
 mod selector;
 mod session;
+mod surroundings;
 
-use std::process::ExitCode;
+use std::{env, path::Path, process::ExitCode};
 
 use clap::Parser;
 
 use crate::{cli::Cli, commands::Outcome};
 
+async fn run() -> anyhow::Result<Outcome> {
+    let mut words = env::args_os().map(|word| word.to_string_lossy().into_owned()).peekable();
+    // Completion comes through a link under kubectl's name for it, or from the program of that name.
+    let is_link =
+        words.next().is_some_and(|own| Path::new(&own).file_stem().is_some_and(|name| name == "kubectl_complete-ipam"));
+    if is_link || words.next_if_eq("__complete").is_some() {
+        return commands::complete::run(words.collect()).await;
+    }
+    Cli::parse().run().await
+}
+
 fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(Cli::parse().run())) {
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run())) {
         Ok(Outcome::Done) => ExitCode::SUCCESS,
         Ok(Outcome::Faulty) => ExitCode::FAILURE,
         Err(error) => {

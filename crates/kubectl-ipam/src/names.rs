@@ -38,6 +38,12 @@ pub fn address(text: &str) -> Result<Address, String> {
     Address::from_object_name(name).map_or_else(|| name.parse::<Address>().map_err(|error| error.to_string()), Ok)
 }
 
+/// `24` or `/24`.
+pub fn prefix_len(text: &str) -> Result<u8, String> {
+    let length = text.trim().trim_start_matches('/').parse().ok().filter(|length| (1..=128).contains(length));
+    length.ok_or_else(|| "write a prefix length, such as 24".into())
+}
+
 /// As for kubectl, a bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let parsed = text.parse::<u32>().map(|seconds| Duration::from_secs(seconds.into()));

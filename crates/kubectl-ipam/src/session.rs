@@ -16,6 +16,7 @@ use serde_json::Value;
 use crate::{
     api::{Api, ApiError, pools_path},
     connection::Connection,
+    editing::EditFlags,
     names::PoolName,
     output::{self, with_spinner},
     selector::labels_of,
@@ -126,6 +127,11 @@ impl Session {
                 list(named.iter().map(|pool| PoolName::from(&pool.id)))
             )),
         }
+    }
+
+    /// Fails in one sentence, and before any write, if the user may not do this to claims.
+    pub async fn require_right(&self, verb: &str, flags: EditFlags) -> Result<(), ApiError> {
+        if flags.sends() { self.api.require_right(verb, "ipallocations").await } else { Ok(()) }
     }
 
     /// The index does not keep these.

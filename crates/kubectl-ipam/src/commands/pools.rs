@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use cadastre_api::FamilyUsage;
-use cadastre_core::{Family, Kind, Pool, Range, RangeSet, Rules, Selector, Source};
+use cadastre_core::{Kind, Pool, Range, RangeSet, Rules, Selector, Source};
 use cadastre_ledger::{Index, Readiness};
 use serde_json::{Value, json};
 
@@ -10,6 +10,7 @@ use super::Outcome;
 use crate::{
     api::pool_reference,
     connection::Connection,
+    manifest::family_field,
     names::{self, PoolName},
     output::{self, Format, Line, Listing, Table, Tone},
     selector::{LabelQuery, labels_of},
@@ -186,8 +187,8 @@ pub fn selectors(pool: &Pool) -> Vec<String> {
 }
 
 fn usage_json<'a>(index: &Index, sources: impl Iterator<Item = &'a Source>) -> Value {
-    let key = |family| if family == Family::V4 { "ipv4" } else { "ipv6" };
-    let usage = |source: &Source| (key(source.family).into(), json!(FamilyUsage::from(source.usage(index.space()))));
+    let usage =
+        |source: &Source| (family_field(source.family).into(), json!(FamilyUsage::from(source.usage(index.space()))));
     Value::Object(sources.map(usage).collect())
 }
 
@@ -206,7 +207,7 @@ pub fn pool_json(session: &Session, index: &Index, pool: &Pool) -> Value {
 }
 
 /// kubectl hides them too.
-pub fn without_managed_fields(mut object: Value) -> Value {
+fn without_managed_fields(mut object: Value) -> Value {
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.remove("managedFields");
     }

@@ -15,8 +15,8 @@ use std::{
 use anyhow::{Context, Result};
 pub use line::{Line, Tone};
 pub use objects::{Encoding, list_object, print_documents, print_object};
-pub use progress::{counter, with_spinner};
-pub use table::{Fields, Table};
+pub use progress::{with_counter, with_spinner};
+pub use table::{Fields, Table, section};
 pub use words::{age, count, glyph, now, percent, since, timestamp, usage_bar};
 
 static STDOUT_IS_CLOSED: AtomicBool = AtomicBool::new(false);

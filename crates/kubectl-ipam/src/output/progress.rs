@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use futures::StreamExt;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Work that ends sooner shows nothing.
 const QUIET_FOR: Duration = Duration::from_millis(500);
+/// Few enough requests at once not to crowd admission.
+const CONCURRENCY: usize = 16;
 
 fn styled(bar: ProgressBar, template: &str, message: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
@@ -24,7 +27,8 @@ pub async fn with_spinner<T>(message: &'static str, work: impl Future<Output = T
     work.await
 }
 
-/// A bar that goes away when it is dropped.
-pub fn counter(message: &'static str, total: usize) -> ProgressBar {
-    styled(ProgressBar::new(total as u64), "{msg} [{bar:30}] {pos}/{len}, {eta} left", message)
+/// Runs the jobs a few at a time, under a bar, and returns their results in order.
+pub async fn with_counter<F: Future>(message: &'static str, jobs: impl ExactSizeIterator<Item = F>) -> Vec<F::Output> {
+    let bar = styled(ProgressBar::new(jobs.len() as u64), "{msg} [{bar:30}] {pos}/{len}, {eta} left", message);
+    futures::stream::iter(jobs).buffered(CONCURRENCY).inspect(|_| bar.inc(1)).collect().await
 }

@@ -34,6 +34,10 @@ impl Table {
             let (mut line, mut padding) = (Line::default(), 0);
             for (cell, width) in cells.into_iter().zip(&self.widths) {
                 let next_padding = width - cell.width() + GAP;
+                if cell.width() == 0 {
+                    padding += next_padding;
+                    continue;
+                }
                 line = line.then(" ".repeat(padding)).then(cell);
                 padding = next_padding;
             }
@@ -68,4 +72,11 @@ impl Fields {
     pub fn into_lines(mut self) -> Vec<Line> {
         self.0.take_lines()
     }
+}
+
+/// A heading and its indented lines, after a blank one.
+pub fn section(title: &str, lines: Vec<Line>) -> Vec<Line> {
+    let heading = Line::styled(Tone::Strong, format!("{title}:"));
+    let heading = if lines.is_empty() { heading.then(" ").then(Line::or_none(None::<&str>)) } else { heading };
+    [Line::default(), heading].into_iter().chain(lines.into_iter().map(Line::indented)).collect()
 }

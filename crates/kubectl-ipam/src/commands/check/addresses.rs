@@ -1,0 +1,100 @@
+//! Live objects on addresses that they should not have.
+
+use std::collections::BTreeMap;
+
+use cadastre_core::{Address, Claim, Demand, Kind, Labels, Live, Owner, Request, ServiceDemand, choice};
+use cadastre_ledger::{Anomaly, Index};
+
+use super::finding::{
+    Finding,
+    Severity::{Error, Warning},
+};
+
+const RECREATE: &str = "delete that object and create it again, or change the pool";
+
+pub fn findings(index: &Index, service_labels: &BTreeMap<Owner, Labels>) -> Vec<Finding> {
+    let mut found: Vec<_> = index.anomalies().iter().map(of_anomaly).collect();
+    for live in Kind::ALL.into_iter().flat_map(|kind| index.live_of(kind)) {
+        for address in &live.addresses {
+            let finding = overlap(index, live, *address).or_else(|| trespass(index, live, *address, service_labels));
+            found.extend(finding.map(|finding| finding.about(Some(&live.owner), Some(*address))));
+        }
+    }
+    found.extend(node_addresses(index));
+    found
+}
+
+fn of_anomaly(anomaly: &Anomaly) -> Finding {
+    let (severity, address) = match anomaly {
+        Anomaly::Duplicate { second: (_, address), .. }
+        | Anomaly::Trespass { address, .. }
+        | Anomaly::NodeAddressInBlock { ip: address, .. }
+        | Anomaly::WrongAddress { claimed: address, .. }
+        | Anomaly::ForeignBlock { block: address, .. } => (Error, address),
+        Anomaly::BlockOutsidePools { block, .. } => (Warning, block),
+    };
+    severity
+        .finding(anomaly.reason(), anomaly.to_string(), anomaly.advice())
+        .about(Some(anomaly.subject()), Some(*address))
+}
+
+fn overlap(index: &Index, live: &Live, address: Address) -> Option<Finding> {
+    let other = index.foreign_territory(live.owner.kind(), address)?;
+    let advice = "move one of the two ranges, then delete that object and create it again";
+    Some(Error.finding("RangeOverlap", format!("{address} of {} overlaps {other}", live.owner), advice))
+}
+
+fn trespass(index: &Index, live: &Live, address: Address, service_labels: &BTreeMap<Owner, Labels>) -> Option<Finding> {
+    let (owner, layout) = (&live.owner, index.layout());
+    let claim = index.space().get(address).and_then(|slot| slot.claim());
+    if claim.is_some_and(Claim::is_granted) || layout.api_server_address() == Some(address) {
+        return None;
+    }
+    if let Some(pool) = layout.excluded_by(address) {
+        return Some(Warning.finding(
+            "ExcludedAddressInUse",
+            format!("{owner} has {address}, which {} excludes", pool.id),
+            RECREATE,
+        ));
+    }
+    // A node's pools may overlap, and its labels change, so no pool is a boundary to it.
+    let namespace_labels = index.namespace_labels(owner.namespace()?)?.clone();
+    let labels = live.pod().map(cadastre_core::PodFacts::label_map).or_else(|| service_labels.get(owner).cloned());
+    // Selectors look at labels only, whatever the demand.
+    let request = Request::new(owner.clone(), Demand::Service(ServiceDemand::default()));
+    let request = Request { labels: labels.unwrap_or_default(), namespace_labels, ..request };
+    let pool = layout.pool_around(address, Some(live)).filter(|pool| pool.fault.is_none())?;
+    let message = format!("{owner} has {address} from {}, but {}", pool.id, choice::mismatch(pool, &request)?);
+    Some(Error.finding(
+        "Trespasser",
+        message,
+        format!("{RECREATE}; `kubectl ipam reserve ADDRESS --for OWNER` accepts it"),
+    ))
+}
+
+fn node_addresses(index: &Index) -> Vec<Finding> {
+    let (mut found, mut seen) = (Vec::new(), BTreeMap::new());
+    for node in index.live_of(Kind::Node) {
+        for ip in node.node().into_iter().flat_map(|facts| &facts.internal_ips) {
+            let (owner, about) = (&node.owner, |finding: Finding| finding.about(Some(&node.owner), Some(*ip)));
+            if let Some(other) = seen.insert(*ip, owner).filter(|other| *other != owner) {
+                let advice = "delete the Node whose machine is gone, or renumber one machine";
+                found.push(about(Warning.finding(
+                    "DuplicateNodeAddress",
+                    format!("{other} and {owner} both report {ip}"),
+                    advice,
+                )));
+            }
+            if index.layout().service_space().contains(*ip) {
+                let advice =
+                    "reserve that address so that no Service gets it, and move the Service range off the nodes' subnet";
+                found.push(about(Error.finding(
+                    "RangeOverlap",
+                    format!("{ip}, the address of {owner}, is in a ServiceCIDR"),
+                    advice,
+                )));
+            }
+        }
+    }
+    found
+}

@@ -1,0 +1,169 @@
+//! `kubectl ipam check`. Each examination is one pass over what was listed.
+
+mod addresses;
+mod claims;
+mod finding;
+mod network;
+mod pods;
+mod pools;
+mod webhook;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::Result;
+use cadastre_core::{Kind, Rules, list};
+use cadastre_ledger::Feed;
+use serde_json::json;
+
+use self::finding::{Finding, Severity};
+use super::{Outcome, release::Patience};
+use crate::{
+    connection::Connection,
+    hooks::Hooks,
+    names,
+    output::{self, Encoding},
+    session::{ADDRESS_SPACE, Session},
+    surroundings::Surroundings,
+};
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+enum Format {
+    Wide,
+    Json,
+    Yaml,
+}
+
+/// Audit the cluster's addresses, and say what to do about each fault
+///
+/// Looks for duplicates, overlaps, leaks, missing claims, trespassers, pods on the wrong address,
+/// waiting nodes, full pools, blocks outside the configured pod network, a second allocator, and
+/// trouble with the webhook or its certificate. Works without Cadastre too. Fails if it finds an error.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kubectl ipam check
+  kubectl ipam check --fix
+  kubectl ipam check --strict -o json")]
+pub struct Args {
+    /// Write missing claims and release leaked ones. This is safe while the cluster runs
+    #[arg(long)]
+    fix: bool,
+    /// With --fix, change nothing
+    #[arg(long, requires = "fix")]
+    dry_run: bool,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+    /// The webhook's own setting. It decides when a claim is reported as leaked, never when it is freed
+    #[arg(long, value_name = "DURATION", default_value = "90s", value_parser = names::duration)]
+    claim_grace: Duration,
+    #[command(flatten)]
+    patience: Patience,
+    /// Output format
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+fn not_checked(what: &str) -> Finding {
+    Severity::Note.finding("NotChecked", what, "run the check again with that right, to cover this too")
+}
+
+impl Args {
+    pub async fn run(self, connection: &Connection) -> Result<Outcome> {
+        let mut session = Session::connect(connection).await?;
+        let (api, feeds) = (session.api.clone(), [&ADDRESS_SPACE[..], &[Feed::Namespaces]].concat());
+        let rest = async { tokio::join!(pods::list(&api), Surroundings::read(&api), Hooks::read(&api)) };
+        let (is_installed, (plain_pods, surroundings, hooks)) = tokio::join!(session.load_what_exists(&feeds), rest);
+        let (is_installed, plain_pods) = (is_installed?, plain_pods?);
+        let selects_services = session
+            .ledger
+            .index()
+            .layout()
+            .pools()
+            .iter()
+            .any(|pool| matches!(&pool.rules, Rules::Service(rules) if !rules.services.is_empty()));
+        let service_labels = if selects_services { session.service_labels().await? } else { BTreeMap::new() };
+        let assigns_blocks = is_installed && hooks.as_ref().ok().is_none_or(|hooks| hooks.enforces(Kind::Node));
+
+        let mut found = match &hooks {
+            _ if !is_installed => {
+                let message =
+                    "Cadastre is not installed in this cluster, so this is an audit of the live objects alone";
+                vec![Severity::Note.finding(
+                    "NotInstalled",
+                    message,
+                    "`kubectl ipam import --from-cluster --dry-run -o yaml` proposes pools for it",
+                )]
+            }
+            Ok(hooks) => webhook::findings(&api, hooks).await,
+            Err(error) => vec![not_checked(&format!("the webhook: {error}"))],
+        };
+        if is_installed {
+            let is_reachable = found.iter().all(|finding| finding.reason != webhook::UNREACHABLE);
+            found.extend(self.examine_claims(&session, is_reachable).await?);
+        }
+        found.extend(pools::waiting_nodes(&session, assigns_blocks).await);
+        let index = session.ledger.index();
+        found.extend(addresses::findings(&index, &service_labels));
+        found.extend(pods::findings(&index, &plain_pods));
+        found.extend(pools::findings(&index));
+        found.extend(network::findings(&index, &surroundings, assigns_blocks));
+        found.extend(claims::awaiting_owners(&index));
+        found.sort_by_key(|finding| (finding.severity, finding.reason));
+
+        let [nodes, services, pods] = Kind::ALL.map(|kind| index.live_of(kind).count());
+        let claims = index.space().iter().filter(|(_, slot)| slot.claim().is_some()).count();
+        let pools = index.layout().pools().len();
+        self.print(
+            &found,
+            [
+                ("node", nodes),
+                ("service", services),
+                ("pod", pods + plain_pods.len()),
+                ("pool", pools),
+                ("claim", claims),
+            ],
+        )?;
+        let mildest_failure = if self.strict { Severity::Warning } else { Severity::Error };
+        Ok(Outcome::done_if(found.iter().all(|finding| finding.severity > mildest_failure)))
+    }
+
+    async fn examine_claims(&self, session: &Session, is_reachable: bool) -> Result<Vec<Finding>> {
+        let found = claims::discrepancies(session, self.claim_grace).await;
+        if !self.fix || self.dry_run {
+            return Ok(found.iter().map(|(address, discrepancy)| discrepancy.finding(*address)).collect());
+        }
+        session.api.require_right("delete", "ipallocations").await?;
+        Ok(claims::mend(session, &found, is_reachable.then_some(self.patience)).await)
+    }
+
+    fn print(&self, found: &[Finding], checked: [(&str, usize); 5]) -> Result<()> {
+        let count = |severity| found.iter().filter(|finding| finding.severity == severity).count();
+        let (errors, warnings, fixed) = (count(Severity::Error), count(Severity::Warning), count(Severity::Fixed));
+        let encoding = match self.output {
+            Some(Format::Json) => Encoding::Json,
+            Some(Format::Yaml) => Encoding::Yaml,
+            _ => {
+                let mut lines = finding::lines(found, self.output.is_some());
+                let checked = list(checked.map(|(noun, count)| output::count(count, noun)));
+                let fixed = if fixed > 0 { format!(", {fixed} fixed") } else { String::new() };
+                lines.push(
+                    format!(
+                        "Checked {checked}: {}, {}{fixed}.",
+                        output::count(errors, "error"),
+                        output::count(warnings, "warning")
+                    )
+                    .into(),
+                );
+                return output::print(lines);
+            }
+        };
+        let report = json!({
+            "checked": BTreeMap::from(checked.map(|(noun, count)| (format!("{noun}s"), count))),
+            "errors": errors,
+            "warnings": warnings,
+            "fixed": fixed,
+            "findings": found.iter().map(Finding::to_json).collect::<Vec<_>>(),
+        });
+        output::print_object(encoding, &report)
+    }
+}

@@ -1,0 +1,116 @@
+//! The pods that ask for no floating IP. The index leaves them out, but their addresses can collide too.
+
+use std::collections::BTreeMap;
+
+use cadastre_api::keys;
+use cadastre_core::{Address, Kind, Owner};
+use cadastre_ledger::Index;
+use kube::api::ListParams;
+use serde::Deserialize;
+
+use super::finding::{
+    Finding,
+    Severity::{Error, Note},
+};
+use crate::{
+    api::{Api, ApiError},
+    output,
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    namespace: String,
+    deletion_timestamp: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
+    host_network: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: String,
+    #[serde(rename = "podIPs")]
+    pod_ips: Vec<PodIp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodIp {
+    ip: String,
+}
+
+pub async fn list(api: &Api) -> Result<Vec<Pod>, ApiError> {
+    api.list_as("/api/v1/pods", ListParams::default().labels(&format!("{}!=true", keys::FLOATING_IP))).await
+}
+
+impl Pod {
+    /// A pod that has ended, or is ending, still shows an address that the CNI may have given on.
+    fn addresses(&self) -> impl Iterator<Item = Address> {
+        let has_ended =
+            self.metadata.deletion_timestamp.is_some() || ["Succeeded", "Failed"].contains(&self.status.phase.as_str());
+        let ips = if self.spec.host_network || has_ended { &[][..] } else { &self.status.pod_ips };
+        ips.iter().filter_map(|entry| Address::as_stored(&entry.ip))
+    }
+}
+
+pub fn findings(index: &Index, pods: &[Pod]) -> Vec<Finding> {
+    let (mut found, mut seen, mut astray) = (Vec::new(), BTreeMap::new(), Vec::new());
+    for (pod, ip) in pods.iter().flat_map(|pod| pod.addresses().map(move |ip| (pod, ip))) {
+        let owner = Owner::new(Kind::Pod, &pod.metadata.namespace, &pod.metadata.name);
+        let slot = index.space().get(ip);
+        let holder = slot.and_then(|slot| slot.holders().first()).map(|holder| holder.owner.clone());
+        // As after an import from Galaxy, whose pods run on until they are replaced.
+        let is_expected = slot.and_then(|slot| slot.claim()).is_some_and(|claim| claim.owner.as_ref() == Some(&owner));
+        let finding = if let Some(other) = seen.insert(ip, owner.clone()).or(holder).filter(|other| *other != owner) {
+            let advice =
+                "delete the pod; if it comes back on that address, mend the ranges or the state of the CNI's IPAM";
+            Some(Error.finding("DuplicateAddress", format!("{other} and {owner} both have {ip}"), advice))
+        } else if is_expected {
+            None
+        } else {
+            intrusion(index, &owner, ip)
+        };
+        let blocks = index.live(&Owner::node(&pod.spec.node_name)).map_or(&[][..], |node| &node.addresses);
+        if !is_expected && blocks.iter().any(|block| block.family() == ip.family() && !block.range().contains(ip)) {
+            astray.push((owner.clone(), ip));
+        }
+        found.extend(finding.map(|finding| finding.about(Some(&owner), Some(ip))));
+    }
+    found.extend(astray.first().map(|(owner, ip)| {
+        let message = format!(
+            "the CNI has numbered {} outside the node's block, such as {owner} with {ip}",
+            output::count(astray.len(), "pod")
+        );
+        Note.finding(
+            "PodOutsideBlock",
+            message,
+            "node pools govern pods only if the CNI uses podCIDR; set it to, if you want that",
+        )
+    }));
+    found
+}
+
+fn intrusion(index: &Index, owner: &Owner, ip: Address) -> Option<Finding> {
+    let advice = "keep the CNI's own IPAM out of that range, then delete the pod";
+    if let Some(other) = index.foreign_territory(Kind::Pod, ip) {
+        return Some(Error.finding("RangeOverlap", format!("{ip} of {owner} is in {other}"), advice));
+    }
+    let source =
+        index.layout().sources().iter().find(|source| source.block_size.is_none() && source.usable.contains(ip))?;
+    Some(Error.finding("Trespasser", format!("{owner} runs on {ip} from {source}, and was not given it"), advice))
+}

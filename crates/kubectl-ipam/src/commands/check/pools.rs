@@ -1,0 +1,99 @@
+//! Pools that are not ready or nearly full, and nodes that wait for one.
+
+use cadastre_api::objects::NodeObject;
+use cadastre_core::{Kind, Owner, Pool, Source};
+use cadastre_ledger::Index;
+
+use super::finding::{
+    Finding,
+    Severity::{Error, Note, Warning},
+};
+use crate::{commands::pools::readiness, names::PoolName, output, session::Session};
+
+const NEARLY_FULL_PERCENT: usize = 90;
+/// Each costs a read and a plan. The rest are only named.
+const MOST_NODES_EXPLAINED: usize = 10;
+
+pub fn findings(index: &Index) -> Vec<Finding> {
+    let states = index.layout().pools().iter().filter_map(|pool| state(index, pool));
+    states.chain(index.layout().sources().iter().filter_map(|source| fullness(index, source))).collect()
+}
+
+fn state(index: &Index, pool: &Pool) -> Option<Finding> {
+    let (readiness, name) = (readiness(index, pool), PoolName::from(&pool.id));
+    let (severity, reason) = match readiness.reason {
+        "Ready" if readiness.message.is_empty() => return None,
+        "Ready" => {
+            let advice = "nothing collides, but less can be given than is written; trim the pool with `kubectl ipam remove-range`";
+            return Some(Warning.finding("PoolOverlap", format!("{}: {}", pool.id, readiness.message), advice));
+        }
+        "Disabled" => (Note, "PoolDisabled"),
+        "Draining" => (Warning, "PoolDraining"),
+        "Overlap" => (Error, "RangeOverlap"),
+        _ => (Error, "PoolNotReady"),
+    };
+    let (fact, advice) =
+        readiness.message.rsplit_once("; ").unwrap_or((&readiness.message, "see that the webhook runs"));
+    Some(severity.finding(
+        reason,
+        format!("{}: {fact}", pool.id),
+        format!("{advice} (see `kubectl ipam describe {name}`)"),
+    ))
+}
+
+fn fullness(index: &Index, source: &Source) -> Option<Finding> {
+    let usage = source.usage(index.space());
+    if usage.capacity == 0 || source.closed_because().is_some() || output::percent(usage) < NEARLY_FULL_PERCENT {
+        return None;
+    }
+    let advice = match source.pool_id() {
+        Some(id) => {
+            format!("add a range with `kubectl ipam add-range {} RANGE`, or release what is held", PoolName::from(id))
+        }
+        None => "add a ServiceCIDR, or delete Services".into(),
+    };
+    let (reason, how) = if usage.free == 0 { ("PoolFull", "full") } else { ("PoolNearlyFull", "nearly full") };
+    Some(Warning.finding(
+        reason,
+        format!("{source} is {how} in {}: {} of {} used", source.family, usage.used, usage.capacity),
+        advice,
+    ))
+}
+
+/// `is_ours` says whether Cadastre assigns node blocks here.
+pub async fn waiting_nodes(session: &Session, is_ours: bool) -> Vec<Finding> {
+    let (waiting, uses_blocks): (Vec<Owner>, bool) = {
+        let index = session.ledger.index();
+        let waiting = index.blockless_nodes();
+        let has_pools = is_ours && index.layout().pools_of(Kind::Node).next().is_some();
+        (waiting.iter().cloned().collect(), has_pools || index.live_of(Kind::Node).count() > waiting.len())
+    };
+    if !uses_blocks && !waiting.is_empty() {
+        let message =
+            format!("no node has a podCIDR, of {}, and nothing gives them one", output::count(waiting.len(), "node"));
+        let advice = "nothing, if the CNI has its own IPAM; otherwise see `kubectl ipam create node-pool --help`";
+        return vec![(if is_ours { Warning } else { Note }).finding("NodeWaiting", message, advice)];
+    }
+    let mut found = Vec::new();
+    for (place, node) in waiting.iter().enumerate() {
+        let advice = if !is_ours {
+            "see that the node allocator runs and has room; `kubectl describe node` shows its events".into()
+        } else if place < MOST_NODES_EXPLAINED
+            && let Some(why) = obstacle(session, node).await
+        {
+            why
+        } else {
+            "`kubectl ipam explain node/NAME` says why".into()
+        };
+        found.push(Error.finding("NodeWaiting", format!("{node} has no podCIDR"), advice).about(Some(node), None));
+    }
+    found
+}
+
+async fn obstacle(session: &Session, node: &Owner) -> Option<String> {
+    let node: NodeObject = session.ledger.store().read_object(node).await.ok()??;
+    let explanation = async { session.ledger.explain(node.request()?).await?.outcome };
+    let has_room =
+        "a pool has room for it, so see that the webhook runs, and that the node has the labels in nodes.waitForLabels";
+    Some(explanation.await.map_or_else(|refusal| refusal.message, |_| has_room.into()))
+}

@@ -1,0 +1,128 @@
+//! What `explain` found, and how it is printed.
+
+use cadastre_core::{Address, Owner, PoolId, RangeSet, Refusal, list};
+use cadastre_ledger::Verdict;
+use serde_json::{Value, json};
+
+use crate::{
+    events::{self, Event},
+    output::{self, Fields, Line, Table, Tone},
+};
+
+const MOST_NODES_NAMED: usize = 10;
+
+pub type Filed = (Address, Option<PoolId>);
+
+pub enum Prospect {
+    Gets(Vec<Filed>),
+    /// Why it needs nothing from Cadastre.
+    Nothing(String),
+    Refused(Refusal),
+}
+
+/// Where a pod could run.
+pub struct Reach {
+    /// `None` if anywhere.
+    pub node_subnets: Option<RangeSet>,
+    pub nodes: Vec<String>,
+}
+
+pub struct Answer {
+    pub owner: Owner,
+    /// The addresses of the live object, if it is one that was asked about.
+    pub has: Vec<Filed>,
+    pub prospect: Prospect,
+    pub verdicts: Vec<Verdict>,
+    pub reach: Option<Reach>,
+    pub notes: Vec<String>,
+    pub events: Vec<Event>,
+}
+
+fn in_words(addresses: &[Filed]) -> String {
+    list(addresses.iter().map(|(address, pool)| match pool {
+        Some(pool) => format!("{address} from {pool}"),
+        None => format!("{address} from no pool"),
+    }))
+}
+
+impl Answer {
+    pub fn new(owner: Owner, prospect: Prospect) -> Self {
+        Self {
+            owner,
+            prospect,
+            has: Vec::new(),
+            verdicts: Vec::new(),
+            reach: None,
+            notes: Vec::new(),
+            events: Vec::new(),
+        }
+    }
+
+    pub fn is_served(&self) -> bool {
+        !self.has.is_empty() || !matches!(self.prospect, Prospect::Refused(_))
+    }
+
+    fn headline(&self) -> String {
+        let prospect = match &self.prospect {
+            Prospect::Gets(addresses) => format!("would get {}", in_words(addresses)),
+            Prospect::Nothing(why) => format!("needs no address from Cadastre: {why}"),
+            Prospect::Refused(refusal) => format!("would get no address ({}): {refusal}", refusal.reason),
+        };
+        if self.has.is_empty() {
+            return format!("{} {prospect}", self.owner);
+        }
+        format!("{} has {}. Created anew, it {prospect}", self.owner, in_words(&self.has))
+    }
+
+    pub fn lines(&self) -> Vec<Line> {
+        let mut lines = vec![Line::styled(if self.is_served() { Tone::Strong } else { Tone::Bad }, self.headline())];
+        lines.extend(self.notes.iter().map(|note| Line::styled(Tone::Warning, "Note: ").then(note.as_str())));
+        if let Some(Reach { node_subnets, nodes }) = &self.reach {
+            let mut fields = Fields::default();
+            fields.add("Node subnets", node_subnets.as_ref().map_or("any".into(), ToString::to_string));
+            let more = nodes.len().checked_sub(MOST_NODES_NAMED + 1).map(|more| format!("and {} more", more + 1));
+            let names = list(nodes.iter().take(MOST_NODES_NAMED).chain(&more));
+            fields.add("Nodes", Line::or_none(Some(names).filter(|names| !names.is_empty())));
+            lines.extend(fields.into_lines());
+        }
+        if !self.verdicts.is_empty() {
+            let mut table = Table::new(&["POOL", "RESULT", "WHY"], true);
+            for Verdict { pool, chosen, why } in &self.verdicts {
+                let result = if *chosen { Line::styled(Tone::Good, "won") } else { Line::styled(Tone::Faint, "lost") };
+                table.push([Line::plain(&pool.name), result, Line::plain(why)]);
+            }
+            lines.extend([Line::default()].into_iter().chain(table.take_lines()));
+        }
+        if !self.events.is_empty() {
+            lines.extend(output::section("Events", events::table(&self.events)));
+        }
+        lines
+    }
+
+    pub fn to_json(&self) -> Value {
+        let listed = |addresses: &[Filed]| -> Value {
+            let write = |(address, pool): &Filed| json!({"address": address.to_string(), "pool": pool.as_ref().map(|id| &id.name)});
+            addresses.iter().map(write).collect()
+        };
+        let (result, addresses, reason) = match &self.prospect {
+            Prospect::Gets(addresses) => ("assigned", &addresses[..], None),
+            Prospect::Nothing(_) => ("not-needed", &[][..], None),
+            Prospect::Refused(refusal) => ("refused", &[][..], Some(refusal.reason.to_string())),
+        };
+        let pools = self.verdicts.iter().map(|it| json!({"name": it.pool.name, "chosen": it.chosen, "why": it.why}));
+        let subnets = self.reach.as_ref().and_then(|reach| reach.node_subnets.as_ref());
+        json!({
+            "owner": self.owner.to_string(),
+            "has": listed(&self.has),
+            "result": result,
+            "addresses": listed(addresses),
+            "reason": reason,
+            "message": self.headline(),
+            "pools": pools.collect::<Vec<_>>(),
+            "nodeSubnets": subnets.map(|subnets| crate::manifest::distinct(subnets.iter())),
+            "nodes": self.reach.as_ref().map(|reach| &reach.nodes),
+            "notes": self.notes,
+            "events": self.events.iter().map(Event::to_json).collect::<Vec<_>>(),
+        })
+    }
+}

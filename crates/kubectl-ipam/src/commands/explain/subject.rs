@@ -1,0 +1,102 @@
+//! The Node, Service or pod that a manifest would lead to.
+
+use cadastre_api::keys;
+use cadastre_core::{Kind, Owner};
+use serde_json::{Value, json};
+
+/// Stands for the characters that the API server or a controller would choose.
+const GENERATED: &str = "xxxxx";
+
+#[derive(Debug)]
+pub struct Subject {
+    pub owner: Owner,
+    pub object: Value,
+}
+
+/// Replaces whatever is in the way, since a manifest can have any shape.
+fn set(object: &mut Value, path: &[&str], value: impl Into<Value>) {
+    let field = path.iter().fold(object, |object, field| {
+        if !object.is_object() {
+            *object = json!({});
+        }
+        &mut object[field]
+    });
+    *field = value.into();
+}
+
+impl Subject {
+    /// `None` if it is of a kind that leads to no address.
+    pub fn of_manifest(manifest: &Value, default_namespace: &str) -> Option<Self> {
+        let text = |field| manifest["metadata"][field].as_str().filter(|text| !text.is_empty());
+        let generated = text("generateName").map(|prefix| format!("{prefix}{GENERATED}"));
+        let name = text("name").map(Into::into).or(generated).unwrap_or_default();
+        let is_core = manifest["apiVersion"].as_str().is_none_or(|version| !version.contains('/'));
+        let (kind, mut object, name) = match manifest["kind"].as_str()? {
+            "Node" if is_core => (Kind::Node, manifest.clone(), name),
+            "Service" if is_core => (Kind::Service, manifest.clone(), name),
+            "Pod" if is_core => (Kind::Pod, manifest.clone(), name),
+            kind => first_pod(manifest, kind, &name).map(|(pod, name)| (Kind::Pod, pod, name))?,
+        };
+        let owner = Owner::new(kind, text("namespace").unwrap_or(default_namespace), &name);
+        set(&mut object, &["metadata", "name"], name);
+        set(&mut object, &["metadata", "namespace"], owner.namespace().unwrap_or_default());
+        Some(Self { owner, object })
+    }
+
+    /// A stored object as its author would send it again: without what it was given.
+    pub fn of_stored(owner: Owner, mut object: Value) -> Self {
+        let is_headless = object["spec"]["clusterIP"] == "None";
+        if let Some(spec) = object["spec"].as_object_mut().filter(|_| !is_headless) {
+            spec.retain(|field, _| !["podCIDR", "podCIDRs", "clusterIP", "clusterIPs"].contains(&field.as_str()));
+        }
+        set(&mut object, &["metadata", "annotations", keys::LAST_ADDRESSES], "");
+        Self { owner, object }
+    }
+}
+
+/// The first pod of a workload, and its name.
+fn first_pod(workload: &Value, kind: &str, name: &str) -> Option<(Value, String)> {
+    let templates = ["/spec/template", "/spec/jobTemplate/spec/template"];
+    let mut pod = templates
+        .into_iter()
+        .filter_map(|pointer| workload.pointer(pointer))
+        .find(|pod| pod["spec"]["containers"].is_array())?
+        .clone();
+    let (controller_kind, controller) = match kind {
+        "Deployment" => {
+            set(&mut pod, &["metadata", "labels", "pod-template-hash"], GENERATED);
+            ("ReplicaSet", format!("{name}-{GENERATED}"))
+        }
+        "CronJob" => ("Job", format!("{name}-{GENERATED}")),
+        _ => (kind, name.into()),
+    };
+    let api_version = workload["apiVersion"].as_str().unwrap_or("apps/v1");
+    let reference = json!({"apiVersion": api_version, "kind": controller_kind, "name": controller, "controller": true});
+    set(&mut pod, &["metadata", "ownerReferences"], json!([reference]));
+    if kind == "StatefulSet" {
+        return Some((pod, format!("{name}-{}", workload["spec"]["ordinals"]["start"].as_u64().unwrap_or(0))));
+    }
+    set(&mut pod, &["metadata", "generateName"], format!("{controller}-"));
+    Some((pod, format!("{controller}-{GENERATED}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use cadastre_api::objects::PodObject;
+    use serde::Deserialize;
+
+    use super::*;
+
+    #[test]
+    fn a_workloads_pod_belongs_to_it_as_a_real_one_would() {
+        for (kind, pod, stable_names) in [("StatefulSet", "db-3", true), ("Deployment", "db-xxxxx-xxxxx", false)] {
+            let spec = json!({"ordinals": {"start": 3}, "template": {"metadata": 7, "spec": {"containers": []}}});
+            let manifest = json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "db"}, "spec": spec});
+            let subject = Subject::of_manifest(&manifest, "shop").unwrap();
+            let request = PodObject::deserialize(subject.object).unwrap().request(None).unwrap();
+            let workload = request.pod().unwrap().workload.clone().unwrap();
+            assert_eq!(request.owner.to_string(), format!("pod/shop/{pod}"));
+            assert_eq!((workload.to_string(), workload.stable_names), (format!("{kind} shop/db"), stable_names));
+        }
+    }
+}

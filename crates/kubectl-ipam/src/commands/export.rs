@@ -1,0 +1,124 @@
+//! `kubectl ipam export`
+
+use anyhow::Result;
+use cadastre_core::{Claim, ClaimState, Family, Kind, Pool, Range, RangeSet};
+use cadastre_ledger::Index;
+use serde_json::{Value, json};
+
+use super::{Outcome, pools::selectors};
+use crate::{
+    connection::Connection,
+    entry::{Entry, claim_json},
+    manifest,
+    names::PoolName,
+    output::{self, Encoding},
+    session::{ADDRESS_SPACE, Session},
+};
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum Format {
+    Yaml,
+    Json,
+    Galaxy,
+}
+
+/// Write pools and claims for `import`, or the pod pools for Galaxy
+///
+/// Has every address that is in use, held or reserved, and nothing that is tied to this cluster.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kubectl ipam export > cadastre.yaml
+  kubectl ipam export team-a --pools-only
+  kubectl ipam export -o galaxy")]
+pub struct Args {
+    /// Only these pools, and the claims in them
+    #[arg(value_name = "POOL")]
+    pools: Vec<PoolName>,
+    /// Leave out the claims
+    #[arg(long)]
+    pools_only: bool,
+    /// Output format; `galaxy` is the JSON in Galaxy's ConfigMap
+    #[arg(short, long, value_name = "FORMAT", default_value = "yaml", alias = "format")]
+    output: Format,
+}
+
+impl Args {
+    pub async fn run(self, connection: &Connection) -> Result<Outcome> {
+        let session = Session::open(connection, &ADDRESS_SPACE).await?;
+        let named = self.pools.iter().map(|name| Ok(session.pool(name)?.id.clone())).collect::<Result<Vec<_>>>()?;
+        let index = session.ledger.index();
+        let pools = index.layout().pools().iter().filter(|pool| named.is_empty() || named.contains(&pool.id));
+        let pools = pools.filter(|pool| {
+            let why = pool.closed_because().filter(|_| pool.draining || pool.fault.is_some());
+            why.map(|why| output::warn(format!("left out {}, which {why}", pool.id))).is_none()
+        });
+        if let Format::Galaxy = self.output {
+            let pools = pools.filter(|pool| pool.id.kind == Kind::Pod).filter_map(|pool| for_galaxy(&index, pool));
+            output::print_object(Encoding::Json, &pools.collect())?;
+            return Ok(Outcome::Done);
+        }
+        let is_named = |entry: &Entry| named.is_empty() || entry.pool.as_ref().is_some_and(|pool| named.contains(pool));
+        let claims = if self.pools_only { Vec::new() } else { lasting(Entry::all(&index).filter(is_named)) };
+        let objects = pools.map(|pool| manifest::portable_pool(session.pool_object(&pool.id)));
+        let objects = objects.chain(claims.iter().map(claim_json));
+        match self.output {
+            Format::Json => output::print_object(Encoding::Json, &output::list_object(objects))?,
+            _ => output::print_documents(Encoding::Yaml, objects)?,
+        }
+        Ok(Outcome::Done)
+    }
+}
+
+/// The claims worth restoring. None overlaps another, or the file could not be imported.
+fn lasting(entries: impl Iterator<Item = Entry>) -> Vec<Claim> {
+    let is_leaving = |entry: &Entry| entry.claim.release_requested && entry.state != ClaimState::InUse;
+    let mut entries: Vec<_> =
+        entries.filter(|entry| entry.state != ClaimState::Pending && !is_leaving(entry)).collect();
+    entries.sort_by_key(|entry| entry.state != ClaimState::InUse);
+    let (mut taken, mut claims) = (RangeSet::default(), Vec::new());
+    for Entry { claim, pool, .. } in entries {
+        let address = claim.address;
+        if taken.overlaps(address) {
+            output::warn(format!(
+                "left out {address} of {}, which another has too; see `kubectl ipam check`",
+                claim.holder()
+            ));
+            continue;
+        }
+        taken.insert(address);
+        claims.push(manifest::portable_claim(Claim { pool: pool.map(|pool| pool.name), ..claim }));
+    }
+    claims.sort_by_key(|claim| claim.address);
+    claims
+}
+
+fn for_galaxy(index: &Index, pool: &Pool) -> Option<Value> {
+    let (id, rules) = (&pool.id, pool.pod_rules()?);
+    let source = index.layout().sources_of(Some(id)).find(|source| source.family == Family::V4 && source.capacity > 0);
+    let mut node_subnets: Vec<_> =
+        rules.node_subnets.of_family(Family::V4).flat_map(Range::cidrs).map(|cidr| cidr.to_string()).collect();
+    if rules.node_subnets.is_empty() {
+        node_subnets.push("0.0.0.0/0".into());
+    }
+    let (Some(source), Some(gateway), false) = (source, rules.gateway, node_subnets.is_empty()) else {
+        output::warn(format!("left out {id}: Galaxy needs IPv4 addresses, IPv4 node subnets and a gateway"));
+        return None;
+    };
+    if pool.disabled || !selectors(pool).is_empty() {
+        output::warn(format!("Galaxy cannot disable a pool or select its pods, so it would give {id} to any pod"));
+    }
+    let written = |range: Range| match range.size() {
+        1 => range.to_string(),
+        _ => format!("{}~{}", range.first_ip(), range.last_ip()),
+    };
+    let mut object = json!({
+        "nodeSubnets": node_subnets,
+        "ips": source.usable.iter().map(written).collect::<Vec<_>>(),
+        "subnet": manifest::cidr(rules.subnet?),
+        "gateway": gateway.to_string(),
+    });
+    if let Some(vlan) = rules.vlan {
+        object["vlan"] = vlan.into();
+    }
+    Some(object)
+}

@@ -1,0 +1,204 @@
+//! Reads documents of every format into pools and claims. Pure: it knows no cluster.
+
+use std::sync::LazyLock;
+
+use cadastre_api::{IPAllocationSpec, PoolRecord, keys};
+use cadastre_core::{Address, Claim, Family, Kind, Owner, Pool, PoolId, Range};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    galaxy,
+    schema::{conform, spec_of},
+};
+use crate::{
+    files::{Cursor, Document, Place, Problems},
+    manifest::{self, distinct, family_field},
+    names,
+};
+
+const READABLE: &str = "import reads NodeCIDRPool, ServiceIPPool, PodIPPool, IPAllocation and ClusterCIDR objects, \
+    and Galaxy's ConfigMap, pool JSON and FloatingIP objects";
+
+static MARKS: LazyLock<Value> = LazyLock::new(|| json!({"type": "object", "additionalProperties": {"type": "string"}}));
+
+static CLUSTER_CIDR: LazyLock<Value> = LazyLock::new(|| {
+    json!({"type": "object", "required": ["perNodeHostBits"], "properties": {
+        "perNodeHostBits": {"type": "integer", "minimum": 0, "maximum": 127},
+        "ipv4": {"type": "string"},
+        "ipv6": {"type": "string"},
+        "nodeSelector": spec_of(Kind::Node.pool_kind())["properties"]["nodeSelector"],
+    }})
+});
+
+#[derive(Debug)]
+pub struct NewPool {
+    pub place: Place,
+    pub object: Value,
+    pub pool: Pool,
+}
+
+#[derive(Debug, Default)]
+pub struct Bundle {
+    pub pools: Vec<NewPool>,
+    pub claims: Vec<(Place, Claim)>,
+    pub problems: Problems,
+    /// The `delivery` of pools that come from Galaxy.
+    pub galaxy_delivery: &'static str,
+}
+
+impl Bundle {
+    pub fn read(&mut self, documents: &[Document]) {
+        for object in documents.iter().flat_map(Document::objects) {
+            self.read_object(&object);
+        }
+    }
+
+    fn read_object(&mut self, at: &Cursor) {
+        let kind = at.get("kind").text();
+        let pool_kind = Kind::ALL.into_iter().find(|known| known.pool_kind() == kind);
+        match (kind, pool_kind) {
+            (_, Some(kind)) => self.read_pool(at, kind),
+            ("IPAllocation", _) => self.read_claim(at),
+            ("ClusterCIDR", _) => self.read_cluster_cidr(at),
+            ("ConfigMap", _) => galaxy::read_config_map(self, at),
+            ("FloatingIP", _) => galaxy::read_floating_ip(self, at),
+            ("", _) if galaxy::is_pool(at) => galaxy::read_pool(self, at),
+            ("", _) => at.blame(&mut self.problems, format!("this has no kind; {READABLE}")),
+            _ => at.get("kind").blame(&mut self.problems, format!("{kind:?} cannot be imported; {READABLE}")),
+        }
+    }
+
+    /// The checked spec of one of our own objects.
+    fn own_spec(&mut self, at: &Cursor) -> Value {
+        if at.value["apiVersion"] != keys::API_VERSION {
+            at.get("apiVersion").blame(&mut self.problems, format!("it must be {}", keys::API_VERSION));
+        }
+        self.spec(at, spec_of(at.get("kind").text()))
+    }
+
+    fn spec(&mut self, at: &Cursor, schema: &Value) -> Value {
+        // A field that has slipped out of `spec` would otherwise be lost without a word.
+        for (_, stray) in
+            at.fields().filter(|(field, _)| !["apiVersion", "kind", "metadata", "spec", "status"].contains(field))
+        {
+            stray.blame(&mut self.problems, "there is no such field here; indent it under spec, or remove it");
+        }
+        conform(&at.get("spec"), schema, &mut self.problems)
+    }
+
+    pub fn range(&mut self, at: &Cursor) -> Option<Range> {
+        at.checked(&mut self.problems, at.value.as_str()?.parse::<Range>())
+    }
+
+    pub fn ranges(&mut self, at: &Cursor) -> Vec<Range> {
+        at.items().filter_map(|item| self.range(&item)).collect()
+    }
+
+    pub fn address(&mut self, at: &Cursor) -> Option<Address> {
+        at.checked(&mut self.problems, at.value.as_str()?.parse::<Address>())
+    }
+
+    fn read_pool(&mut self, at: &Cursor, kind: Kind) {
+        let before = self.problems.count();
+        let (written, mut spec) = (at.get("spec"), self.own_spec(at));
+        // People type more spellings of a range than the CRD takes.
+        for field in ["ranges", "exclude", "nodeSubnets"] {
+            if spec[field].is_array() {
+                spec[field] = distinct(self.ranges(&written.get(field))).into();
+            }
+        }
+        for field in Family::BOTH.map(family_field) {
+            if spec[field]["cidrs"].is_array() {
+                let size = u8::deserialize(&spec[field]["blockSize"]).unwrap_or(u8::MAX);
+                let cidrs = self.ranges(&written.get(field).get("cidrs"));
+                spec[field]["cidrs"] = distinct(cidrs.into_iter().map(|cidr| manifest::node_range(cidr, size))).into();
+            }
+        }
+        if kind == Kind::Pod {
+            spec["subnet"] = self.range(&written.get("subnet")).map(manifest::cidr).into();
+            spec["gateway"] = self.address(&written.get("gateway")).map(|gateway| gateway.to_string()).into();
+        }
+        if spec["ranges"] == json!([]) && self.problems.count() == before {
+            written.get("ranges").blame(&mut self.problems, "it is empty; list a range");
+        }
+        self.add_named_pool(at, kind, spec, before);
+    }
+
+    fn read_cluster_cidr(&mut self, at: &Cursor) {
+        let before = self.problems.count();
+        let (written, read) = (at.get("spec"), self.spec(at, &CLUSTER_CIDR));
+        let mut spec = json!({"nodeSelector": read["nodeSelector"]});
+        for family in Family::BOTH {
+            let field = written.get(family_field(family));
+            let cidr = if field.text().is_empty() { None } else { self.range(&field) };
+            let Some((cidr, host_bits)) = cidr.zip(u8::deserialize(&read["perNodeHostBits"]).ok()) else { continue };
+            let size = family.bits().saturating_sub(host_bits);
+            if cidr.family() != family {
+                field.blame(&mut self.problems, format!("{cidr} is not {family}; move it to the other field"));
+            } else if size == 0 || cidr.count_blocks(size) == 0 {
+                let problem = format!("{cidr} has no room for {host_bits} host bits a node; lower perNodeHostBits");
+                field.blame(&mut self.problems, problem);
+            }
+            spec[family_field(family)] = json!({"cidrs": [cidr.to_string()], "blockSize": size});
+        }
+        self.add_named_pool(at, Kind::Node, spec, before);
+    }
+
+    fn add_named_pool(&mut self, at: &Cursor, kind: Kind, spec: Value, problems_before: usize) {
+        let (metadata, name) = (at.get("metadata"), at.get("metadata").get("name"));
+        let named = match name.value {
+            Value::String(name) => names::new_pool_name(name),
+            Value::Null => Err("it is missing; name the pool".into()),
+            other => Err(format!("it reads as {other}, not as text; quote it")),
+        };
+        let name = name.checked(&mut self.problems, named).unwrap_or_default();
+        let mut object = manifest::pool(&PoolId { kind, name }, spec);
+        for field in ["labels", "annotations"] {
+            object["metadata"][field] = conform(&metadata.get(field), &MARKS, &mut self.problems);
+        }
+        if self.problems.count() == problems_before {
+            self.add_pool(at, kind, manifest::portable_pool(&object));
+        }
+    }
+
+    pub fn add_pool(&mut self, at: &Cursor, kind: Kind, object: Value) {
+        let pool = PoolRecord::read(kind, &object).pool;
+        let Some(fault) = &pool.fault else { return self.pools.push(NewPool { place: at.place(), object, pool }) };
+        // Each fault starts with its field.
+        for fault in fault.trim_start_matches("spec.").split("; spec.") {
+            let field = fault.split(':').next().unwrap_or_default();
+            self.problems.add(at.get("spec").get(field).place(), format!("{}: spec.{fault}", pool.id));
+        }
+    }
+
+    fn read_claim(&mut self, at: &Cursor) {
+        let before = self.problems.count();
+        let (written, spec) = (at.get("spec"), self.own_spec(at));
+        let (address, owner) = (self.address(&written.get("address")), written.get("owner"));
+        if let Some(text) = owner.value.as_str() {
+            owner.checked(&mut self.problems, text.parse::<Owner>());
+        }
+        // The name may be left out. One that spells another address shows an edit half done.
+        let name = at.get("metadata").get("name");
+        if let Some((named, address)) = Address::from_object_name(name.text()).zip(address).filter(|(a, b)| a != b) {
+            name.blame(&mut self.problems, format!("it says {named}, and spec.address {address}; correct one of them"));
+        }
+        if self.problems.count() == before {
+            let claim =
+                IPAllocationSpec::deserialize(spec).map_err(|error| error.to_string()).and_then(Claim::try_from);
+            if let Some(claim) = written.checked(&mut self.problems, claim) {
+                self.add_claim(at, claim);
+            }
+        }
+    }
+
+    pub fn add_claim(&mut self, at: &Cursor, claim: Claim) {
+        let claim = manifest::portable_claim(claim);
+        if claim.awaiting_owner && claim.kind().is_none() {
+            at.blame(&mut self.problems, "this claim is for no one; name its owner, or remove origin to reserve it");
+        } else {
+            self.claims.push((at.place(), claim));
+        }
+    }
+}

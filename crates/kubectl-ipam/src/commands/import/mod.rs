@@ -1,0 +1,219 @@
+//! `kubectl ipam import`: read everything, judge everything, and only then write.
+
+mod bundle;
+mod galaxy;
+mod plan;
+mod proposal;
+mod schema;
+
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use cadastre_core::{Claim, Kind};
+use cadastre_ledger::{Feed, Store};
+
+use self::{
+    bundle::{Bundle, NewPool},
+    plan::{Conflicts, Plan, Step},
+};
+use super::{Outcome, create};
+use crate::{
+    api::{pool_reference, pools_path},
+    connection::Connection,
+    editing::{EditFlags, rewrite_pool, warn_if_managed},
+    entry::{claim_json, claim_reference},
+    files::{self, Place, Problems},
+    output::{self, Encoding},
+    session::{ADDRESS_SPACE, Session},
+};
+
+const NOTHING_IMPORTED: &str = "nothing was imported";
+const PARTLY_IMPORTED: &str = "the import stopped part of the way; it is safe to run it again";
+const MOST_WARNINGS: usize = 20;
+
+/// Bring in pools and claims, from files or from what the cluster uses
+///
+/// Reads what `export` writes, hand-written pools and reservations, ClusterCIDR objects, and Galaxy's
+/// ConfigMap, pool JSON and FloatingIP objects. Imported claims wait for their owners. If anything
+/// is wrong, every error is listed and nothing is imported. Importing twice changes nothing.
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("source").required(true), after_help = "Examples:
+  kubectl ipam import -f cadastre.yaml
+  kubectl get clustercidrs -o yaml | kubectl ipam import -f -
+  kubectl ipam import -f floatingip-config.yaml -f floatingips.yaml --dry-run
+  kubectl ipam import --from-cluster --dry-run -o yaml > pools.yaml")]
+pub struct Args {
+    /// A YAML or JSON file of up to 64 MiB, or - for standard input; may be repeated
+    #[arg(short, long, value_name = "FILE", group = "source")]
+    filename: Vec<PathBuf>,
+    /// Make node pools that fit the nodes' blocks, and import Galaxy's pools and claims if it is there
+    #[arg(long, group = "source")]
+    from_cluster: bool,
+    /// The delivery of pools that come from Galaxy
+    #[arg(long, default_value = "Galaxy", value_parser = create::delivery(), ignore_case = true)]
+    delivery: &'static str,
+    #[command(flatten)]
+    conflicts: Conflicts,
+    #[command(flatten)]
+    flags: EditFlags,
+}
+
+impl Args {
+    pub async fn run(self, connection: &Connection) -> Result<Outcome> {
+        let mut bundle = Bundle { galaxy_delivery: self.delivery, ..Bundle::default() };
+        let documents = files::read(&self.filename, &mut bundle.problems)?;
+        bundle.read(&documents);
+        drop(documents);
+        let is_empty = bundle.pools.is_empty() && bundle.claims.is_empty() && bundle.problems.count() == 0;
+        ensure!(self.from_cluster || !is_empty, "the input has no pool or claim; {NOTHING_IMPORTED}");
+
+        let (session, is_installed) = match self.open(connection).await {
+            Ok(opened) => opened,
+            Err(error) => return bundle.problems.stop(NOTHING_IMPORTED).and(Err(error)),
+        };
+        if self.from_cluster {
+            bundle.read(&proposal::documents(&session).await?);
+        }
+        let Bundle { pools, mut claims, mut problems, .. } = bundle;
+        let mut plan = Plan::default();
+        plan.warnings.extend(pin_to_running_pods(&session, &mut claims).await?);
+        plan.add_pools(&mut session.ledger.index(), &session.pool_objects, pools, self.conflicts, &mut problems);
+        plan.add_claims(&session.ledger.index(), claims, self.conflicts, &mut problems);
+        if is_installed && self.flags.sends() {
+            self.rehearse(&session, &plan, &mut problems).await?;
+        }
+        problems.stop(NOTHING_IMPORTED)?;
+        plan.warnings.iter().take(MOST_WARNINGS).for_each(|warning| output::warn(warning.as_str()));
+        if plan.warnings.len() > MOST_WARNINGS {
+            output::warn(format!("and {} more", plan.warnings.len() - MOST_WARNINGS));
+        }
+        if !self.flags.is_dry_run() {
+            self.write(&session, &plan).await?;
+        }
+        self.report(&session, &plan)?;
+        Ok(Outcome::Done)
+    }
+
+    /// A dry run needs no Cadastre, so that a move can be planned before anything is installed.
+    async fn open(&self, connection: &Connection) -> Result<(Session, bool)> {
+        if !self.flags.is_dry_run() {
+            return Ok((Session::open(connection, &ADDRESS_SPACE).await?, true));
+        }
+        let mut session = Session::connect(connection).await?;
+        let is_installed = session.load_what_exists(&ADDRESS_SPACE).await?;
+        Ok((session, is_installed))
+    }
+
+    /// Lets the API server find what only it can: a missing right, or a broken rule of a CRD.
+    async fn rehearse(&self, session: &Session, plan: &Plan, problems: &mut Problems) -> Result<()> {
+        if plan.claims.iter().any(|(.., step)| *step != Step::Keep) {
+            session.require_right("create", self.flags).await?;
+        }
+        for (new, step) in &plan.pools {
+            match write_pool(session, new, *step, self.flags.rehearsal()).await {
+                Err(error) if error.downcast_ref().is_some_and(crate::api::ApiError::is_about_the_caller) => {
+                    return Err(error);
+                }
+                Err(error) => problems.add(new.place.clone(), error),
+                Ok(()) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Claims go first. A new pool serves waiting nodes at once, and must find the claims there.
+    async fn write(&self, session: &Session, plan: &Plan) -> Result<()> {
+        let claims: Vec<_> = plan.claims.iter().filter(|(.., step)| *step != Step::Keep).collect();
+        let placings = claims.iter().map(|(_, claim, _)| session.ledger.place(claim, false));
+        let results = session.following(&[Feed::Claims], output::with_counter("Importing", placings)).await;
+        let mut problems = Problems::default();
+        for ((place, ..), refusal) in
+            claims.iter().zip(results).filter_map(|(claim, result)| Some((claim, result.err()?)))
+        {
+            problems.add(place.clone(), refusal);
+        }
+        problems.stop(PARTLY_IMPORTED)?;
+        for (new, step) in &plan.pools {
+            let written = write_pool(session, new, *step, self.flags).await;
+            written.map_err(|error| anyhow::anyhow!("{}: {error}; {PARTLY_IMPORTED}", new.place))?;
+        }
+        Ok(())
+    }
+
+    fn report(&self, session: &Session, plan: &Plan) -> Result<()> {
+        for (new, _) in plan.pools.iter().filter(|(_, step)| *step == Step::Change) {
+            warn_if_managed(&new.pool.id, session.pool_object(&new.pool.id));
+        }
+        let (pools, claims) = (plan.pools.iter().map(|(new, _)| new), plan.claims.iter().map(|(_, claim, _)| claim));
+        if let Some(encoding) = self.flags.encoding() {
+            let objects = pools.map(|new| new.object.clone()).chain(claims.map(claim_json));
+            return match encoding {
+                Encoding::Yaml => output::print_documents(encoding, objects),
+                Encoding::Json => output::print_object(encoding, &output::list_object(objects)),
+            };
+        }
+        if self.flags.wants_names() {
+            let pools = pools.map(|new| pool_reference(&new.pool.id));
+            return output::print(pools.chain(claims.map(|claim| claim_reference(claim.address))));
+        }
+        let words = [(Step::Create, "created"), (Step::Change, "changed"), (Step::Keep, "unchanged")];
+        let mut lines = Vec::new();
+        for (wanted, word) in words {
+            let pools = plan.pools.iter().filter(|(_, step)| *step == wanted);
+            lines.extend(pools.map(|(new, _)| format!("{} {word}", pool_reference(&new.pool.id))));
+            let claims = plan.claims.iter().filter(|(.., step)| *step == wanted).count();
+            lines.extend((claims > 0).then(|| format!("{} {word}", output::count(claims, "claim"))));
+        }
+        if lines.is_empty() {
+            lines.push("Nothing to import".into());
+        }
+        output::print(lines.into_iter().map(|line| self.flags.marked(line)))
+    }
+}
+
+async fn write_pool(session: &Session, new: &NewPool, step: Step, flags: EditFlags) -> Result<()> {
+    let id = &new.pool.id;
+    match step {
+        Step::Keep => {}
+        Step::Create => drop(session.api.create(&pools_path(id.kind), &new.object, flags.is_dry_run()).await?),
+        Step::Change => {
+            let replace = |object: &mut serde_json::Value, _: &_| {
+                object["spec"] = new.object["spec"].clone();
+                Ok(())
+            };
+            rewrite_pool(session, id, flags, replace).await?;
+        }
+    }
+    Ok(())
+}
+
+/// A pod that runs under another IPAM is not in the index, so its address would look spare, and the
+/// next pod of its Deployment would get it too. Such a claim is kept for that one pod instead.
+async fn pin_to_running_pods(session: &Session, claims: &mut [(Place, Claim)]) -> Result<Option<String>> {
+    let passes_on = |claim: &Claim| claim.workload.as_ref().map_or(claim.group.is_some(), |of| !of.stable_names);
+    let mut doubtful: Vec<_> = claims.iter_mut().map(|(_, claim)| claim).filter(|claim| passes_on(claim)).collect();
+    let checks = doubtful.iter_mut().map(|claim| async {
+        let is_unseen = |owner: &&cadastre_core::Owner| {
+            owner.kind() == Kind::Pod && !session.ledger.index().live(owner).is_some_and(|pod| pod.holds(claim.address))
+        };
+        let Some(owner) = claim.owner.as_ref().filter(is_unseen) else { return Ok(false) };
+        let pod = session.ledger.store().read_owner(owner).await?;
+        let runs = pod.as_ref().and_then(|pod| pod.pod()).is_some_and(|pod| !pod.finished);
+        if runs {
+            (claim.workload, claim.group) = (None, None);
+        }
+        anyhow::Ok(runs)
+    });
+    let pinned =
+        output::with_counter("Looking for running pods", checks).await.into_iter().collect::<Result<Vec<_>>>()?;
+    let pinned = pinned.into_iter().filter(|runs| *runs).count();
+    Ok((pinned > 0).then(|| {
+        format!(
+            "{} cannot pass to other pods yet, since the pods named in them still run; once those are gone, import the same file again",
+            output::count(pinned, "claim")
+        )
+    }))
+}

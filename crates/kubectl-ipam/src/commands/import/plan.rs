@@ -1,0 +1,126 @@
+//! What importing a bundle would write, and what in the cluster or the bundle stands in its way.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use cadastre_api::PoolRecord;
+use cadastre_core::{Claim, PoolId, Space};
+use cadastre_ledger::{Change, Index, Placed, Record};
+use serde_json::Value;
+
+use super::bundle::NewPool;
+use crate::{
+    files::{Place, Problems},
+    manifest::without_history,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Create,
+    Change,
+    Keep,
+}
+
+#[derive(clap::Args, Clone, Copy, Debug, Default)]
+pub struct Conflicts {
+    /// Replace the spec of a pool that exists with another
+    #[arg(long)]
+    overwrite: bool,
+    /// Leave out, with a warning, each claim whose address is someone else's by now
+    #[arg(long)]
+    skip_taken: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub pools: Vec<(NewPool, Step)>,
+    pub claims: Vec<(Place, Claim, Step)>,
+    pub warnings: Vec<String>,
+}
+
+impl Plan {
+    /// Adds each accepted pool to the index, so that later pools and the claims are judged beside it.
+    pub fn add_pools(
+        &mut self,
+        index: &mut Index,
+        stored: &BTreeMap<PoolId, Value>,
+        pools: Vec<NewPool>,
+        conflicts: Conflicts,
+        problems: &mut Problems,
+    ) {
+        let mut seen = BTreeMap::<PoolId, (Place, Value)>::new();
+        for new in pools {
+            let id = new.pool.id.clone();
+            if let Some((first, spec)) = seen.get(&id) {
+                if *spec != new.object["spec"] {
+                    problems.add(new.place, format!("{id} is also at {first}, with another spec; keep one"));
+                }
+                continue;
+            }
+            seen.insert(id.clone(), (new.place.clone(), new.object["spec"].clone()));
+            let old = index.pool_records().find(|record| record.pool.id == id).map(|record| record.pool.clone());
+            let means_the_same = |old: &Value| PoolRecord::read(id.kind, &without_history(old)).pool == new.pool;
+            let step = match &old {
+                None => Ok(Step::Create),
+                Some(old) if old.draining => Err(format!("{id} is being deleted; import it once it has drained")),
+                Some(_) if stored.get(&id).is_some_and(means_the_same) => Ok(Step::Keep),
+                Some(_) if conflicts.overwrite => Ok(Step::Change),
+                Some(_) => Err(format!("{id} exists with another spec; rename this one, or pass --overwrite")),
+            };
+            let reviewed = step.and_then(|step| {
+                if step != Step::Keep {
+                    self.warnings
+                        .extend(index.review_pool(&new.pool, old.as_ref()).map_err(|refusal| refusal.message)?);
+                    index.apply(Change::Put(Record::Pool(Arc::new(PoolRecord::read(id.kind, &new.object)))));
+                }
+                Ok(step)
+            });
+            match reviewed {
+                Ok(step) => self.pools.push((new, step)),
+                Err(problem) => problems.add(new.place, problem),
+            }
+        }
+    }
+
+    pub fn add_claims(
+        &mut self,
+        index: &Index,
+        claims: Vec<(Place, Claim)>,
+        conflicts: Conflicts,
+        problems: &mut Problems,
+    ) {
+        let mut seen = Space::<Option<(Place, Claim)>>::default();
+        for (place, mut claim) in claims {
+            let address = claim.address;
+            let is_home = |name: &String| {
+                index.layout().pools().iter().any(|pool| pool.id.name == *name && pool.ranges.contains(address))
+            };
+            claim.pool = claim.pool.filter(is_home);
+            if let Some((first, other)) = seen.overlapping(address).find_map(|(_, earlier)| earlier.as_ref()) {
+                if *other != claim {
+                    let (taken, holder) = (other.address, other.holder());
+                    problems.add(place, format!("{address} collides with {taken}, for {holder}, at {first}; keep one"));
+                }
+                continue;
+            }
+            *seen.occupy(address) = Some((place.clone(), claim.clone()));
+            let step = match index.check_placing(&claim) {
+                Ok(Placed::Created(_)) => Step::Create,
+                Ok(Placed::Changed(_)) => Step::Change,
+                Ok(Placed::Unchanged(_)) => Step::Keep,
+                Err(refusal) => {
+                    let is_taken = index.space().overlapping(address).next().is_some();
+                    match (is_taken, conflicts.skip_taken) {
+                        (true, true) => self.warnings.push(format!("{place}: left out: {refusal}")),
+                        (true, false) => problems.add(place, format!("{refusal}; --skip-taken leaves this claim out")),
+                        (false, _) => problems.add(place, refusal),
+                    }
+                    continue;
+                }
+            };
+            if step != Step::Keep {
+                self.warnings.extend(index.remarks_on(&claim));
+            }
+            self.claims.push((place, claim, step));
+        }
+    }
+}

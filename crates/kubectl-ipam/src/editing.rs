@@ -1,0 +1,198 @@
+//! What every edit shares: its flags, its report, and the way a pool is rewritten.
+
+use std::{fmt::Display, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use cadastre_api::PoolRecord;
+use cadastre_core::{Pool, PoolId};
+use serde_json::{Value, json};
+
+use crate::{
+    api::{pool_reference, pools_path},
+    manifest,
+    output::{self, Encoding},
+    session::Session,
+};
+
+/// Tries of one edit against other writers, among them the webhook with each new status.
+const MOST_TRIES: u32 = 40;
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+enum DryRun {
+    None,
+    Client,
+    Server,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+enum Format {
+    Json,
+    Yaml,
+    Name,
+}
+
+#[derive(clap::Args, Clone, Copy, Debug)]
+#[command(next_display_order = 50)]
+pub struct EditFlags {
+    /// Check and report, but change nothing. Alone it means `server`; `client` needs no right to edit
+    #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "server")]
+    dry_run: Option<DryRun>,
+    /// Print the result in this format
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+impl EditFlags {
+    pub fn is_dry_run(self) -> bool {
+        matches!(self.dry_run, Some(DryRun::Client | DryRun::Server))
+    }
+
+    /// Whether the API server is asked to write, or to judge the write.
+    pub fn sends(self) -> bool {
+        self.dry_run != Some(DryRun::Client)
+    }
+
+    /// The same edit, for the API server to judge only.
+    pub fn rehearsal(self) -> Self {
+        Self { dry_run: Some(DryRun::Server), ..self }
+    }
+
+    pub fn encoding(self) -> Option<Encoding> {
+        match self.output? {
+            Format::Json => Some(Encoding::Json),
+            Format::Yaml => Some(Encoding::Yaml),
+            Format::Name => None,
+        }
+    }
+
+    pub fn wants_names(self) -> bool {
+        self.output == Some(Format::Name)
+    }
+
+    pub fn marked(self, sentence: impl Display) -> String {
+        format!("{sentence}{}", if self.is_dry_run() { " (dry run)" } else { "" })
+    }
+
+    /// Prints the object, its name or the sentence, as the flags ask.
+    pub fn report(self, reference: &str, object: &Value, sentence: impl Display) -> Result<()> {
+        match self.encoding() {
+            Some(encoding) => output::print_object(encoding, object),
+            None if self.wants_names() => output::print([reference]),
+            None => output::print([self.marked(sentence)]),
+        }
+    }
+
+    pub fn report_pool(self, id: &PoolId, object: &Value, what: impl Display) -> Result<()> {
+        let reference = pool_reference(id);
+        self.report(&reference, &manifest::without_history(object), format!("{reference} {what}"))
+    }
+}
+
+/// The tool that would put the pool back as it declares it, and where to make a change last.
+fn manager(object: &Value) -> Option<(String, &'static str)> {
+    let metadata = &object["metadata"];
+    let mark = |field: &str, key: &str| metadata[field][key].as_str();
+    let mut writers = metadata["managedFields"].as_array().into_iter().flatten();
+    // Argo CD renders the chart, so its pools carry Helm's label too.
+    if mark("annotations", "argocd.argoproj.io/tracking-id").is_some()
+        || mark("labels", "argocd.argoproj.io/instance").is_some()
+        || writers.any(|writer| writer["manager"].as_str().is_some_and(|name| name.starts_with("argocd")))
+    {
+        return Some(("Argo CD".into(), "sync may undo this; make the same change in its repository"));
+    }
+    let release = mark("annotations", "meta.helm.sh/release-name").map(|name| format!("Helm (release {name})"));
+    let helm = release.or((mark("labels", "app.kubernetes.io/managed-by") == Some("Helm")).then(|| "Helm".into()));
+    Some((helm?, "upgrade may undo this; make the same change in its values"))
+}
+
+pub fn warn_if_managed(id: &PoolId, object: &Value) {
+    if let Some((tool, consequence)) = manager(object) {
+        output::warn(format!("{id} is managed by {tool}, whose next {consequence}"));
+    }
+}
+
+/// The merge patch that turns `old` into `new`.
+fn difference(old: &Value, new: &Value) -> Value {
+    let (Value::Object(old), Value::Object(new)) = (old, new) else { return new.clone() };
+    let gone = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    let changed = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
+    let changed = changed.map(|(key, value)| (key.clone(), difference(old.get(key).unwrap_or(&Value::Null), value)));
+    Value::Object(gone.chain(changed).collect())
+}
+
+pub struct Rewritten {
+    pub object: Value,
+    pub has_changed: bool,
+    pub warnings: Vec<String>,
+}
+
+/// Applies `edit` to the pool as it is now, and again whenever another writer comes between.
+pub async fn rewrite_pool(
+    session: &Session,
+    id: &PoolId,
+    flags: EditFlags,
+    edit: impl Fn(&mut Value, &Pool) -> Result<()>,
+) -> Result<Rewritten> {
+    let pools = pools_path(id.kind);
+    for tries in 1..=MOST_TRIES {
+        let old = session.api.get(&pools, &id.name).await?.with_context(|| format!("{id} has just been deleted"))?;
+        let (mut new, was) = (old.clone(), PoolRecord::read(id.kind, &old).pool);
+        edit(&mut new, &was)?;
+        if new == old {
+            return Ok(Rewritten { object: old, has_changed: false, warnings: Vec::new() });
+        }
+        // The webhook judges this too, but only while it is up.
+        let mut warnings = Vec::new();
+        if new["spec"] != old["spec"] {
+            warnings = session.ledger.index().review_pool(&PoolRecord::read(id.kind, &new).pool, Some(&was))?;
+        }
+        if !flags.sends() {
+            return Ok(Rewritten { object: new, has_changed: true, warnings });
+        }
+        let mut patch = difference(&old, &new);
+        patch["metadata"]["resourceVersion"] = json!(old["metadata"]["resourceVersion"]);
+        match session.api.patch(&pools, &id.name, &patch, flags.is_dry_run()).await {
+            Ok(object) => return Ok(Rewritten { object, has_changed: true, warnings }),
+            Err(error) if error.is_conflict() => {
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(..10 * u64::from(tries)))).await;
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    bail!("{id} was changed by others during each of {MOST_TRIES} tries; try again")
+}
+
+impl Rewritten {
+    pub fn report(self, id: &PoolId, flags: EditFlags, done: &str, unchanged: &str) -> Result<()> {
+        self.warnings.into_iter().for_each(output::warn);
+        if self.has_changed {
+            warn_if_managed(id, &self.object);
+            return flags.report_pool(id, &self.object, done);
+        }
+        flags.report_pool(id, &self.object, format!("unchanged: {unchanged}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_names_only_what_changed() {
+        let old = json!({"spec": {"a": 1, "b": [1], "c": {"d": 1}}, "status": {}});
+        let new = json!({"spec": {"a": 1, "b": [1, 2], "e": {"f": 1}}, "status": {}});
+        assert_eq!(difference(&old, &new), json!({"spec": {"b": [1, 2], "c": null, "e": {"f": 1}}}));
+    }
+
+    #[test]
+    fn the_charts_own_hint_to_argo_cd_does_not_make_it_the_manager() {
+        let tool = |metadata: Value| manager(&json!({"metadata": metadata})).map(|(tool, _)| tool);
+        let helm = json!({"app.kubernetes.io/managed-by": "Helm"});
+        let [hint, tracked] =
+            ["sync-options", "tracking-id"].map(|key| json!({format!("argocd.argoproj.io/{key}"): "x"}));
+        assert_eq!(tool(json!({"labels": helm, "annotations": hint})).unwrap(), "Helm");
+        assert_eq!(tool(json!({"labels": helm, "annotations": tracked})).unwrap(), "Argo CD");
+        assert_eq!(tool(json!({"managedFields": [{"manager": "argocd-controller"}]})).unwrap(), "Argo CD");
+        assert_eq!(tool(json!({"annotations": hint})), None);
+    }
+}

@@ -1,0 +1,54 @@
+//! How the chart has told the API server to call the webhook.
+
+use cadastre_core::Kind;
+use serde_json::Value;
+
+use crate::api::{Api, ApiError};
+
+/// The two webhook configurations. One that does not exist is null.
+pub struct Hooks {
+    pub mutating: Value,
+    pub validating: Value,
+}
+
+impl Hooks {
+    pub async fn read(api: &Api) -> Result<Self, ApiError> {
+        let read = async |phase: &str| {
+            let collection = format!("/apis/admissionregistration.k8s.io/v1/{phase}webhookconfigurations");
+            Ok(api.get(&collection, "cadastre").await?.unwrap_or_default())
+        };
+        let (mutating, validating) = tokio::try_join!(read("mutating"), read("validating"))?;
+        Ok(Self { mutating, validating })
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Value> {
+        [&self.mutating, &self.validating].into_iter().filter_map(|hooks| hooks["webhooks"].as_array()).flatten()
+    }
+
+    fn of(&self, kind: Kind) -> &Value {
+        self.all().find(|hook| hook["name"] == format!("{kind}s.ipam.cadastre.dev")).unwrap_or(&Value::Null)
+    }
+
+    /// Whether Cadastre assigns to this kind, rather than only observing it.
+    pub fn enforces(&self, kind: Kind) -> bool {
+        self.of(kind)["rules"].is_array()
+    }
+
+    pub fn serves_galaxy_pods(&self) -> bool {
+        self.of(Kind::Pod)["matchConditions"].to_string().contains(cadastre_api::keys::GALAXY_RESOURCE)
+    }
+
+    /// The namespace of the Helm release.
+    pub fn namespace(&self) -> Option<&str> {
+        let of_service = self.all().find_map(|hook| hook["clientConfig"]["service"]["namespace"].as_str());
+        of_service.or(self.mutating["metadata"]["annotations"]["meta.helm.sh/release-namespace"].as_str())
+    }
+
+    /// The namespaces in which no pod gets a floating IP.
+    pub fn exempts_pods_in(&self, namespace: &str) -> bool {
+        let mut exemptions =
+            self.of(Kind::Pod)["namespaceSelector"]["matchExpressions"].as_array().into_iter().flatten();
+        exemptions
+            .any(|exemption| exemption["values"].as_array().is_some_and(|names| names.contains(&namespace.into())))
+    }
+}
