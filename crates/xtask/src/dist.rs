@@ -11,6 +11,9 @@ use sha2::{Digest, Sha256};
 
 use crate::{VERSION, cargo};
 
+/// A script rather than a link, since krew unpacks no links.
+const COMPLETER: &str = "#!/bin/sh\nexec kubectl-ipam __complete \"$@\"\n";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The URL under which the archives will be published. Without it, the manifest is good only
@@ -50,10 +53,11 @@ fn archive_name(architecture: &str) -> String {
 fn write_archive(plugin: &Path, to: &Path) -> Result<()> {
     let mut archive = tar::Builder::new(GzEncoder::new(File::create(to)?, Compression::default()));
     archive.mode(tar::HeaderMode::Deterministic);
-    // A second copy, since krew unpacks no links. The program looks at its own name.
-    for name in ["kubectl-ipam", "kubectl_complete-ipam"] {
-        archive.append_path_with_name(plugin, name)?;
-    }
+    archive.append_path_with_name(plugin, "kubectl-ipam")?;
+    let mut script = tar::Header::new_gnu();
+    script.set_mode(0o755);
+    script.set_size(COMPLETER.len() as u64);
+    archive.append_data(&mut script, "kubectl_complete-ipam", COMPLETER.as_bytes())?;
     archive.append_path_with_name(workspace::root().join("LICENSE"), "LICENSE")?;
     archive.into_inner()?.finish()?;
     Ok(())
@@ -103,7 +107,8 @@ mod tests {
     fn the_manifest_points_at_the_archive_and_its_program() -> Result<()> {
         let dist = tempfile::tempdir()?;
         let (plugin, archive) = (dist.path().join("plugin"), dist.path().join(archive_name("arm64")));
-        fs::write(&plugin, "program")?;
+        fs::write(&plugin, "#!/bin/sh\necho \"$@\"\n")?;
+        fs::set_permissions(&plugin, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
         write_archive(&plugin, &archive)?;
         let base_url = Some("https://example.org/v1/".to_owned());
         let manifest = manifest(dist.path(), &Args { base_url, homepage: None, manifest_only: true, dev: false })?;
@@ -113,9 +118,12 @@ mod tests {
         assert_eq!(platform["sha256"], format!("{:x}", Sha256::digest(fs::read(&archive)?)));
         let unpacked = dist.path().join("unpacked");
         tar::Archive::new(flate2::read::GzDecoder::new(File::open(archive)?)).unpack(&unpacked)?;
-        for name in [platform["bin"].as_str().unwrap(), "kubectl_complete-ipam"] {
-            assert_eq!(fs::read_to_string(unpacked.join(name))?, "program");
-        }
+        assert_eq!(fs::read_to_string(unpacked.join(platform["bin"].as_str().unwrap()))?, "#!/bin/sh\necho \"$@\"\n");
+        let completed = std::process::Command::new(unpacked.join("kubectl_complete-ipam"))
+            .arg("wh")
+            .env("PATH", &unpacked)
+            .output()?;
+        assert_eq!(completed.stdout, b"__complete wh\n");
         assert!(fs::read_to_string(unpacked.join("LICENSE"))?.contains("Apache License"));
         Ok(())
     }
