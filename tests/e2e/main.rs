@@ -4,6 +4,7 @@
 
 mod certificates;
 mod chart;
+mod demo;
 mod fixtures;
 mod nodes;
 mod pods;

@@ -15,8 +15,11 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// Builds every program.
+/// Builds every program, unless the user has named a folder of built ones.
 pub fn build_programs() -> Result<()> {
+    if std::env::var_os(workspace::BUILD_DIR_VARIABLE).is_some() {
+        return Ok(());
+    }
     run(workspace::cargo().args(["build", "--workspace"]))
 }
 

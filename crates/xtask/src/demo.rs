@@ -29,6 +29,29 @@ spec:
   ranges: [10.96.1.10-10.96.1.11]
   namespaceSelector:
     matchLabels: {kubernetes.io/metadata.name: shop}
+---
+apiVersion: ipam.cadastre.dev/v1
+kind: PodIPPool
+metadata: {name: databases}
+spec:
+  subnet: 10.9.0.0/24
+  ranges: [10.9.0.10-10.9.0.19]
+  gateway: 10.9.0.1
+  releasePolicy: WithWorkload
+";
+
+const DATABASE: &str = "\
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: db}
+spec:
+  selector:
+    matchLabels: {app: db}
+  template:
+    metadata:
+      labels: {app: db, ipam.cadastre.dev/floating-ip: 'true'}
+    spec:
+      containers: [{name: db, image: postgres}]
 ";
 
 const PLAIN_NODE: &str = "\
@@ -58,19 +81,22 @@ pub async fn run(args: &Args) -> Result<()> {
 }
 
 async fn demo(keep: bool) -> Result<()> {
-    say("Starting etcd and kube-apiserver on loopback.");
-    let cluster = Cluster::options().quiet().start().await?;
+    say("Starting etcd and a Kubernetes control plane on loopback.");
+    let cluster = Cluster::options().scheduler().controller_manager().quiet().start().await?;
     say("Installing the chart with Helm, and starting ipam-webhook.");
     let cadastre = Cadastre::start(&cluster).await?;
 
-    say("Creating three pools.");
+    say("Creating four pools.");
     println!("{POOLS}");
     kubectl(&cluster, "apply -f -", POOLS).await?;
     eventually("the pools are ready", async || {
-        let wait = "wait --for=condition=Ready --all nodecidrpools,serviceippools";
+        let wait = "wait --for=condition=Ready --all nodecidrpools,serviceippools,podippools";
         cluster.kubectl(wait.split(' ')).ok().await
     })
     .await?;
+
+    kubectl(&cluster, "create namespace shop", "").await?;
+    kubectl(&cluster, "label namespace shop ipam.cadastre.dev/pod-ips=enabled", "").await?;
 
     say("Three simulated kubelets register, and kubectl creates a fourth Node. Each is born with its blocks.");
     let mut kubelets = Vec::new();
@@ -82,13 +108,14 @@ async fn demo(keep: bool) -> Result<()> {
     kubectl(&cluster, "get nodes -o custom-columns=NAME:.metadata.name,BLOCKS:.spec.podCIDRs", "").await?;
 
     say("Services in the namespace shop draw from its pool of two.");
-    kubectl(&cluster, "create namespace shop", "").await?;
     kubectl(&cluster, "create service clusterip web --tcp=80 -n shop", "").await?;
     kubectl(&cluster, "create service clusterip db --tcp=5432 -n shop", "").await?;
     kubectl(&cluster, "get services -n shop", "").await?;
 
     say("A third is refused.");
     refused(&cluster, "create service clusterip cache --tcp=6379 -n shop").await?;
+
+    move_a_database(&cluster).await?;
 
     say("The plugin reads the ledger.");
     for line in ["ipam pools", "ipam list -A", "ipam whois 10.96.1.10"] {
@@ -109,6 +136,34 @@ async fn demo(keep: bool) -> Result<()> {
         std::future::pending::<()>().await;
     }
     Ok(())
+}
+
+async fn move_a_database(cluster: &Cluster) -> Result<()> {
+    let node_once_running = async |other_than: &str| {
+        let pod = eventually("the pod runs", async || {
+            let pod = cluster.get("Pod", "shop/db-0").await?;
+            ensure!(pod["status"]["phase"] == "Running" && pod["spec"]["nodeName"] != other_than, "{pod}");
+            Ok(pod)
+        })
+        .await?;
+        kubectl(
+            cluster,
+            "get pods -n shop -o custom-columns=NAME:.metadata.name,NODE:.spec.nodeName,IP:.status.podIP",
+            "",
+        )
+        .await?;
+        anyhow::Ok(pod["spec"]["nodeName"].as_str().unwrap_or_default().to_owned())
+    };
+    say("A StatefulSet asks for a floating IP.");
+    println!("{DATABASE}");
+    kubectl(cluster, "apply -n shop -f -", DATABASE).await?;
+    let node = node_once_running("").await?;
+
+    say("Its pod keeps that IP on another node.");
+    kubectl(cluster, &format!("cordon {node}"), "").await?;
+    // kubectl can mistake a prompt replacement for the old pod, and would wait for ever.
+    kubectl(cluster, "delete pod db-0 -n shop --wait=false", "").await?;
+    node_once_running(&node).await.map(drop)
 }
 
 fn say(text: &str) {
