@@ -11,6 +11,10 @@ use clap::ValueEnum;
 use crate::cargo::{self, run as foreground};
 use crate::{generate, image};
 
+const THREADS_VARIABLE: &str = "RUST_TEST_THREADS";
+/// Bounds the memory used on a machine with many cores.
+const MOST_CONTROL_PLANES: usize = 8;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The tiers to run [default: all]
@@ -125,7 +129,7 @@ async fn api_server(version: &str, test_args: &[String]) -> Result<()> {
     Program::Helm.fetch_version(HELM_3).await?;
     Program::Promtool.fetch().await?;
     cargo::build_with_tests()?;
-    foreground(cargo_test().env(KUBERNETES_VARIABLE, version).args(["--test", "e2e", "--"]).args(test_args))
+    foreground(end_to_end().env(KUBERNETES_VARIABLE, version).args(test_args))
 }
 
 async fn on_real_nodes(test_args: &[String]) -> Result<Outcome> {
@@ -141,13 +145,8 @@ async fn on_real_nodes(test_args: &[String]) -> Result<Outcome> {
     let archive = workspace::profile_dir()?.join("cadastre-image.tar");
     image::run(&image::Args { tag: None, output: Some(archive.clone()), dev: true })?;
     cargo::build_with_tests()?;
-    let filter = ["real_nodes::".to_owned()];
-    foreground(
-        cargo_test()
-            .env(real_nodes::IMAGE_VARIABLE, archive)
-            .args(["--test", "e2e", "--", "--ignored", "--test-threads=1"])
-            .args(if test_args.is_empty() { &filter } else { test_args }),
-    )?;
+    let filter = test_args.is_empty().then_some("real_nodes::");
+    foreground(end_to_end().env(real_nodes::IMAGE_VARIABLE, archive).arg("--ignored").args(filter).args(test_args))?;
     Ok(Outcome::Passed)
 }
 
@@ -164,6 +163,17 @@ async fn fetch_control_plane(version: &str) -> Result<()> {
 fn cargo_test() -> Command {
     let mut command = workspace::cargo();
     command.args(["test", "--locked", "--workspace", "--no-fail-fast"]);
+    command
+}
+
+/// These tests mostly wait, so more of them than there are cores can run at once.
+fn end_to_end() -> Command {
+    let mut command = cargo_test();
+    command.args(["--test", "e2e", "--"]);
+    if std::env::var_os(THREADS_VARIABLE).is_none() {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        command.env(THREADS_VARIABLE, (2 * cores).min(MOST_CONTROL_PLANES).to_string());
+    }
     command
 }
 

@@ -16,6 +16,8 @@ use anyhow::{Context, Result, ensure};
 
 pub use catalog::{HELM_3, HELM_VARIABLE, KUBERNETES_VARIABLE, OLDEST_KUBERNETES, Program};
 
+const STAGING: &str = "staging";
+
 impl Program {
     /// The program's path, at the version that the environment selects or else the pinned one.
     pub async fn fetch(self) -> Result<PathBuf> {
@@ -80,7 +82,9 @@ impl Sources {
         lock.lock()?;
         if !path.exists() {
             // Programs appear by rename, so whoever sees one without the lock sees all of it.
-            let staging = tempfile::tempdir_in(&self.cache)?;
+            // The fixed name lets us clear what an interrupted fetch left behind.
+            let _ = fs::remove_dir_all(self.cache.join(STAGING));
+            let staging = tempfile::Builder::new().prefix(STAGING).rand_bytes(0).tempdir_in(&self.cache)?;
             self.install(program, version, staging.path(), &home).with_context(|| {
                 format!("cannot fetch {name} {version}; if you have it, name its folder in CADASTRE_TOOLS_DIR")
             })?;
