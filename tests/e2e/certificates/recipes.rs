@@ -9,7 +9,8 @@ use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
 use super::stored_certificate;
-use crate::chart::{find, render, service};
+use crate::chart::{find, render};
+use crate::fixtures::service;
 use crate::serving::client::{Certificate, Connection, published_cas};
 
 fn recipe_file(recipe: &str, name: &str) -> Result<String> {
@@ -87,7 +88,7 @@ async fn own_secret_is_reloaded_unless_it_is_bad(cluster: &Cluster, cadastre: &m
         assert_eq!(served(cluster, cadastre).await?, good);
     }
     cluster.delete("Secret", SECRET).await?;
-    cluster.create(&service("default", "meanwhile")).await?;
+    cluster.create(&service("meanwhile")).await?;
 
     follow(cluster.run("sh"), "own-ca", 0, dir).await?;
     issue("IP:127.0.0.1").await?;
@@ -174,7 +175,7 @@ async fn with_client_auth_only_the_api_server_is_answered() -> Result<()> {
     let options = Cadastre::options().flags(chart_flags(&values, "--client-names").await?).flags([&trust]);
     let mut cadastre = options.values(values).start(&cluster).await?;
     follow(cluster.run("sh"), "client-auth", 1, &dir).await?;
-    cluster.create(&service("default", "web")).await?;
+    cluster.create(&service("web")).await?;
 
     let (address, cas) = (cadastre.address(), published_cas(&cluster).await?);
     let call = async |identity| Connection::open_as(address, &cas, identity).await?.review("direct", "10s").await;

@@ -7,7 +7,7 @@ use cadastre_testkit::{Cadastre, Cluster, User, eventually};
 use serde_json::json;
 
 use super::stored_certificate;
-use crate::chart::service;
+use crate::fixtures::service;
 use crate::serving::client::{Certificate, Connection, published_cas};
 
 const SECRET: &str = "cadastre-tls";
@@ -34,7 +34,7 @@ async fn keep_creating_services(admin: &User, cadastre: &Cadastre) -> Result<()>
     let mut pace = tokio::time::interval(Duration::from_millis(200));
     for (number, replica) in cadastre.replicas.iter().cycle().enumerate() {
         pace.tick().await;
-        admin.create(&service("default", &format!("load-{number}"))).await?;
+        admin.create(&service(&format!("load-{number}"))).await?;
         if Connection::open(replica.address(), &published_cas(admin).await?).await.is_err() {
             // On a busy machine a whole change of CA can pass between reading the bundle and connecting.
             Connection::open(replica.address(), &published_cas(admin).await?)

@@ -5,17 +5,18 @@ use cadastre_testkit::{Cadastre, Cluster, NAMESPACE, Refusal, User, eventually, 
 use serde_json::{Value, json};
 
 use super::monitoring::assert_queried_metrics_exist;
-use super::{binding, floating, namespace, node, opted_in, pod, pools, service, with};
+use super::{binding, floating, opted_in, pod, pools};
+use crate::fixtures::{Manifest, namespace, node, object, service};
 
 const ADDRESSES: &str = "ipam.cadastre.dev/addresses";
 const FORGED: &str = r#"[{"address":"10.9.0.200/24"}]"#;
 
-fn forged(object: Value) -> Value {
-    with(object, &["metadata", "annotations", ADDRESSES], FORGED)
+fn forged(manifest: Value) -> Value {
+    manifest.annotated(ADDRESSES, FORGED)
 }
 
 #[track_caller]
-fn assert_refused<T: std::fmt::Debug>(outcome: Result<T, Refusal>, cause: &str) {
+fn assert_forbidden<T: std::fmt::Debug>(outcome: Result<T, Refusal>, cause: &str) {
     let refusal = outcome.unwrap_err();
     assert!(refusal.code == 403 && refusal.message.contains(cause), "{refusal:?}");
 }
@@ -23,12 +24,12 @@ fn assert_refused<T: std::fmt::Debug>(outcome: Result<T, Refusal>, cause: &str) 
 #[tokio::test]
 async fn only_the_webhook_writes_a_pods_addresses() -> Result<()> {
     let cluster = Cluster::start().await?;
-    cluster.create(&namespace("tenant", &opted_in())).await?;
+    cluster.create(&opted_in(namespace("tenant"))).await?;
     let _cadastre = Cadastre::options().values(json!({"pools": pools()})).start(&cluster).await?;
-    cluster.patch("Namespace", "kube-system", &json!({"metadata": {"labels": opted_in()}})).await?;
+    cluster.patch("Namespace", "kube-system", &opted_in(json!({}))).await?;
     cluster.create(&node("a")).await?;
     eventually("the policy is in force", async || {
-        ensure!(cluster.dry_run(&forged(pod("default", "x"))).await.is_err());
+        ensure!(cluster.dry_run(&forged(pod("x"))).await.is_err());
         Ok(())
     })
     .await?;
@@ -36,36 +37,36 @@ async fn only_the_webhook_writes_a_pods_addresses() -> Result<()> {
         cluster.request("POST", &format!("/api/v1/namespaces/{namespace}/{path}"), Some(&binding)).await
     };
 
-    for bypassing in [pod("tenant", "x"), floating(pod("default", "x")), floating(pod("kube-system", "x"))] {
-        assert_refused(cluster.create(&forged(bypassing)).await, "only Cadastre writes");
+    for bypassing in [pod("tenant/x"), floating(pod("x")), floating(pod("kube-system/x"))] {
+        assert_forbidden(cluster.create(&forged(bypassing)).await, "only Cadastre writes");
     }
-    cluster.create(&pod("default", "plain")).await?;
+    cluster.create(&pod("plain")).await?;
     for path in ["pods/plain/binding", "bindings"] {
-        assert_refused(bind("default", path, forged(binding("default", "plain"))).await, "only Cadastre writes");
+        assert_forbidden(bind("default", path, forged(binding("plain"))).await, "only Cadastre writes");
     }
-    bind("default", "bindings", binding("default", "plain")).await?;
+    bind("default", "bindings", binding("plain")).await?;
 
-    cluster.create(&pod("tenant", "plain")).await?;
-    let pending = cluster.create(&forged(floating(pod("tenant", "db")))).await?;
+    cluster.create(&pod("tenant/plain")).await?;
+    let pending = cluster.create(&forged(floating(pod("tenant/db")))).await?;
     assert!(pending["metadata"]["annotations"][ADDRESSES].is_null());
     for (path, name) in [("bindings", "plain"), ("pods/db/binding", "db")] {
-        let refusal = bind("tenant", path, forged(binding("tenant", name))).await.unwrap_err();
+        let refusal = bind("tenant", path, forged(binding(name))).await.unwrap_err();
         assert!(refusal.message.contains("only Cadastre writes"), "{refusal}");
     }
-    bind("tenant", "pods/db/binding", binding("tenant", "db")).await?;
+    bind("tenant", "pods/db/binding", binding("tenant/db")).await?;
     let given = cluster.get("Pod", "tenant/db").await?["metadata"]["annotations"][ADDRESSES].clone();
     assert!(given.is_string() && given != FORGED, "{given}");
 
-    let annotation = |value: Value| with(json!({}), &["metadata", "annotations", ADDRESSES], value);
-    let unlabel = with(json!({}), &["metadata", "labels", "ipam.cadastre.dev/floating-ip"], Value::Null);
+    let annotation = |value: Value| json!({"metadata": {"annotations": {ADDRESSES: value}}});
+    let unlabel = json!({"metadata": {"labels": {"ipam.cadastre.dev/floating-ip": null}}});
     for (name, patch, cause) in [
         ("plain", annotation(FORGED.into()), "cannot be added, changed or removed"),
         ("tenant/db", annotation(FORGED.into()), "cannot be added, changed or removed"),
         ("tenant/db", annotation(Value::Null), "cannot be added, changed or removed"),
         ("tenant/db", unlabel, "cannot change while the pod has floating IPs"),
     ] {
-        assert_refused(cluster.patch("Pod", name, &patch).await, cause);
-        assert_refused(cluster.patch_status("Pod", name, &patch).await, cause);
+        assert_forbidden(cluster.patch("Pod", name, &patch).await, cause);
+        assert_forbidden(cluster.patch_status("Pod", name, &patch).await, cause);
     }
     for subresource in ["ephemeralcontainers", "resize"] {
         let path = format!("/api/v1/namespaces/tenant/pods/db/{subresource}");
@@ -81,14 +82,14 @@ async fn only_the_webhook_writes_a_pods_addresses() -> Result<()> {
 
 async fn the_webhook_has_no_more_than_it_needs(admin: &User) -> Result<()> {
     let account = admin.as_service_account(NAMESPACE, "cadastre").await?;
-    let other = json!({"kind": "Secret", "apiVersion": "v1", "metadata": {"namespace": NAMESPACE, "name": "other"}});
-    assert_refused(account.create(&other).await, "cannot create");
-    assert_refused(account.get("Secret", "ipam-system/sh.helm.release.v1.cadastre.v1").await, "cannot get");
-    assert_refused(account.list("Secret", "").await, "cannot list");
+    let other = object("v1", "Secret", "ipam-system/other");
+    assert_forbidden(account.create(&other).await, "cannot create");
+    assert_forbidden(account.get("Secret", "ipam-system/sh.helm.release.v1.cadastre.v1").await, "cannot get");
+    assert_forbidden(account.list("Secret", "").await, "cannot list");
     for kind in ["MutatingWebhookConfiguration", "CustomResourceDefinition", "Service", "Pod"] {
-        assert_refused(account.patch(kind, "other", &json!({})).await, "cannot patch");
+        assert_forbidden(account.patch(kind, "other", &json!({})).await, "cannot patch");
     }
-    assert_refused(account.delete("Node", "a").await, "cannot delete");
+    assert_forbidden(account.delete("Node", "a").await, "cannot delete");
     Ok(())
 }
 
@@ -97,8 +98,8 @@ async fn each_role_can_do_its_job_and_no_more() -> Result<()> {
     let cluster = Cluster::start().await?;
     let mut cadastre = Cadastre::options().values(json!({"pools": pools()})).start(&cluster).await?;
     cluster.create(&node("a")).await?;
-    cluster.create(&service("default", "web")).await?;
-    let misdirected = with(service("default", "lost"), &["metadata", "annotations", "ipam.cadastre.dev/pool"], "none");
+    cluster.create(&service("web")).await?;
+    let misdirected = service("lost").asking("pool", "none");
     assert!(cluster.create(&misdirected).await.unwrap_err().message.contains("none"));
     assert_queried_metrics_exist(&cadastre.metrics().await?).await?;
 

@@ -8,7 +8,8 @@ use cadastre_testkit::{Cluster, NAMESPACE, Port, Run, User, eventually, workspac
 use serde_json::{Value, json};
 use tokio::process::Child;
 
-use super::{floating, namespace, node, opted_in, pod, pools, service, template};
+use super::{floating, opted_in, pod, pools, template};
+use crate::fixtures::{Manifest, namespace, node, service};
 
 const CRD: &str = "serviceippools.ipam.cadastre.dev";
 
@@ -27,7 +28,7 @@ async fn run_deployment(admin: &User, namespace: &str, listen: &Port) -> Result<
         .into_command()?;
     let webhook = webhook.stdout(file.try_clone()?).stderr(file).spawn()?;
     eventually("the API server calls the webhook", async || {
-        let (node, service) = (admin.dry_run(&node("probe")).await?, admin.dry_run(&service("default", "probe")).await);
+        let (node, service) = (admin.dry_run(&node("probe")).await?, admin.dry_run(&service("probe")).await);
         ensure!(node["spec"]["podCIDR"].is_string() && service.is_ok(), "{}", std::fs::read_to_string(&log)?);
         Ok(())
     })
@@ -68,7 +69,7 @@ async fn whole_life(helm: &Path, release: &str, home: &str) -> Result<()> {
     assert!(notes.contains("kubectl ipam check"), "{notes}");
     let mut webhook = run_deployment(&cluster, home, &listen).await?;
     let first = cluster.create(&node("a")).await?;
-    let web = cluster.create(&service("default", "web")).await?;
+    let web = cluster.create(&service("web")).await?;
     assert!(web["spec"]["clusterIP"].as_str().unwrap().starts_with("10.96.7."), "{web}");
     eventually("the CRDs are part of the release", async || {
         let crd = cluster.get("CustomResourceDefinition", CRD).await?;
@@ -97,8 +98,8 @@ async fn whole_life(helm: &Path, release: &str, home: &str) -> Result<()> {
     let claims = cluster.list("IPAllocation", "").await?;
     assert!(claims.len() >= 2, "{claims:?}");
     helm("uninstall").ok().await?;
-    cluster.create(&namespace("tenant", &opted_in())).await?;
-    for object in [service("tenant", "later"), floating(pod("tenant", "later")), node("later")] {
+    cluster.create(&opted_in(namespace("tenant"))).await?;
+    for object in [service("tenant/later"), floating(pod("tenant/later")), node("later")] {
         eventually("the cluster works without us", async || Ok(cluster.dry_run(&object).await?)).await?;
     }
     assert_eq!(cluster.list("IPAllocation", "").await?, claims);
@@ -132,7 +133,7 @@ async fn helm_3_installs_pools_upgrades_crds_and_keeps_the_ledger_across_a_reins
 #[tokio::test]
 async fn rendered_manifests_work_without_helm_and_meet_the_restricted_pod_standard() -> Result<()> {
     let (cluster, listen, helm) = (Cluster::start().await?, Port::reserve()?, Program::Helm.fetch().await?);
-    cluster.create(&namespace(NAMESPACE, &json!({"pod-security.kubernetes.io/warn": "restricted"}))).await?;
+    cluster.create(&namespace(NAMESPACE).labelled("pod-security.kubernetes.io/warn", "restricted")).await?;
     let values = json!({
         "webhook": {"url": format!("https://{}", listen.address())},
         "pools": pools(),

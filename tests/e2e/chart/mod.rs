@@ -13,6 +13,8 @@ use cadastre_testkit::tools::Program;
 use cadastre_testkit::{NAMESPACE, Run, workspace};
 use serde_json::{Value, json};
 
+use crate::fixtures::{Manifest, object};
+
 /// `helm template` with no cluster.
 fn template(helm: &Path, values: &Value) -> Run {
     Run::new(helm)
@@ -31,52 +33,20 @@ pub fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> Result<&'a Valu
     found.with_context(|| format!("the chart has no {kind} {name}"))
 }
 
-pub fn service(namespace: &str, name: &str) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": {"namespace": namespace, "name": name},
-        "spec": {"ports": [{"port": 80}]},
-    })
+fn pod(path: &str) -> Value {
+    object("v1", "Pod", path).spec(json!({"containers": [{"name": "main", "image": "none"}]}))
 }
 
-pub fn node(name: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}})
-}
-
-fn namespace(name: &str, labels: &Value) -> Value {
-    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
-}
-
-fn pod(namespace: &str, name: &str) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"namespace": namespace, "name": name},
-        "spec": {"containers": [{"name": "main", "image": "none"}]},
-    })
-}
-
-fn binding(namespace: &str, name: &str) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Binding",
-        "metadata": {"namespace": namespace, "name": name},
-        "target": {"kind": "Node", "name": "a"},
-    })
-}
-
-fn with(mut object: Value, path: &[&str], value: impl Into<Value>) -> Value {
-    *path.iter().fold(&mut object, |place, key| &mut place[key]) = value.into();
-    object
+fn binding(path: &str) -> Value {
+    object("v1", "Binding", path).with(json!({"target": {"kind": "Node", "name": "a"}}))
 }
 
 fn floating(pod: Value) -> Value {
-    with(pod, &["metadata", "labels", "ipam.cadastre.dev/floating-ip"], "true")
+    pod.labelled("ipam.cadastre.dev/floating-ip", "true")
 }
 
-fn opted_in() -> Value {
-    json!({"ipam.cadastre.dev/pod-ips": "enabled"})
+fn opted_in(manifest: Value) -> Value {
+    manifest.labelled("ipam.cadastre.dev/pod-ips", "enabled")
 }
 
 fn pools() -> Value {

@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 use cadastre_testkit::{Cadastre, Cluster, NAMESPACE, Refusal, User, eventually};
 use serde_json::{Value, json};
 
-use super::{binding, floating, namespace, node, opted_in, pod, pools, service, with};
+use super::{binding, floating, opted_in, pod, pools};
+use crate::fixtures::{Manifest, namespace, node, service, service_at};
 
 /// Whether the request failed for want of the webhook. It must not fail for any other reason.
 #[track_caller]
@@ -14,13 +15,8 @@ fn needed_us<T>(outcome: Result<T, Refusal>) -> bool {
     true
 }
 
-fn service_with(name: &str, spec: &Value) -> Value {
-    let fields = spec.as_object().unwrap().iter();
-    fields.fold(service("default", name), |service, (key, value)| with(service, &["spec", key], value.clone()))
-}
-
 fn galaxy_pod() -> Value {
-    let mut pod = pod("tenant", "galaxy");
+    let mut pod = pod("tenant/galaxy");
     pod["spec"]["containers"][0]["resources"] = json!({"limits": {"tke.cloud.tencent.com/eni-ip": "1"}});
     pod
 }
@@ -39,7 +35,7 @@ async fn only_updates_that_gain_an_address_need_us(admin: &User) -> Result<()> {
         ("dual", json!({"ipFamilyPolicy": "SingleStack"}), false),
         ("headless", json!({"ipFamilyPolicy": "PreferDualStack"}), false),
         ("external", json!({"externalName": "b.example"}), false),
-        ("external", with(to_cluster_ip.clone(), &["clusterIP"], "None"), false),
+        ("external", to_cluster_ip.clone().with(json!({"clusterIP": "None"})), false),
         ("external", to_cluster_ip, true),
     ];
     for (name, spec, expected) in patches {
@@ -49,7 +45,7 @@ async fn only_updates_that_gain_an_address_need_us(admin: &User) -> Result<()> {
     }
     // A PUT may leave out the addresses and the policy, and keeps the stored ones.
     for name in ["single", "dual", "headless"] {
-        assert!(!needed_us(admin.replace(&service("default", name)).await), "{name}");
+        assert!(!needed_us(admin.replace(&service(name)).await), "{name}");
     }
     Ok(())
 }
@@ -57,35 +53,35 @@ async fn only_updates_that_gain_an_address_need_us(admin: &User) -> Result<()> {
 async fn only_tenants_creates_need_us(admin: &User) -> Result<()> {
     let creates = [
         (node("a"), false),
-        (service("tenant", "web"), true),
-        (service("tenant", "kubernetes"), true),
-        (with(service("default", ""), &["metadata", "generateName"], "web-"), true),
-        (service("kube-system", "dns"), false),
-        (service(NAMESPACE, "own"), false),
-        (service("ingress", "listed"), false),
-        (service_with("new", &json!({"clusterIP": "None"})), false),
-        (service_with("new", &json!({"type": "ExternalName", "externalName": "a.example"})), false),
-        (pod("tenant", "plain"), false),
+        (service("tenant/web"), true),
+        (service("tenant/kubernetes"), true),
+        (service("").with(json!({"metadata": {"generateName": "web-"}})), true),
+        (service("kube-system/dns"), false),
+        (service("ipam-system/own"), false),
+        (service("ingress/listed"), false),
+        (service("new").spec(json!({"clusterIP": "None"})), false),
+        (service("new").spec(json!({"type": "ExternalName", "externalName": "a.example"})), false),
+        (pod("tenant/plain"), false),
         (galaxy_pod(), false),
-        (floating(pod("tenant", "db")), true),
-        (floating(pod("default", "db")), false),
-        (floating(pod("kube-system", "db")), false),
-        (floating(pod(NAMESPACE, "db")), false),
+        (floating(pod("tenant/db")), true),
+        (floating(pod("db")), false),
+        (floating(pod("kube-system/db")), false),
+        (floating(pod("ipam-system/db")), false),
     ];
     for (object, expected) in creates {
         assert_eq!(needed_us(admin.dry_run(&object).await), expected, "{object}");
     }
     for (namespace, expected) in [("tenant", true), ("default", false), ("kube-system", false), (NAMESPACE, false)] {
-        admin.create(&pod(namespace, "bound")).await?;
+        admin.create(&pod(&format!("{namespace}/bound"))).await?;
         for path in ["pods/bound/binding", "bindings"] {
             let path = format!("/api/v1/namespaces/{namespace}/{path}?dryRun=All");
-            let outcome = admin.request("POST", &path, Some(&binding(namespace, "bound"))).await;
+            let outcome = admin.request("POST", &path, Some(&binding(&format!("{namespace}/bound")))).await;
             assert_eq!(needed_us(outcome), expected, "{path}");
         }
     }
     admin.delete("Service", "kubernetes").await?;
     eventually("the API server has its Service again", async || {
-        let own = with(service("default", "kubernetes"), &["spec", "clusterIP"], "10.96.0.1");
+        let own = service_at("kubernetes", "10.96.0.1");
         ensure!(admin.get("Service", "kubernetes").await.is_ok() || admin.create(&own).await.is_ok());
         Ok(())
     })
@@ -101,14 +97,14 @@ async fn an_outage_stops_only_what_needs_an_address_from_us() -> Result<()> {
         ("headless", json!({"clusterIP": "None"})),
         ("external", json!({"type": "ExternalName", "externalName": "a.example"})),
     ] {
-        cluster.create(&service_with(name, &spec)).await?;
+        cluster.create(&service(name).spec(spec)).await?;
     }
-    cluster.create(&namespace("tenant", &opted_in())).await?;
-    cluster.create(&namespace("ingress", &json!({}))).await?;
+    cluster.create(&opted_in(namespace("tenant"))).await?;
+    cluster.create(&namespace("ingress")).await?;
     let values = json!({"pools": pools(), "services": {"exemptNamespaces": ["ingress"]}});
     let cadastre = Cadastre::options().values(values).install(&cluster).await?;
     for name in ["kube-system", NAMESPACE] {
-        cluster.patch("Namespace", name, &json!({"metadata": {"labels": opted_in()}})).await?;
+        cluster.patch("Namespace", name, &opted_in(json!({}))).await?;
     }
     let becomes = async |object: Value, expected: bool| {
         eventually("the API server has the new rules", async || {
@@ -117,22 +113,22 @@ async fn an_outage_stops_only_what_needs_an_address_from_us() -> Result<()> {
         })
         .await
     };
-    becomes(service("default", "web"), true).await?;
+    becomes(service("web"), true).await?;
     only_tenants_creates_need_us(&cluster).await?;
     only_updates_that_gain_an_address_need_us(&cluster).await?;
 
     let observe = json!({"mode": "observe"});
     cadastre.upgrade(&json!({"nodes": observe, "services": observe, "pods": {"galaxyCompat": true}})).ok().await?;
-    becomes(service("default", "web"), false).await?;
+    becomes(service("web"), false).await?;
     assert!(needed_us(cluster.dry_run(&galaxy_pod()).await));
-    assert!(needed_us(cluster.dry_run(&floating(pod("tenant", "db"))).await));
-    assert!(!needed_us(cluster.dry_run(&pod("tenant", "plain")).await));
+    assert!(needed_us(cluster.dry_run(&floating(pod("tenant/db"))).await));
+    assert!(!needed_us(cluster.dry_run(&pod("tenant/plain")).await));
     let hooks = cluster.get("MutatingWebhookConfiguration", "cadastre").await?;
     assert_eq!(hooks["webhooks"][0]["name"], "nodes.ipam.cadastre.dev");
     assert!(hooks["webhooks"][0]["rules"].is_null());
 
     cluster.kubectl(["delete", "mutatingwebhookconfiguration", "cadastre"]).ok().await?;
-    becomes(floating(pod("tenant", "db")), false).await?;
+    becomes(floating(pod("tenant/db")), false).await?;
     cadastre.upgrade(&json!({})).ok().await?;
-    becomes(service("default", "web"), true).await
+    becomes(service("web"), true).await
 }

@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::{bootstrap_values, explain, helm, is_ready, load, parse, wait_for_answer, wait_ready, web_pod};
+use crate::fixtures::{Manifest, node, service};
 
 const SERVICE_POOL: &str = "10.96.16.0/20";
 
@@ -23,9 +24,9 @@ async fn a_new_cluster_boots_on_cadastre_and_outlives_a_crash_an_upgrade_and_an_
         ensure!(!first.contains(&second) && !second.contains(&first), "{first} overlaps {second}");
         a_service_answers_across_nodes(&cluster, second).await?;
         helm(&cluster, "upgrade", &values(2)).await?;
-        cluster.helm(["test", "cadastre", "-n", NAMESPACE, "--logs", "--timeout=2m"]).ok().await?;
         a_crash_delays_creates_only(&cluster).await?;
-        an_upgrade_loses_no_create(&cluster).await?;
+        an_upgrade_loses_no_create(&cluster, "host-network", values(2)).await?;
+        an_upgrade_loses_no_create(&cluster, "pod-network", default_network(values(2))).await?;
         each_service_has_its_own_address_and_claim(&cluster).await?;
         the_cluster_works_without_cadastre(&mut cluster, second).await
     }
@@ -37,6 +38,12 @@ fn values(replicas: u32) -> Value {
     let mut values = bootstrap_values();
     values["replicaCount"] = replicas.into();
     values["pools"]["service"] = json!({"services": {"ranges": [SERVICE_POOL]}});
+    values
+}
+
+/// The chart's defaults, under which replicas have pod IPs and reach the API server through its Service.
+fn default_network(mut values: Value) -> Value {
+    values.as_object_mut().unwrap().retain(|key, _| key != "hostNetwork" && key != "apiServer");
     values
 }
 
@@ -54,7 +61,7 @@ async fn the_first_node_gets_its_block(cluster: &mut RealCluster) -> Result<IpNe
 
 async fn a_second_node_is_born_with_its_block(cluster: &mut RealCluster) -> Result<IpNet> {
     cluster.nodes[0].start_kube_proxy().await?;
-    let probe = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "probe"}});
+    let probe = node("probe");
     eventually("the API server calls the webhook", async || {
         parse::<IpNet>(&cluster.dry_run(&probe).await?["spec"]["podCIDR"])
     })
@@ -89,7 +96,8 @@ async fn a_service_answers_across_nodes(cluster: &RealCluster, block_of_n2: IpNe
     let pod_ip: IpAddr = parse(&wait_ready(cluster, "Pod", "web").await?["status"]["podIP"])?;
     ensure!(block_of_n2.contains(&pod_ip), "{pod_ip} is outside {block_of_n2}");
 
-    let cluster_ip: IpAddr = parse(&cluster.create(&load::service("default", "web")).await?["spec"]["clusterIP"])?;
+    let web = service("web").spec(json!({"selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": 8080}]}));
+    let cluster_ip: IpAddr = parse(&cluster.create(&web).await?["spec"]["clusterIP"])?;
     ensure!(SERVICE_POOL.parse::<IpNet>()?.contains(&cluster_ip), "{cluster_ip} is outside the pool");
     wait_for_answer(|| cluster.nodes[0].run("busybox"), &format!("http://{cluster_ip}/"), "n2").await
 }
@@ -127,21 +135,22 @@ async fn a_crash_delays_creates_only(cluster: &RealCluster) -> Result<()> {
     Ok(())
 }
 
-async fn an_upgrade_loses_no_create(cluster: &RealCluster) -> Result<()> {
-    let mut values = values(2);
-    values["podAnnotations"] = json!({"release": "next"});
+async fn an_upgrade_loses_no_create(cluster: &RealCluster, release: &str, mut values: Value) -> Result<()> {
+    values["podAnnotations"] = json!({"release": release});
     let upgrade = async {
         helm(cluster, "upgrade", &values).await?;
         eventually("both replicas are new", async || {
             let pods = replicas(cluster).await?;
-            let new = pods.iter().filter(|pod| pod["metadata"]["annotations"]["release"] == "next" && is_ready(pod));
+            let new = pods.iter().filter(|pod| pod["metadata"]["annotations"]["release"] == release && is_ready(pod));
             ensure!(new.count() == 2 && pods.len() == 2, "{pods:?}");
             Ok(())
         })
         .await
     };
-    let failures = load::during(cluster, "upgrade", upgrade).await?;
+    let failures = load::during(cluster, release, upgrade).await?;
     ensure!(failures.is_empty(), "creates failed during the upgrade: {failures:#?}");
+    let log = cluster.helm(["test", "cadastre", "-n", NAMESPACE, "--logs", "--timeout=2m"]).ok().await?;
+    ensure!(log.contains("the API server reaches the webhook"), "{log}");
     Ok(())
 }
 
@@ -172,18 +181,18 @@ async fn the_cluster_works_without_cadastre(cluster: &mut RealCluster, block_of_
         Ok(())
     })
     .await?;
-    let service = load::service("default", "late");
-    let refusal = cluster.create(&service).await.err().context("a Service was admitted during the outage")?;
+    let late = service("late");
+    let refusal = cluster.create(&late).await.err().context("a Service was admitted during the outage")?;
     ensure!(refusal.message.contains("failed calling webhook"), "{refusal}");
 
     cluster.nodes[1].start_kubelet().await?;
     ensure!(parse::<IpNet>(&wait_ready(cluster, "Node", "n2").await?["spec"]["podCIDR"])? == block_of_n2);
-    cluster.create(&load::service("kube-system", "dns")).await?;
+    cluster.create(&service("kube-system/dns")).await?;
     for namespace in ["kube-system", "default"] {
         cluster.create(&web_pod(namespace, "meanwhile", "n2")).await?;
         wait_ready(cluster, "Pod", &format!("{namespace}/meanwhile")).await?;
     }
 
     cluster.kubectl(scale("2").split(' ')).ok().await?;
-    eventually("Cadastre is back", async || Ok(cluster.create(&service).await.map(drop)?)).await
+    eventually("Cadastre is back", async || Ok(cluster.create(&late).await.map(drop)?)).await
 }

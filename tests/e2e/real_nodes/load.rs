@@ -5,20 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cadastre_testkit::{User, eventually};
-use serde_json::{Value, json};
+
+use crate::fixtures::service;
 
 const CLIENTS: usize = 4;
 /// Leaves most of two cores to the kubelets.
 const PACE: Duration = Duration::from_millis(400);
-
-pub fn service(namespace: &str, name: &str) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": {"namespace": namespace, "name": name},
-        "spec": {"selector": {"app": name}, "ports": [{"port": 80, "targetPort": 8080}]},
-    })
-}
 
 /// Creates Services from before `event` until after it, trying each again until it is stored.
 ///
@@ -27,7 +19,7 @@ pub async fn during(admin: &User, prefix: &str, event: impl Future<Output = Resu
     let (created, done, failures) = (Cell::new(0), Cell::new(false), RefCell::new(Vec::new()));
     let client = async |client: usize| {
         for number in (0..).take_while(|_| !done.get()) {
-            let service = service("default", &format!("{prefix}-{client}-{number}"));
+            let service = service(&format!("{prefix}-{client}-{number}"));
             eventually("a Service is created", async || {
                 Ok(admin.create(&service).await.inspect_err(|why| failures.borrow_mut().push(why.message.clone()))?)
             })

@@ -16,6 +16,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use crate::fixtures::service;
+
 pub type Certificate = CertificateDer<'static>;
 
 /// The CAs that the API server is told to trust.
@@ -39,7 +41,7 @@ pub fn service_review(name: &str, timeout: &str) -> Vec<u8> {
             "operation": "CREATE",
             "userInfo": {"username": "tester"},
             "dryRun": false,
-            "object": crate::chart::service("default", name),
+            "object": service(&format!("default/{name}")),
         },
     })
     .to_string();

@@ -8,12 +8,11 @@ use anyhow::{Context, Result, ensure};
 use cadastre_testkit::{Cadastre, Cluster, eventually};
 use futures::future::try_join_all;
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::json;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use crate::chart::service;
+use crate::fixtures::{object, service};
 use client::{Connection, published_cas, service_review};
 
 async fn readiness_becomes(cadastre: &Cadastre, ready: bool) -> Result<()> {
@@ -36,7 +35,7 @@ async fn slow_clients_are_dropped_and_lock_nobody_out(cluster: &Cluster, cadastr
     }
     assert_eq!(Connection::open(address, &cas).await?.review("newcomer", "10s").await?["allowed"], true);
     assert_eq!(established.review("during", "10s").await?["allowed"], true);
-    cluster.create(&service("default", "web")).await?;
+    cluster.create(&service("web")).await?;
 
     let mut trickling = Connection::open(address, &cas).await?;
     trickling.send(b"POST /mutate/services HTTP/1.1\r\nx-slow: ").await?;
@@ -54,13 +53,12 @@ async fn slow_clients_are_dropped_and_lock_nobody_out(cluster: &Cluster, cadastr
 
 /// Without the chart's `FlowSchema`, these creates take every seat that service accounts have, and the burst fails.
 async fn creates_do_not_starve_the_claims_they_wait_for(cluster: &Cluster) -> Result<()> {
-    cluster.create(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "tenant"}})).await?;
+    cluster.create(&object("v1", "ServiceAccount", "tenant")).await?;
     let grant = "create rolebinding tenant --clusterrole=cluster-admin --serviceaccount=default:tenant";
     cluster.kubectl(grant.split(' ')).ok().await?;
     let tenant = cluster.as_service_account("default", "tenant").await?;
-    eventually("the role is in force", async || Ok(tenant.dry_run(&service("default", "probe")).await?)).await?;
-    try_join_all((0..60).map(async |number| tenant.create(&service("default", &format!("burst-{number}"))).await))
-        .await?;
+    eventually("the role is in force", async || Ok(tenant.dry_run(&service("probe")).await?)).await?;
+    try_join_all((0..60).map(async |number| tenant.create(&service(&format!("burst-{number}"))).await)).await?;
     Ok(())
 }
 
@@ -118,6 +116,6 @@ async fn a_stalled_api_server_gets_an_answer_in_time_and_a_lost_one_ends_readine
     cluster.restart_api_server().await?;
     readiness_becomes(&cadastre, true).await?;
     cadastre.wait_until_called().await?;
-    cluster.create(&service("default", "web")).await?;
+    cluster.create(&service("web")).await?;
     cadastre.process()?.ensure_running()
 }
