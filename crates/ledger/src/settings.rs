@@ -39,6 +39,7 @@ pub(crate) enum Safeguard {
     HandedOutOnce,
     Grace,
     LiveRead,
+    TakeoverRead,
     NodeFence,
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cadastre_core::{Claim, Kind, Origin, Refusal, Request};
+use cadastre_core::{Claim, Kind, Origin, Policy, Refusal, Request};
 
 use crate::{
     Action, Ledger, Store, StoreError, Stored,
@@ -45,9 +45,11 @@ impl<S: Store> Ledger<S> {
         if let Some(old) = old.filter(|old| is_ours(old) || !self.settings.keeps(Safeguard::Renewal)) {
             return Ok(Outcome::Won(old.clone()));
         }
+        self.index().refuse_if_over_services(pick.address)?;
         // A claim in use can be at rest too, and the pods' watch may not have shown its owner yet.
         // Any use after this read gives the claim a new version, which our write would fail on.
         if let Some(previous) = old.and_then(|old| old.claim.owner.as_ref()).filter(|owner| **owner != request.owner)
+            && self.settings.keeps(Safeguard::TakeoverRead)
             && self.store.read_owner(previous).await?.is_some_and(|live| live.holds(pick.address))
         {
             return Ok(Outcome::Lost);
@@ -91,9 +93,14 @@ fn handed_out(request: &Request, token: &str, pick: &Pick) -> Claim {
         // Bindings and node patches are tied to stored objects, and only one of them can land.
         let both_tied =
             request.owner.kind() != Kind::Service && request.uid.is_some() && old.owner_uid.is_some() && !old.reissued;
-        // This request may yet be rejected, so it must not weaken a hold.
-        let policy = if old.owner_seen { policy.max(old.policy) } else { policy };
-        claim = Claim { policy, reissued: !is_over && !both_tied, release_requested: false, ..old.clone() };
+        claim = Claim { reissued: !is_over && !both_tied, ..old.clone() };
+        // This request may yet be rejected, so it must neither weaken a hold nor prolong one. Upkeep
+        // takes up the new owner's policy, and drops an operator's wish to release, once it is stored.
+        let is_timed = old.quarantined || pick.pool.as_ref().is_some_and(|pool| pool.hold_for.is_some());
+        let is_held = old.is_granted() || (old.owner_seen && (old.policy != Policy::OnDelete || is_timed));
+        if !is_held {
+            (claim.policy, claim.owner_seen, claim.held_since) = (policy, false, None);
+        }
     }
     let pod = request.pod();
     Claim {

@@ -26,6 +26,7 @@ pub(super) struct Case {
     pub address: Address,
     pub slot: Slot,
     pub stood: Duration,
+    /// The object that last gave up the address.
     pub departure: Option<Arc<Live>>,
     pub now: UnixTime,
     pub reads: BTreeMap<Owner, Option<Arc<Live>>>,
@@ -110,6 +111,19 @@ impl<'a> Decider<'a> {
         Step::Wait(self.settings.grace.saturating_sub(self.case.stood))
     }
 
+    /// The claim's policy, now that `owner` has, or has just had, the address.
+    fn policy_under(&self, claim: &Claim, owner: &Live, refiled: Option<&Arc<Pool>>) -> Policy {
+        let pool = refiled.or(self.index.named_pool(claim));
+        if claim.origin == Origin::Reserved || (pool.is_none() && claim.pool.is_some()) {
+            return claim.policy;
+        }
+        // A claim that is given out again keeps the last owner's policy until now.
+        let is_given_again = claim.owner_seen && claim.token.is_some();
+        let is_new_tenure = is_given_again || claim.held_since.is_some() || claim.awaiting_owner || refiled.is_some();
+        let default = pool.filter(|_| is_new_tenure).map_or(claim.policy, |pool| pool.policy);
+        owner.policy.filter(|_| !pool.is_some_and(|pool| pool.lock_policy)).unwrap_or(default)
+    }
+
     /// Usually rests: a claim in use needs a write only if something must outlive its owner.
     fn in_use(&self, claim: &Claim, owner: &Live) -> Step {
         let is_over = Handout { claim, stood: self.case.stood, witness: Some(owner) }.is_over(self.settings);
@@ -132,13 +146,7 @@ impl<'a> Decider<'a> {
         if let Some(pool) = refiled {
             next.pool = Some(pool.id.name.clone());
         }
-        let is_new_tenure = claim.held_since.is_some() || claim.awaiting_owner || refiled.is_some();
-        let pool = refiled.or(self.index.named_pool(claim));
-        if claim.origin != Origin::Reserved && (pool.is_some() || claim.pool.is_none()) {
-            let is_locked = pool.is_some_and(|pool| pool.lock_policy);
-            let default = pool.filter(|_| is_new_tenure).map_or(claim.policy, |pool| pool.policy);
-            next.policy = owner.policy.filter(|_| !is_locked).unwrap_or(default);
-        }
+        next.policy = self.policy_under(claim, owner, refiled);
         let misdescribed =
             owner.pod().filter(|pod| claim.owner_uid.as_ref() != Some(&owner.uid) || claim.node != pod.node);
         if let Some(pod) = misdescribed.filter(|_| is_over) {
@@ -156,18 +164,36 @@ impl<'a> Decider<'a> {
         self.confirmed(claim, Step::Write(next.into(), None))
     }
 
+    /// The object that the claim's last request landed on, if the watch has shown one with the address.
+    fn last_user(&self, claim: &Claim) -> Option<&'a Live> {
+        let holder = self.index.space().get(claim.address).and_then(Slot::rightful_holder);
+        let witnesses = [
+            holder,
+            self.index.departure(claim.address),
+            self.case.slot.rightful_holder(),
+            self.case.departure.as_ref(),
+        ];
+        witnesses.into_iter().flatten().map(Arc::as_ref).find(|witness| {
+            let is_tied = claim.token.is_some() && claim.owner_uid.as_ref() == Some(&witness.uid);
+            is_tied || Handout { claim, stood: self.case.stood, witness: Some(witness) }.landed()
+        })
+    }
+
     fn unused(&self, claim: &Claim) -> Step {
-        let handout = Handout { claim, stood: self.case.stood, witness: self.case.departure.as_deref() };
-        let owner = claim.owner.as_ref().and_then(|owner| self.known(owner));
+        // Only a witness from before our reads may end a request: a later one could be alive now.
+        let witness = self.case.slot.rightful_holder().or(self.case.departure.as_ref()).map(Arc::as_ref);
+        let handout = Handout { claim, stood: self.case.stood, witness };
+        let (owner, last_user) = (claim.owner.as_ref().and_then(|owner| self.known(owner)), self.last_user(claim));
         // Requests that are tied to a stored object end when no object of that name can take them.
         let has_no_target =
             handout.is_single(self.settings) && claim.owner_uid.is_some() && !owner.is_some_and(Live::can_still_gain);
-        let is_tied_witness = claim.token.is_some()
-            && handout.witness.is_some_and(|witness| claim.owner_uid.as_ref() == Some(&witness.uid));
-        let just_left = handout.landed() || is_tied_witness;
+        // An owner may have come and gone ahead of our watch, and earned a hold that is not on the claim yet.
+        let is_held_anyway = claim.owner_seen && claim.policy != Policy::OnDelete;
+        let awaits_witness =
+            last_user.is_none() && !is_held_anyway && (self.keeps_after_deletion(claim) || claim.quarantined);
 
-        if !handout.is_over(self.settings) && !has_no_target {
-            if just_left && !claim.owner_seen && self.keeps_after_deletion(claim) {
+        if !handout.is_over(self.settings) && (!has_no_target || awaits_witness) {
+            if last_user.is_some() && !claim.owner_seen && self.keeps_after_deletion(claim) {
                 return Step::Write(Claim { owner_seen: true, ..claim.clone() }.into(), None);
             }
             return self.until_grace();
@@ -176,14 +202,14 @@ impl<'a> Decider<'a> {
             self.case.slot.holders().iter().find(|holder| Some(&holder.owner) != claim.owner.as_ref())
         {
             // A live object wins over a hold. A reservation is an operator's word, and is reported.
-            return if claim.origin == Origin::Reserved {
+            return if claim.origin == Origin::Reserved && !claim.release_requested {
                 Step::Rest
             } else {
                 self.confirmed(claim, self.adopt(intruder))
             };
         }
 
-        let next = self.put_to_rest(claim, just_left);
+        let next = self.put_to_rest(claim, last_user);
         let workload = next
             .workload
             .as_ref()
@@ -202,11 +228,12 @@ impl<'a> Decider<'a> {
         }
     }
 
-    fn put_to_rest(&self, claim: &Claim, just_left: bool) -> Claim {
+    fn put_to_rest(&self, claim: &Claim, last_user: Option<&Live>) -> Claim {
         let mut next = Claim { token: None, reissued: false, ..claim.clone() };
-        if just_left {
+        if let Some(owner) = last_user {
+            next.policy = self.policy_under(claim, owner, None);
             (next.owner_seen, next.awaiting_owner, next.held_since) = (true, false, None);
-            next.node = next.node.or_else(|| self.case.departure.as_ref()?.pod()?.node.clone());
+            next.node = next.node.or_else(|| owner.pod()?.node.clone());
         }
         if next.held_since.is_none() && !next.is_granted() {
             next.quarantined = self.is_on_lost_node(&next);
