@@ -12,4 +12,5 @@ mod pools;
 mod real_nodes;
 mod services;
 mod serving;
+mod soak;
 mod testkit;

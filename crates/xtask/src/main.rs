@@ -1,10 +1,13 @@
 //! The project's routine tasks: `cargo xtask --help`.
 
+mod bench;
 mod cargo;
 mod demo;
 mod dist;
+mod etcd;
 mod generate;
 mod image;
+mod soak;
 mod test;
 
 use std::process::ExitCode;
@@ -21,6 +24,13 @@ enum Task {
     Demo(demo::Args),
     /// Run the linters and the tests, fetching what they need
     Test(test::Args),
+    /// Churn Nodes, Services and pods under faults, and check that no address is given twice or lost
+    Soak(soak::Args),
+    /// Measure Cadastre against the built-in allocators
+    Bench(bench::Args),
+    /// The webhook that `bench` runs as its floor
+    #[command(hide = true)]
+    Floor(bench::floor::Args),
     /// Write the CRDs and the command reference
     Generate(generate::Args),
     /// Build the container image as an OCI archive, without a daemon
@@ -33,6 +43,9 @@ async fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo(args) => demo::run(&args).await,
         Task::Test(args) => test::run(&args).await,
+        Task::Soak(args) => soak::run(&args).await,
+        Task::Bench(args) => bench::run(&args).await,
+        Task::Floor(args) => bench::floor::serve(&args).await,
         Task::Generate(args) => generate::run(&args).await,
         Task::Image(args) => image::run(&args),
         Task::Dist(args) => dist::run(&args),

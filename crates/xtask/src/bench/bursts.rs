@@ -1,0 +1,128 @@
+//! A thousand creates from 32 clients.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use cadastre_testkit::User;
+
+use super::load::{self, CLIENTS};
+use super::objects::{self, Kind};
+use super::plane::{Allocator, Plane};
+use super::report::Target::{AtLeast, AtMost};
+use super::report::{Report, Series, float};
+use super::{Args, seed};
+
+const BURST: usize = 1000;
+const OF_THE_FLOOR: f64 = 0.9;
+/// Longer than Cadastre waits before it adopts an object or writes a pool's status.
+const AFTERMATH: Duration = Duration::from_millis(1500);
+
+#[derive(Default)]
+struct Figures {
+    rate: Series,
+    p99: Series,
+    /// In the order of [`Plane::cpu`].
+    cpu: [Series; 4],
+}
+
+impl Figures {
+    async fn measure(&mut self, allocator: Allocator, kind: Kind, present: usize, count: usize) -> Result<()> {
+        let mut plane = Plane::start(allocator).await?;
+        if present > 0 {
+            seed::services(&mut plane, present).await?;
+        }
+        load::warm_up(&plane.cluster, kind).await?;
+        if allocator == Allocator::Controller {
+            // Its rate limit allows a burst of 30, which comes back at 20 a second.
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+        plane.settle().await?;
+        let before = plane.cpu()?;
+        let timing = load::create(&plane.cluster, kind, "burst", count, CLIENTS).await?;
+        for ((series, before), after) in self.cpu.iter_mut().zip(before).zip(plane.cpu()?) {
+            series.0.push((after - before) / float(count));
+        }
+        self.rate.0.push(timing.rate());
+        self.p99.0.push(timing.milliseconds.percentile(99));
+        println!("  {}: {:.0} a second", allocator.name(), timing.rate());
+        Ok(())
+    }
+}
+
+/// Each allocator in turn, beginning with another in each round.
+async fn compare<const N: usize>(
+    args: &Args,
+    allocators: [Allocator; N],
+    kind: Kind,
+    present: usize,
+) -> Result<[Figures; N]> {
+    let count = args.scaled(BURST);
+    println!("\n{count} {}s from {CLIENTS} clients, with {present} present", kind.name());
+    let mut figures = allocators.map(|_| Figures::default());
+    for round in 0..usize::from(args.rounds) {
+        for place in (0..N).map(|turn| (round + turn) % N) {
+            // Its rate limit sets its speed, so further rounds would only take a minute each.
+            if round == 0 || allocators[place] != Allocator::Controller {
+                figures[place].measure(allocators[place], kind, present, count).await?;
+            }
+        }
+    }
+    println!("| Allocator | Per second | p99, ms | CPU ms per create: API server | etcd | Allocator | Clients |");
+    for (allocator, Figures { rate, p99, cpu }) in allocators.iter().zip(&figures) {
+        let cpu = cpu.each_ref().map(|series| format!("{:.2}", series.median()));
+        println!("| {} | {rate} | {p99} | {} |", allocator.name(), cpu.join(" | "));
+    }
+    Ok(figures)
+}
+
+pub async fn nodes(args: &Args, report: &mut Report) -> Result<()> {
+    let allocators = [Allocator::Controller, Allocator::UnlimitedController, Allocator::Floor, Allocator::Cadastre];
+    let [limited, unlimited, floor, ours] = compare(args, allocators, Kind::Node, 0).await?;
+    report.judge("Nodes: rate over built-in", &ours.rate.over(&limited.rate), AtLeast(15.0));
+    report.judge("Nodes: rate over built-in, limit lifted", &ours.rate.over(&unlimited.rate), AtLeast(1.0));
+    report.judge("Nodes: p99 over built-in, limit lifted", &ours.p99.over(&unlimited.p99), AtMost(0.5));
+    report.judge("Nodes: rate over the floor", &ours.rate.over(&floor.rate), AtLeast(OF_THE_FLOOR));
+    Ok(())
+}
+
+pub async fn services(args: &Args, present: usize, target: f64, report: &mut Report) -> Result<()> {
+    let allocators = [Allocator::ApiServer, Allocator::Floor, Allocator::Cadastre];
+    let [built_in, floor, ours] = compare(args, allocators, Kind::Service, present).await?;
+    let what = |other| format!("Services, {present} present: rate over {other}");
+    report.judge(&what("built-in"), &ours.rate.over(&built_in.rate), AtLeast(target));
+    report.judge(&what("the floor"), &ours.rate.over(&floor.rate), AtLeast(OF_THE_FLOOR));
+    Ok(())
+}
+
+pub async fn writes(args: &Args, report: &mut Report) -> Result<()> {
+    let count = args.scaled(BURST);
+    println!("\nWrites for {count} Nodes, and then {count} Services, through two replicas");
+    let mut figures = [Kind::Node, Kind::Service].map(|kind| (kind, Series::default()));
+    for _ in 0..args.rounds {
+        let mut plane = Plane::with_cadastre(2, objects::pools()).await?;
+        // With no warm-up, since the replicas collide most when both start at the same address.
+        for (kind, series) in &mut figures {
+            plane.settle().await?;
+            let before = cadastres_writes(&plane.cluster).await?;
+            load::create(&plane.cluster, *kind, "burst", count, CLIENTS).await?;
+            tokio::time::sleep(AFTERMATH).await;
+            let writes = cadastres_writes(&plane.cluster).await? - before;
+            println!("  {}s: {writes}", kind.name());
+            series.0.push(writes / float(count));
+        }
+    }
+    for (kind, series) in figures {
+        report.judge(&format!("{}s: writes per address, two replicas", kind.name()), &series, AtMost(1.1));
+    }
+    Ok(())
+}
+
+/// As the API server counts them, failed ones too: claims, pool statuses, events and Node patches.
+async fn cadastres_writes(admin: &User) -> Result<f64> {
+    let metrics = admin.api_server_metrics().await?;
+    let count = |label, verb| metrics.get("apiserver_request_total", &[label, ("verb", verb)]).unwrap_or_default();
+    let ours = [("group", "ipam.cadastre.dev"), ("resource", "events")];
+    let writes =
+        ours.into_iter().flat_map(|label| ["POST", "PUT", "PATCH", "APPLY", "DELETE"].map(|verb| count(label, verb)));
+    Ok(writes.sum::<f64>() + count(("resource", "nodes"), "PATCH"))
+}

@@ -1,0 +1,91 @@
+//! Cadastre against the built-in allocators. `docs/benchmarks.md` gives the method.
+
+mod bursts;
+mod fill;
+pub mod floor;
+mod load;
+mod objects;
+mod plane;
+mod report;
+mod search;
+mod seed;
+mod size;
+mod usage;
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use cadastre_testkit::workspace;
+use clap::{ValueEnum, value_parser};
+
+use self::report::Report;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to measure [default: all]
+    #[arg(value_name = "WORK")]
+    works: Vec<Work>,
+    /// How many times to measure each
+    #[arg(long, default_value = "5", value_parser = value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// The size of each work, in percent of the size that its target is set for
+    #[arg(long, value_name = "PERCENT", default_value = "100", value_parser = value_parser!(u16).range(1..=100))]
+    scale: u16,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Work {
+    /// 1,000 Nodes from 32 clients
+    Nodes,
+    /// 1,000 Services from 32 clients
+    Services,
+    /// The same with 9,000 Services present
+    Crowded,
+    /// Writes per address through two replicas
+    Writes,
+    /// The last 1% of a node pool against the first
+    Fill,
+    /// Finding a free address among 1,000,000 allocations
+    Search,
+    /// Memory, time to ready and `kubectl ipam check` with 65,000 addresses
+    Size,
+}
+
+impl Args {
+    fn scaled(&self, count: usize) -> usize {
+        (count * usize::from(self.scale)).div_ceil(100)
+    }
+}
+
+pub async fn run(args: &Args) -> Result<()> {
+    if std::env::var_os(workspace::BUILD_DIR_VARIABLE).is_none() {
+        return restart_optimised();
+    }
+    let began = Instant::now();
+    let mut report = Report::default();
+    for work in if args.works.is_empty() { Work::value_variants() } else { &args.works } {
+        match work {
+            Work::Nodes => bursts::nodes(args, &mut report).await?,
+            Work::Services => bursts::services(args, 0, 1.0, &mut report).await?,
+            Work::Crowded => bursts::services(args, args.scaled(9000), 1.5, &mut report).await?,
+            Work::Writes => bursts::writes(args, &mut report).await?,
+            Work::Fill => fill::run(args, &mut report).await?,
+            Work::Search => search::run(args, &mut report)?,
+            Work::Size => size::run(args, &mut report).await?,
+        }
+        println!("({} s so far)", began.elapsed().as_secs());
+    }
+    println!("\n{report}\nRounds: {}. Scale: {}%. {}.", args.rounds, args.scale, usage::hardware()?);
+    Ok(())
+}
+
+/// The clients, the floor and the search are part of this program, so it needs a release build too.
+fn restart_optimised() -> Result<()> {
+    crate::cargo::run(workspace::cargo().args(["build", "--release", "--workspace"]))?;
+    let release = workspace::profile_dir()?.with_file_name("release");
+    let mut command = Command::new(release.join("xtask"));
+    command.args(std::env::args_os().skip(1)).env(workspace::BUILD_DIR_VARIABLE, release);
+    Err(command.exec()).context("cannot run the release build of xtask")
+}

@@ -1,0 +1,111 @@
+//! A fresh control plane with one allocator on it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use cadastre_testkit::tools::Program;
+use cadastre_testkit::{Cadastre, Cluster, Port, eventually_within};
+use serde_json::Value;
+use tokio::process::Child;
+
+use super::objects::{self, NODE_RANGE, SERVICE_RANGE};
+use super::{floor, usage};
+
+/// The control plane is at rest once it uses under a fifth of a core for this long.
+const REST: Duration = Duration::from_millis(300);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Allocator {
+    /// The API server's own, for Services.
+    ApiServer,
+    /// kube-controller-manager's, for Nodes.
+    Controller,
+    UnlimitedController,
+    Floor,
+    Cadastre,
+}
+
+impl Allocator {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ApiServer | Self::Controller => "built-in",
+            Self::UnlimitedController => "built-in, limit lifted",
+            Self::Floor => "floor",
+            Self::Cadastre => "Cadastre",
+        }
+    }
+}
+
+pub struct Plane {
+    cadastre: Option<Cadastre>,
+    /// The controller manager or the floor.
+    other: Option<Child>,
+    pub cluster: Cluster,
+    port: Port,
+}
+
+impl Plane {
+    async fn bare() -> Result<Self> {
+        let cluster = Cluster::options().service_ranges(SERVICE_RANGE).quiet().start().await?;
+        cluster.create(&objects::namespace()).await?;
+        Ok(Self { cadastre: None, other: None, cluster, port: Port::reserve()? })
+    }
+
+    pub async fn start(allocator: Allocator) -> Result<Self> {
+        if allocator == Allocator::Cadastre {
+            return Self::with_cadastre(1, objects::pools()).await;
+        }
+        let mut plane = Self::bare().await?;
+        plane.other = match allocator {
+            Allocator::Controller => Some(plane.controller(&[]).await?),
+            Allocator::UnlimitedController => {
+                Some(plane.controller(&["--kube-api-qps=100000", "--kube-api-burst=100000"]).await?)
+            }
+            Allocator::Floor => Some(floor::start(&plane.cluster, &plane.port).await?),
+            Allocator::ApiServer | Allocator::Cadastre => None,
+        };
+        Ok(plane)
+    }
+
+    pub async fn with_cadastre(replicas: usize, values: Value) -> Result<Self> {
+        let plane = Self::bare().await?;
+        let cadastre = Cadastre::options().values(values).replicas(replicas).start(&plane.cluster).await?;
+        Ok(Self { cadastre: Some(cadastre), ..plane })
+    }
+
+    /// Runs no controller but the allocator, so that nothing else competes with it.
+    async fn controller(&self, flags: &[&str]) -> Result<Child> {
+        let run = self.cluster.run(Program::KubeControllerManager.fetch().await?).env("GOGC", "400");
+        let run = run.arg("--kubeconfig").arg(self.cluster.kubeconfig()).args(flags);
+        let run = run.args(["--leader-elect=false", "--secure-port=0", "--use-service-account-credentials"]);
+        let run =
+            run.args(["--controllers=node-ipam-controller", "--allocate-node-cidrs", "--cluster-cidr", NODE_RANGE]);
+        let log = std::fs::File::create(self.cluster.dir().join("logs/kube-controller-manager.log"))?;
+        Ok(run.into_command()?.stderr(log).spawn()?)
+    }
+
+    pub fn cadastre(&mut self) -> Result<&mut Cadastre> {
+        self.cadastre.as_mut().context("this control plane has another allocator")
+    }
+
+    /// Milliseconds of CPU so far: of the API server, etcd, the allocator, and our own clients.
+    pub fn cpu(&mut self) -> Result<[f64; 4]> {
+        let replicas = self.cadastre.iter_mut().flat_map(|cadastre| &mut cadastre.replicas);
+        let replicas = replicas.filter_map(|replica| Some(replica.process().ok()?.pid()));
+        let allocator = replicas.chain(self.other.as_ref().and_then(Child::id)).map(usage::cpu).sum::<Result<f64>>()?;
+        let [api_server, etcd] = [self.cluster.api_server().pid(), self.cluster.etcd().pid()].map(usage::cpu);
+        Ok([api_server?, etcd?, allocator.abs(), usage::cpu(std::process::id())?])
+    }
+
+    /// Waits until earlier work no longer weighs on what comes next.
+    pub async fn settle(&mut self) -> Result<()> {
+        eventually_within(Duration::from_mins(10), "the control plane is at rest", async || {
+            let before: f64 = self.cpu()?.iter().sum();
+            tokio::time::sleep(REST).await;
+            let used = self.cpu()?.iter().sum::<f64>() - before;
+            anyhow::ensure!(used < REST.as_secs_f64() * 1000.0 / 5.0, "it used {used} ms of CPU in {REST:?}");
+            Ok(())
+        })
+        .await
+    }
+}

@@ -1,0 +1,188 @@
+//! Judges every revision of the stored Nodes, Services and pods.
+//!
+//! It uses none of Cadastre's crates and never reads a claim. It follows etcd rather than the API
+//! server, so it sees all three kinds in one order, and misses nothing while the API server is down.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use anyhow::{Context, Result, bail, ensure};
+use ipnet::IpNet;
+use serde_json::Value;
+
+use super::Kind;
+use crate::etcd::Entry;
+
+struct Holder {
+    uid: Value,
+    addresses: Vec<IpNet>,
+    since: u64,
+}
+
+#[derive(Default)]
+pub struct Checker {
+    /// By key in etcd.
+    holders: BTreeMap<String, Holder>,
+    /// How many times an object of each kind gained addresses.
+    grants: [u64; 3],
+    revision: u64,
+}
+
+/// An address or a block.
+pub fn parse(text: &str) -> Result<IpNet> {
+    text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).with_context(|| format!("{text:?} is no address"))
+}
+
+pub fn addresses(kind: Kind, object: &Value) -> Result<Vec<IpNet>> {
+    let texts = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let texts = match kind {
+        Kind::Node => texts(&object["spec"]["podCIDRs"]),
+        Kind::Service => texts(&object["spec"]["clusterIPs"]),
+        Kind::Pod => {
+            let annotation = object["metadata"]["annotations"]["ipam.cadastre.dev/addresses"].as_str();
+            let entries: Vec<Value> = serde_json::from_str(annotation.unwrap_or("[]"))?;
+            // The prefix length there is the subnet's.
+            entries
+                .iter()
+                .map(|entry| entry["address"].as_str().and_then(|text| text.split('/').next()).into())
+                .collect()
+        }
+    };
+    texts.iter().map(|text| parse(text.as_str().unwrap_or_default())).collect()
+}
+
+fn kind_of(key: &str) -> Option<Kind> {
+    let prefixes = ["/registry/minions/", "/registry/services/specs/", "/registry/pods/"];
+    Kind::ALL.into_iter().zip(prefixes).find(|(_, prefix)| key.starts_with(prefix)).map(|(kind, _)| kind)
+}
+
+impl Checker {
+    /// Takes in one write, and fails if it gives an address twice or renumbers an object.
+    pub fn apply(&mut self, revision: u64, Entry { key, value }: Entry) -> Result<()> {
+        self.revision = revision;
+        let Some(kind) = kind_of(&key) else { return Ok(()) };
+        let before = self.holders.remove(&key);
+        if value.is_empty() {
+            return Ok(());
+        }
+        let mut object: Value = serde_json::from_slice(&value).with_context(|| format!("cannot read {key}"))?;
+        let addresses = addresses(kind, &object).with_context(|| format!("cannot read {key}"))?;
+        let mut holder = Holder { uid: object["metadata"]["uid"].take(), addresses, since: revision };
+        match before.filter(|before| before.uid == holder.uid && !before.addresses.is_empty()) {
+            Some(before) if before.addresses == holder.addresses => holder.since = before.since,
+            Some(before) => ensure!(
+                object["spec"]["type"] == "ExternalName",
+                "renumbered: at revision {revision}, {key} went from {:?} to {:?}",
+                before.addresses,
+                holder.addresses
+            ),
+            None => self.grants[kind as usize] += u64::from(!holder.addresses.is_empty()),
+        }
+        for (other_key, other) in &self.holders {
+            for (ours, theirs) in
+                holder.addresses.iter().flat_map(|ours| other.addresses.iter().map(move |it| (ours, it)))
+            {
+                if ours.contains(theirs) || theirs.contains(ours) {
+                    bail!(
+                        "duplicate: at revision {revision}, {key} got {ours}, while {other_key} had had {theirs} since revision {}",
+                        other.since
+                    );
+                }
+            }
+        }
+        self.holders.insert(key, holder);
+        Ok(())
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    pub fn grants(&self, kind: Kind) -> u64 {
+        self.grants[kind as usize]
+    }
+
+    pub fn in_use(&self) -> BTreeSet<IpNet> {
+        self.holders.values().flat_map(|holder| &holder.addresses).copied().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn entry(key: &str, object: &Value) -> Entry {
+        Entry { key: format!("/registry/{key}"), value: object.to_string().into() }
+    }
+
+    fn node(name: &str, block: &str) -> Entry {
+        entry(&format!("minions/{name}"), &json!({"spec": {"podCIDRs": [block]}}))
+    }
+
+    fn service(name: &str, ips: &[&str]) -> Entry {
+        entry(&format!("services/specs/a/{name}"), &json!({"spec": {"clusterIPs": ips}}))
+    }
+
+    fn pod(name: &str, address: &str) -> Entry {
+        let annotations = json!({"ipam.cadastre.dev/addresses": json!([{"address": address}]).to_string()});
+        entry(&format!("pods/a/{name}"), &json!({"metadata": {"annotations": annotations}}))
+    }
+
+    fn gone(Entry { key, .. }: Entry) -> Entry {
+        Entry { key, value: Vec::new() }
+    }
+
+    fn judge<const N: usize>(history: [Entry; N]) -> Result<Checker> {
+        let mut checker = Checker::default();
+        (1..).zip(history).try_for_each(|(revision, entry)| checker.apply(revision, entry))?;
+        Ok(checker)
+    }
+
+    fn verdict<const N: usize>(history: [Entry; N]) -> String {
+        judge(history).err().map(|error| error.to_string()).unwrap_or_default()
+    }
+
+    #[test]
+    fn every_kind_of_overlap_is_a_duplicate() {
+        for pair in [
+            [node("a", "10.0.0.0/24"), node("b", "10.0.0.0/24")],
+            [node("a", "10.0.0.0/24"), node("b", "10.0.0.64/26")],
+            [node("a", "10.0.0.64/26"), node("b", "10.0.0.0/24")],
+            [service("a", &["10.1.0.1", "fd00::1"]), service("b", &["10.1.0.2", "fd00:0::1"])],
+            [pod("a", "10.2.0.1/24"), pod("b", "10.2.0.1/24")],
+            [node("a", "10.0.0.0/24"), pod("b", "10.0.0.9/16")],
+        ] {
+            let verdict = verdict(pair);
+            assert!(verdict.starts_with("duplicate: at revision 2"), "{verdict}");
+        }
+    }
+
+    #[test]
+    fn a_duplicate_counts_even_for_one_revision() {
+        let [first, second] = ["a", "b"].map(|name| move || pod(name, "10.2.0.1/24"));
+        assert!(verdict([first(), second(), gone(first())]).starts_with("duplicate"));
+        assert_eq!(verdict([first(), gone(first()), second()]), "");
+    }
+
+    #[test]
+    fn a_changed_or_lost_address_is_a_renumbering() {
+        assert!(verdict([node("a", "10.0.0.0/24"), node("a", "10.0.1.0/24")]).starts_with("renumbered"));
+        assert!(verdict([service("a", &["10.1.0.1"]), service("a", &[])]).starts_with("renumbered"));
+    }
+
+    #[test]
+    fn only_a_gain_counts_as_work() {
+        let external = entry("services/specs/a/a", &json!({"spec": {"type": "ExternalName"}}));
+        let checker = judge([
+            service("a", &["10.1.0.1"]),
+            service("a", &["10.1.0.1"]),
+            external,
+            service("b", &["10.1.0.1"]),
+            pod("a", "10.2.0.1/24"),
+            pod("b", "10.2.0.2/24"),
+        ]);
+        assert_eq!(checker.unwrap().grants, [0, 2, 2]);
+    }
+}

@@ -1,0 +1,127 @@
+//! The clients. Each keeps one object alive at a time, so that together they just fill the pools.
+
+use std::time::Duration;
+
+use cadastre_testkit::{Refusal, User};
+use serde_json::{Value, json};
+
+use super::{Kind, Soak};
+
+/// Names that a client takes turns with: few enough that a name comes back while its claim stands.
+const NAMES: usize = 3;
+const RETRY: Duration = Duration::from_millis(500);
+
+pub struct Client<'a> {
+    pub soak: &'a Soak,
+    pub user: &'a User,
+    pub kind: Kind,
+    pub number: usize,
+    pub random: fastrand::Rng,
+}
+
+/// A refusal in a few words, for the tally.
+fn summary(refusal: &Refusal) -> String {
+    match refusal.code {
+        0 => "no answer".into(),
+        422 if refusal.message.contains("already allocated") => "422, ClusterIP still on the API server's books".into(),
+        code => format!("{code} {}", refusal.reason),
+    }
+}
+
+impl Client<'_> {
+    /// Leaves its last object in place.
+    pub async fn run(mut self) {
+        while self.soak.goes_on_after(self.soak.lifetime.mul_f64(self.random.f64() / 10.0)).await {
+            let name = format!("n{}-{}", self.number, self.random.usize(..NAMES));
+            let path = format!("{}/{name}", self.kind.collection());
+            // As a controller would, it tries the same object again.
+            for _ in 0..3 {
+                if self.create(&name, &path).await || !self.soak.goes_on_after(RETRY).await {
+                    break;
+                }
+            }
+            if !self.live().await {
+                return;
+            }
+            if self.random.usize(..5) == 0 {
+                self.disturb(&name, &path).await;
+                if !self.live().await {
+                    return;
+                }
+            }
+            self.delete(&path).await;
+        }
+    }
+
+    async fn live(&mut self) -> bool {
+        self.soak.goes_on_after(self.soak.lifetime.mul_f64(self.random.f64() * 2.0)).await
+    }
+
+    async fn send(&self, what: &str, method: &str, path: &str, body: &Value) -> Result<(), Refusal> {
+        let path = format!("{path}?timeout={}ms", self.soak.request_timeout.as_millis());
+        let _turn = self.soak.turns.acquire().await;
+        let result = self.user.request(method, &path, Some(body)).await.map(drop);
+        let outcome = result.as_ref().map_or_else(summary, |()| "ok".into());
+        self.soak.requests.add(format!("{} {what}: {outcome}", self.kind.name()));
+        result
+    }
+
+    async fn post(&self, what: &str, object: &Value) -> bool {
+        let result = self.send(what, "POST", &self.kind.collection(), object).await;
+        result.err().is_none_or(|refusal| refusal.is_already_exists())
+    }
+
+    /// Whether the object is known to be there.
+    async fn create(&mut self, name: &str, path: &str) -> bool {
+        let mut object = self.kind.object(name);
+        let is_variant = self.random.bool();
+        match self.kind {
+            Kind::Node if is_variant => object["metadata"]["labels"]["small"] = json!(""),
+            Kind::Service if is_variant => object["spec"]["ipFamilyPolicy"] = json!("SingleStack"),
+            Kind::Pod if is_variant => object["spec"]["nodeName"] = Value::Null,
+            _ => {}
+        }
+        let is_there = match self.random.usize(..40) {
+            0 => {
+                // Validation comes after admission, so this leaves a claim behind.
+                object["metadata"]["labels"]["invalid"] = json!("?");
+                self.post("create that is invalid", &object).await
+            }
+            1..4 => {
+                let twin = || self.post("create, twice at once", &object);
+                let (first, second) = tokio::join!(twin(), twin());
+                first || second
+            }
+            _ => self.post("create", &object).await,
+        };
+        if is_there && self.kind == Kind::Pod && is_variant {
+            let binding = json!({"metadata": {"name": name}, "target": {"kind": "Node", "name": "host"}});
+            return self.send("binding", "POST", &format!("{path}/binding"), &binding).await.is_ok();
+        }
+        is_there
+    }
+
+    async fn disturb(&mut self, name: &str, path: &str) {
+        match self.kind {
+            // As a kubelet does at every start.
+            Kind::Node => drop(self.post("create, again", &self.kind.object(name)).await),
+            Kind::Service => {
+                let external = json!({"spec": {"type": "ExternalName", "externalName": "example.org"}});
+                self.send("update to ExternalName", "PATCH", path, &external).await.ok();
+                let internal = json!({"spec": {"type": "ClusterIP", "externalName": null}});
+                self.send("update to ClusterIP", "PATCH", path, &internal).await.ok();
+            }
+            // With no kubelet, it stays terminating, and must keep its addresses.
+            Kind::Pod => drop(self.send("graceful delete", "DELETE", path, &json!({})).await),
+        }
+    }
+
+    async fn delete(&self, path: &str) {
+        loop {
+            let result = self.send("delete", "DELETE", path, &json!({"gracePeriodSeconds": 0})).await;
+            if result.err().is_none_or(|refusal| refusal.is_not_found()) || !self.soak.goes_on_after(RETRY).await {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Churn under faults on a real control plane. `docs/soak.md` describes it.
+
+mod checker;
+mod churn;
+mod ending;
+mod faults;
+mod objects;
+mod proxy;
+mod tally;
+
+use std::num::NonZeroU32;
+use std::pin::pin;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use cadastre_testkit::{Cadastre, Cluster, NAMESPACE, User, workspace};
+use futures::TryStreamExt;
+use futures::future::join_all;
+use humantime::{format_duration, parse_duration};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use self::checker::Checker;
+use self::faults::Fault;
+use self::objects::{Kind, ROOM};
+use self::proxy::{Proxy, Trouble};
+use self::tally::Tally;
+use crate::etcd::Etcd;
+
+const REPLICAS: usize = 3;
+/// With no limit, a slow machine times every request out, and the retries keep it that way.
+const REQUESTS_AT_ONCE: usize = 8;
+/// How much longer than asked a run may go on, on a slow machine, to do its least work.
+const OVERTIME: Duration = Duration::from_mins(2);
+const SHORTEST_GRACE: Duration = Duration::from_secs(6);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How long to churn
+    #[arg(long, default_value = "2m", value_parser = parse_duration)]
+    duration: Duration,
+    /// Fixes the clients' choices and the order of the faults, though not their timing [default: random]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// The replicas' claim grace. Requests time out after two thirds of it, which keeps a short one safe
+    #[arg(long, value_name = "DURATION", default_value = "40s", value_parser = parse_duration)]
+    claim_grace: Duration,
+    /// About how many objects to create each second while nothing is failing
+    #[arg(long, default_value = "15")]
+    rate: NonZeroU32,
+}
+
+/// What the clients, the faults and the checker share.
+struct Soak {
+    duration: Duration,
+    began: OnceLock<Instant>,
+    grace: Duration,
+    request_timeout: Duration,
+    /// How long an object lives on average.
+    lifetime: Duration,
+    /// The longest time between two faults of a series.
+    calm: Duration,
+    etcd: Etcd,
+    checker: Mutex<Checker>,
+    faults: Tally,
+    requests: Tally,
+    turns: Semaphore,
+    stopping: watch::Sender<bool>,
+}
+
+pub async fn run(args: &Args) -> Result<()> {
+    ensure!(
+        args.claim_grace >= SHORTEST_GRACE,
+        "--claim-grace must be {SHORTEST_GRACE:?} or more, or requests time out"
+    );
+    if std::env::var_os(workspace::BUILD_DIR_VARIABLE).is_none() {
+        crate::cargo::build_programs()?;
+    }
+    let seed = args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
+    println!("Soaking for {} with seed {seed}.", format_duration(args.duration));
+    let mut random = fastrand::Rng::with_seed(seed);
+
+    // In JSON, so that the checker can read what etcd holds.
+    let mut cluster =
+        Cluster::options().api_server_flags(["--storage-media-type=application/json"]).quiet().start().await?;
+    let soak = Soak {
+        duration: args.duration,
+        began: OnceLock::new(),
+        grace: args.claim_grace,
+        request_timeout: args.claim_grace * 2 / 3,
+        lifetime: Duration::from_secs((ROOM * Kind::ALL.len()) as u64) / args.rate.get(),
+        calm: (args.duration / 15).clamp(Duration::from_secs(1), Duration::from_secs(15)),
+        etcd: Etcd::of(&cluster)?,
+        checker: Mutex::default(),
+        faults: Tally::default(),
+        requests: Tally::default(),
+        turns: Semaphore::new(REQUESTS_AT_ONCE),
+        stopping: watch::Sender::new(false),
+    };
+    let (mut cadastre, proxies) = soak.install(&cluster, &mut random).await?;
+    let admin = User::clone(&cluster);
+
+    let mut objection = pin!(soak.first_objection());
+    let work = async {
+        soak.churn(&mut cluster, &mut cadastre, &proxies, random).await?;
+        println!("\nRequests:\n{}\nFaults:\n{}", soak.requests, soak.faults);
+        println!("{}.", soak.progress());
+        if let Some(shortfall) = soak.shortfall() {
+            return Err(anyhow!("the run proves too little: {shortfall}"));
+        }
+        ending::check_for_leaks(&soak, &admin).await?;
+        cadastre.replicas.iter_mut().try_for_each(|replica| replica.process()?.ensure_running())
+    };
+    let verdict = tokio::select! {
+        objection = &mut objection => Err(objection),
+        verdict = work => verdict,
+    };
+    verdict.with_context(|| format!("seed {seed} failed (CADASTRE_KEEP_LOGS=1 keeps the logs)"))?;
+    for log in cadastre.replicas.iter().map(cadastre_testkit::Replica::log) {
+        let panic = log.lines().find(|line| line.contains("panicked at"));
+        ensure!(panic.is_none(), "a replica panicked: {}", panic.unwrap_or_default());
+    }
+
+    // The checker reads in order, so by catching this it also shows that it has judged all before.
+    cadastre.kill();
+    ending::plant_duplicate(&admin).await?;
+    let objection = timeout(OVERTIME, objection).await.context("the checker missed a planted duplicate")?;
+    ensure!(
+        objection.to_string().starts_with("duplicate") && objection.to_string().contains("/planted got"),
+        objection
+    );
+    println!("The checker caught a duplicate that was planted last.\nPassed: no duplicate and no leak.");
+    Ok(())
+}
+
+impl Soak {
+    async fn install(&self, admin: &User, random: &mut fastrand::Rng) -> Result<(Cadastre, Vec<Proxy>)> {
+        admin.create(&objects::namespace()).await?;
+        let flags = [format!("--claim-grace={}ms", self.grace.as_millis()), "--allow-short-grace".into()];
+        let options = Cadastre::options().values(objects::pools()).flags(flags).replicas(REPLICAS);
+        let mut cadastre = options.install(admin).await?;
+        let account = admin.as_service_account(NAMESPACE, "cadastre").await?;
+        let mut proxies = Vec::new();
+        for replica in &mut cadastre.replicas {
+            let proxy = Proxy::start(&account, random.u64(..), self.grace / 3, self.faults.clone()).await?;
+            replica.kubeconfig.clone_from(&proxy.kubeconfig);
+            proxies.push(proxy);
+        }
+        cadastre.restart().await?;
+        Ok((cadastre, proxies))
+    }
+
+    /// Feeds the checker until it objects or can no longer see.
+    async fn first_objection(&self) -> anyhow::Error {
+        let judge = |(revision, entry)| std::future::ready(self.checker.lock().apply(revision, entry));
+        let judged = async { self.etcd.history().await?.try_for_each(judge).await };
+        judged.await.err().unwrap_or_else(|| anyhow!("etcd closed the checker's watch"))
+    }
+
+    async fn churn(
+        &self,
+        cluster: &mut Cluster,
+        cadastre: &mut Cadastre,
+        proxies: &[Proxy],
+        mut random: fastrand::Rng,
+    ) -> Result<()> {
+        let user = &User::clone(cluster);
+        let places = Kind::ALL.into_iter().flat_map(|kind| (0..ROOM).map(move |number| (kind, number)));
+        let clients =
+            places.map(|(kind, number)| churn::Client { soak: self, user, kind, number, random: random.fork() });
+        let clients = join_all(clients.map(churn::Client::run));
+        let requests = faults::upset_requests(self, proxies, random.fork());
+        let processes = faults::upset_processes(self, cluster, cadastre, random);
+        let rest = async { Ok(tokio::join!(clients, requests, self.keep_time())) };
+        tokio::try_join!(processes, rest).map(drop)
+    }
+
+    async fn keep_time(&self) {
+        let mut minutes = 0;
+        while self.elapsed() < self.duration
+            || (self.elapsed() < self.duration + OVERTIME && self.shortfall().is_some())
+        {
+            sleep(Duration::from_millis(100)).await;
+            if self.elapsed().as_secs() / 60 > minutes {
+                minutes += 1;
+                println!("{minutes} min: {}", self.progress());
+            }
+        }
+        self.stopping.send_replace(true);
+    }
+
+    /// Since the churn began.
+    fn elapsed(&self) -> Duration {
+        self.began.get_or_init(Instant::now).elapsed()
+    }
+
+    fn shortfall(&self) -> Option<String> {
+        shortfall(self.duration, &self.checker.lock(), &self.faults)
+    }
+
+    /// Overtime is only for what is still missing.
+    fn calls_for(&self, fault: &str) -> bool {
+        self.elapsed() < self.duration || self.faults.get(fault) == 0
+    }
+
+    /// Waits, and says whether the churn is still on. It returns early if not.
+    async fn goes_on_after(&self, wait: Duration) -> bool {
+        timeout(wait, self.stopping.subscribe().wait_for(|stopping| *stopping)).await.is_err()
+    }
+
+    fn progress(&self) -> String {
+        let checker = self.checker.lock();
+        let [nodes, services, pods] = Kind::ALL.map(|kind| checker.grants(kind));
+        format!("{nodes} Nodes, {services} Services and {pods} pods got addresses, in {} revisions", checker.revision())
+    }
+}
+
+/// What a run of this length still lacks to count.
+fn shortfall(duration: Duration, checker: &Checker, faults: &Tally) -> Option<String> {
+    // Each pool must have been used up twice, and one object served every two seconds.
+    let least = (2 * ROOM as u64).max(duration.as_secs() / 2);
+    let idle = Kind::ALL.into_iter().filter(|kind| checker.grants(*kind) < least);
+    let idle = idle.map(|kind| format!("{} {}s got addresses, of at least {least}", checker.grants(kind), kind.name()));
+    let names = Fault::ALL.map(Fault::name).into_iter().chain(Trouble::ALL.map(Trouble::name));
+    let absent = names.filter(|name| faults.get(name) == 0).map(|name| format!("there were no {name}"));
+    Some(idle.chain(absent).collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_without_work_or_without_one_kind_of_fault_does_not_count() {
+        let faults = Tally::default();
+        for fault in Fault::ALL {
+            faults.add(fault.name());
+        }
+        let shortfall = shortfall(Duration::from_mins(20), &Checker::default(), &faults).unwrap();
+        assert!(shortfall.contains("0 Pods got addresses, of at least 600"), "{shortfall}");
+        assert!(shortfall.contains("there were no requests answered 429"), "{shortfall}");
+        assert!(!shortfall.contains("compactions"), "{shortfall}");
+    }
+}
