@@ -30,6 +30,10 @@ pub enum Anomaly {
         claimed: Address,
         real: Vec<Address>,
     },
+    /// A pod asks for a floating IP, and was given a node without one.
+    NoFloatingIp {
+        pod: Owner,
+    },
     ForeignBlock {
         node: Owner,
         block: Address,
@@ -49,6 +53,7 @@ impl Anomaly {
             | Self::Trespass { intruder: owner, .. }
             | Self::NodeAddressInBlock { node: owner, .. }
             | Self::WrongAddress { pod: owner, .. }
+            | Self::NoFloatingIp { pod: owner }
             | Self::ForeignBlock { node: owner, .. }
             | Self::BlockOutsidePools { node: owner, .. } => owner,
         }
@@ -61,6 +66,7 @@ impl Anomaly {
             Self::Trespass { .. } => "ReservedAddressInUse",
             Self::NodeAddressInBlock { .. } => "NodeAddressInBlock",
             Self::WrongAddress { .. } => "AddressMismatch",
+            Self::NoFloatingIp { .. } => "NoFloatingIP",
             Self::ForeignBlock { .. } => "OtherAllocator",
             Self::BlockOutsidePools { .. } => "BlockOutsidePools",
         }
@@ -74,6 +80,9 @@ impl Anomaly {
                 "exclude the nodes' subnet from the pool, then delete the block's node and let it register again"
             }
             Self::WrongAddress { .. } => "check that the CNI is set up for the pool's delivery, then delete the pod",
+            Self::NoFloatingIp { .. } => {
+                "see that its namespace has the label ipam.cadastre.dev/pod-ips=enabled, then delete the pod"
+            }
             Self::ForeignBlock { .. } => {
                 "set --allocate-node-cidrs=false on kube-controller-manager, and remove any other node allocator"
             }
@@ -101,6 +110,9 @@ impl fmt::Display for Anomaly {
             }
             Self::WrongAddress { pod, claimed, real } => {
                 write!(f, "{pod} was given {claimed} but runs on {}", list(real))
+            }
+            Self::NoFloatingIp { pod } => {
+                write!(f, "{pod} asks for a floating IP, but Cadastre was never asked for one")
             }
             Self::ForeignBlock { node, block } => write!(f, "{node} got {block} from another allocator"),
             Self::BlockOutsidePools { node, block } => write!(f, "{block}, the block of {node}, is outside every pool"),
@@ -155,7 +167,13 @@ impl Index {
     }
 
     fn wrong_address(&self, live: &Arc<Live>) -> Option<Anomaly> {
-        let pod = live.pod().filter(|pod| !pod.real_ips.is_empty())?;
+        let pod = live.pod().filter(|pod| pod.node.is_some() && !pod.finished)?;
+        if live.addresses.is_empty() {
+            return Some(Anomaly::NoFloatingIp { pod: live.owner.clone() });
+        }
+        if pod.real_ips.is_empty() {
+            return None;
+        }
         // A pod's status shows one address of each family, so one match in a family is enough.
         let is_missing = |claimed: &&Address| {
             !pod.real_ips.iter().any(|real| real.family() == claimed.family() && live.holds(*real))

@@ -98,5 +98,9 @@ pub async fn a_pod_on_the_wrong_address_is_reported(scene: &Scene) -> Result<()>
         scene.patch_status("Pod", name, &running).await?;
     }
     scene.until_event("wrong", "AddressMismatch", &["10.9.0.11", "10.244.0.7"]).await?;
-    scene.until_metric("cadastre_pod_address_mismatches", &[], 1.0).await
+    scene.until_metric("cadastre_pod_address_mismatches", &[], 1.0).await?;
+
+    assert!(scene.born(&pod_on("east", "kube-public/unheard")).await?.is_empty());
+    scene.until_event("unheard", "NoFloatingIP", &["ipam.cadastre.dev/pod-ips=enabled"]).await?;
+    scene.until_metric("cadastre_pod_address_mismatches", &[], 2.0).await
 }

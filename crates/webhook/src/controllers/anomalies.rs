@@ -26,7 +26,10 @@ pub async fn run(context: Arc<Context>) {
             found.iter().filter(|anomaly| wanted(anomaly)).count().try_into().unwrap_or(i64::MAX)
         };
         context.metrics.duplicates.set(count(|anomaly| matches!(anomaly, Anomaly::Duplicate { .. })));
-        context.metrics.mismatches.set(count(|anomaly| matches!(anomaly, Anomaly::WrongAddress { .. })));
+        context
+            .metrics
+            .mismatches
+            .set(count(|anomaly| matches!(anomaly, Anomaly::WrongAddress { .. } | Anomaly::NoFloatingIp { .. })));
 
         told.retain(|anomaly, at| at.elapsed() < repeat && found.binary_search(anomaly).is_ok());
         found.retain(|anomaly| !told.contains_key(anomaly));

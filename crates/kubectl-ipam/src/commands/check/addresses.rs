@@ -30,12 +30,11 @@ fn of_anomaly(anomaly: &Anomaly) -> Finding {
         | Anomaly::Trespass { address, .. }
         | Anomaly::NodeAddressInBlock { ip: address, .. }
         | Anomaly::WrongAddress { claimed: address, .. }
-        | Anomaly::ForeignBlock { block: address, .. } => (Error, address),
-        Anomaly::BlockOutsidePools { block, .. } => (Warning, block),
+        | Anomaly::ForeignBlock { block: address, .. } => (Error, Some(*address)),
+        Anomaly::BlockOutsidePools { block, .. } => (Warning, Some(*block)),
+        Anomaly::NoFloatingIp { .. } => (Error, None),
     };
-    severity
-        .finding(anomaly.reason(), anomaly.to_string(), anomaly.advice())
-        .about(Some(anomaly.subject()), Some(*address))
+    severity.finding(anomaly.reason(), anomaly.to_string(), anomaly.advice()).about(Some(anomaly.subject()), address)
 }
 
 fn overlap(index: &Index, live: &Live, address: Address) -> Option<Finding> {
