@@ -16,7 +16,7 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-use crate::context::Context;
+use crate::{context::Context, options::Mode};
 
 type Labels = Vec<(&'static str, String)>;
 type Counters = Family<Labels, Counter>;
@@ -95,7 +95,7 @@ impl Metrics {
             mismatches: new(
                 r,
                 "cadastre_pod_address_mismatches",
-                "Pods that do not run on the address they were given",
+                "Pods that ask for a floating IP and do not run on it",
             ),
             conflicts: new(r, "cadastre_claim_conflicts", "Claims lost to another writer, and tried again"),
             foreign_blocks: new(
@@ -173,6 +173,9 @@ impl Metrics {
             let index = context.ledger.index();
             self.measure_pools(&index);
             self.measure_claims(&index);
+            // While Nodes are only observed, none is waiting for us.
+            let waiting = if context.options.node_mode == Mode::Enforce { index.blockless_nodes().len() } else { 0 };
+            self.nodes_waiting.set(waiting.try_into().unwrap_or(i64::MAX));
         }
         let mut text = String::new();
         // Writing to a string cannot fail.
@@ -215,7 +218,6 @@ impl Metrics {
     }
 
     fn measure_claims(&self, index: &Index) {
-        self.nodes_waiting.set(index.blockless_nodes().len().try_into().unwrap_or(i64::MAX));
         let mut counts = BTreeMap::from(ClaimState::ALL.map(|state| (state, 0)));
         for (_, slot) in index.space().iter().filter(|(_, slot)| slot.claim().is_some()) {
             *counts.entry(slot.state()).or_default() += 1;

@@ -82,7 +82,7 @@ pub async fn observing_assigns_nothing(scene: &mut Scene) -> Result<()> {
     scene.until_usage(NODE_POOL, "p", "ipv4", 1, 4).await?;
     assert_eq!(scene.claims().await?["10.0.2.0/24"]["origin"], "Adopted");
     assert!(addresses(&scene.get("Node", "b").await?).is_empty());
-    Ok(())
+    scene.until_metric("cadastre_nodes_waiting", &[], 0.0).await
 }
 
 pub async fn another_allocator_is_noticed(scene: &Scene) -> Result<()> {

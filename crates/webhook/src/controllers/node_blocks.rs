@@ -15,6 +15,8 @@ use crate::{admission::node, context::Context, events};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+/// For a node that only a change to itself or to a pool can help, which wakes it anyway.
+const UNTIL_SOMETHING_CHANGES: Duration = Duration::from_mins(10);
 /// Nodes served before looking at the queue again, so that a new one need not wait for thousands.
 const BATCH: usize = 128;
 
@@ -79,6 +81,10 @@ async fn attend(context: &Context, waiting: &mut Waiting) {
     let result = serve(context, &waiting.node.owner).await;
     waiting.due = Instant::now() + waiting.backoff;
     waiting.backoff = (waiting.backoff * 2).min(LONGEST_BACKOFF);
+    let is_hopeless = matches!(
+        &result,
+        Err(Failure::NotAvailable(Refusal { reason: Reason::NoPool | Reason::WaitingForLabels, .. }))
+    );
     let (reason, note) = match result {
         Ok(()) | Err(Failure::Raced) => return,
         Err(Failure::NotAvailable(refusal)) => ("CIDRNotAvailable", refusal.message),
@@ -87,10 +93,14 @@ async fn attend(context: &Context, waiting: &mut Waiting) {
     let is_known = |(told, at): &(String, Instant)| {
         *told == note && at.elapsed().as_secs() < events::REPEAT_SECONDS.unsigned_abs()
     };
-    if !waiting.told.as_ref().is_some_and(is_known)
-        && events::warn(context.client(), &waiting.node, reason, &note).await
-    {
+    if !waiting.told.as_ref().is_some_and(is_known) {
+        if !events::warn(context.client(), &waiting.node, reason, &note).await {
+            return;
+        }
         waiting.told = Some((note, Instant::now()));
+    }
+    if is_hopeless {
+        waiting.due = Instant::now() + UNTIL_SOMETHING_CHANGES;
     }
 }
 
