@@ -18,6 +18,8 @@ pub const FLOATING_IP: &str = "ipam.cadastre.dev/floating-ip";
 pub const POD_IPS: &str = "ipam.cadastre.dev/pod-ips";
 /// Followed by a pod pool's name, on the nodes that can host its addresses.
 pub const POD_POOL_PREFIX: &str = "pod-pool.ipam.cadastre.dev/";
+/// Followed by the name of a pod pool that has run out while pods were waiting, on the same nodes.
+pub const FULL_POD_POOL_PREFIX: &str = "pod-pool-full.ipam.cadastre.dev/";
 /// On a ServiceCIDR that was made for a pool, with that pool's name.
 pub const MADE_FOR_POOL: &str = "ipam.cadastre.dev/service-pool";
 

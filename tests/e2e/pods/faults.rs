@@ -50,9 +50,9 @@ pub async fn a_name_keeps_its_address_through_100_deletions(scene: &mut Scene) -
         uid = db["metadata"]["uid"].clone();
         let sweeper = scene.cadastre.replicas[1].process()?;
         if round % 5 == 0 {
-            sweeper.resume()?
+            sweeper.resume()?;
         } else {
-            sweeper.pause()?
+            sweeper.pause()?;
         }
         if round < 100 {
             scene.force_delete("Pod", "db-0").await?;

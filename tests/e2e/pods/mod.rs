@@ -119,6 +119,7 @@ async fn workloads_keep_their_addresses_as_the_policy_says() -> Result<()> {
         workloads::a_stateful_set_keeps_what_is_inside_its_ordinals,
         workloads::never_outlives_the_workload,
         workloads::a_held_address_draws_its_pod_to_the_right_subnet,
+        workloads::pending_pods_turn_away_from_a_pool_that_has_filled_up,
         workloads::five_rolling_updates_use_three_addresses,
         workloads::green_takes_over_from_blue,
         workloads::moving_to_another_pool_frees_the_old_addresses,

@@ -29,7 +29,9 @@ pub async fn a_binding_cannot_land_on_a_replacement(scene: &Scene) -> Result<()>
     scene.force_delete("Pod", "p").await?;
     scene.create(&pod("p")).await?;
     let late = json!({"metadata": {"uid": old["metadata"]["uid"]}, "target": {"name": "east"}});
-    assert_refused(scene.create(&object("v1", "Binding", "p").with(late)).await, "Invalid", &["no longer exists"]);
+    let late = object("v1", "Binding", "p").with(late);
+    let answer = scene.request("POST", "/api/v1/namespaces/default/pods/p/binding", Some(&late)).await;
+    assert_refused(answer, "Invalid", &["no longer exists"]);
     assert!(scene.claims().await?.is_empty());
 
     assert_eq!(addresses(&bind(scene, "p", "west").await?), ["10.9.0.10"]);

@@ -125,6 +125,36 @@ pub async fn a_held_address_draws_its_pod_to_the_right_subnet(scene: &Scene) -> 
     Ok(())
 }
 
+pub async fn pending_pods_turn_away_from_a_pool_that_has_filled_up(scene: &Scene) -> Result<()> {
+    scene.add_pool(&east_pool("10.9.1.10")).await?;
+    scene.add_pool(&west_pool("10.9.2.10-10.9.2.19")).await?;
+    // All are created while both pools have room. Left to itself, the scheduler fills the emptier node.
+    let container = json!({"name": "main", "image": "none", "resources": {"requests": {"cpu": "8", "memory": "32Gi"}}});
+    let names = ["p0", "p1", "p2", "p3", "p4"];
+    for name in names {
+        let gated = json!({"containers": [container], "schedulingGates": [{"name": "example.org/wait"}]});
+        scene.create(&pod(name).spec(gated)).await?;
+    }
+    let mut given = Vec::new();
+    for name in names {
+        scene.patch("Pod", name, &json!({"spec": {"schedulingGates": null}})).await?;
+        given.extend(scene.served("Pod", name).await?);
+    }
+    assert_eq!(sorted(given), ["10.9.1.10", "10.9.2.10", "10.9.2.11", "10.9.2.12", "10.9.2.13"]);
+
+    let is_marked = async || {
+        let labels = scene.get("Node", "east").await?["metadata"]["labels"].take();
+        anyhow::Ok(labels["pod-pool-full.ipam.cadastre.dev/east"] == "true")
+    };
+    assert!(is_marked().await?);
+    scene.edit_pool(POD_POOL, "east", json!({"ranges": ["10.9.1.10-10.9.1.11"]})).await?;
+    eventually("the mark is gone", async || {
+        ensure!(!is_marked().await?);
+        Ok(())
+    })
+    .await
+}
+
 pub async fn five_rolling_updates_use_three_addresses(scene: &Scene) -> Result<()> {
     scene.add_pool(&flat_pool("10.9.0.30-10.9.0.99", "WithWorkload")).await?;
     let earlier_log = scene.cadastre.log().len();

@@ -10,6 +10,7 @@ use super::document::{reach, set};
 
 const TERMS: [&str; 5] =
     ["spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"];
+const PREFERRED: [&str; 4] = ["spec", "affinity", "nodeAffinity", "preferredDuringSchedulingIgnoredDuringExecution"];
 const MOST_TERMS: usize = 256;
 
 /// Narrows the pod's required affinity to nodes that reach one pool from each of `needs`.
@@ -44,9 +45,7 @@ pub fn require(pod: &mut Value, needs: &[Vec<Arc<Pool>>]) -> Result<(), Refusal>
     }
 
     let combined = |term: &Value, way: &BTreeSet<&str>| {
-        let ours = way.iter().map(
-            |pool| json!({"key": format!("{}{pool}", keys::POD_POOL_PREFIX), "operator": "In", "values": ["true"]}),
-        );
+        let ours = way.iter().map(|pool| reaches(pool));
         let mut term = term.clone();
         let expressions = term["matchExpressions"].as_array().into_iter().flatten().cloned().chain(ours).collect();
         set(&mut term, &["matchExpressions"], expressions);
@@ -70,7 +69,28 @@ pub fn require(pod: &mut Value, needs: &[Vec<Arc<Pool>>]) -> Result<(), Refusal>
         }
     }
     *terms = narrowed.into();
+    if ways.len() > 1 {
+        prefer_room(pod, &ways);
+    }
     Ok(())
+}
+
+/// A pool may fill up while the pod is Pending. The scheduler learns nothing from a refused
+/// binding, and would choose the same node for ever. A mere preference cannot keep the pod from an
+/// address that is held for it in a full pool.
+fn prefer_room(pod: &mut Value, ways: &BTreeSet<BTreeSet<&str>>) {
+    let preference = |way: &BTreeSet<&str>| {
+        let has_room =
+            |pool| json!({"key": format!("{}{pool}", keys::FULL_POD_POOL_PREFIX), "operator": "DoesNotExist"});
+        let expressions: Value = way.iter().flat_map(|pool| [reaches(pool), has_room(pool)]).collect();
+        json!({"weight": 100, "preference": {"matchExpressions": expressions}})
+    };
+    let preferred = reach(pod, &PREFERRED);
+    *preferred = preferred.as_array().into_iter().flatten().cloned().chain(ways.iter().map(preference)).collect();
+}
+
+fn reaches(pool: &str) -> Value {
+    json!({"key": format!("{}{pool}", keys::POD_POOL_PREFIX), "operator": "In", "values": ["true"]})
 }
 
 #[cfg(test)]

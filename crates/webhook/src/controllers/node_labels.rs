@@ -1,9 +1,11 @@
-//! Labels each node with the pod pools that it can reach, since affinity cannot match addresses.
+//! Labels each node with the pod pools that it can reach, and with those of them that have run
+//! out. Affinity can match labels only.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use cadastre_api::keys;
-use cadastre_core::{Kind, Layout, NodeFacts};
+use cadastre_core::{Kind, Layout, NodeFacts, Pool};
+use cadastre_ledger::Index;
 use futures::StreamExt;
 use serde_json::{Map, Value, json};
 use tokio::time::sleep;
@@ -14,14 +16,48 @@ use crate::context::Context;
 /// Lets the watch deliver our own patches before we look again.
 const SPACING: Duration = Duration::from_millis(200);
 
+/// The pools that the scheduler should be steered away from.
+#[derive(Default, PartialEq, Eq)]
+struct Shortage {
+    pools: BTreeSet<String>,
+    /// Labelling a subnet's every node is dear, so it is done only when a pod may gain by it.
+    pods_are_waiting: bool,
+}
+
+impl Shortage {
+    fn of(index: &Index) -> Self {
+        let layout = index.layout();
+        let has_room = |pool: &Pool| {
+            let mut open = layout.sources_of(Some(&pool.id)).filter(|source| source.closed_because().is_none());
+            open.any(|source| source.next_free(index.space(), None, None, &[]).is_some())
+        };
+        let local = layout
+            .pools_of(Kind::Pod)
+            .filter(|pool| pool.pod_rules().is_some_and(|rules| !rules.node_subnets.is_empty()));
+        let (with_room, without): (Vec<_>, Vec<_>) = local.partition(|pool| has_room(pool));
+        let has_choice = !with_room.is_empty() && !without.is_empty();
+        Self {
+            pools: without.into_iter().map(|pool| pool.id.name.clone()).collect(),
+            pods_are_waiting: has_choice && index.live_of(Kind::Pod).any(|pod| pod.can_still_gain()),
+        }
+    }
+}
+
 pub async fn run(context: Arc<Context>) {
+    // What the labels were last brought in line with.
+    let mut done = None;
     loop {
-        let (seen, patches) = {
+        let (seen, inputs, patches) = {
             let index = context.ledger.index();
-            let changes = index
-                .live_of(Kind::Node)
-                .filter_map(|node| Some((node.owner.clone(), label_changes(index.layout(), node.node()?))));
-            (index.generations(), changes.filter(|(_, labels)| !labels.is_empty()).collect::<Vec<_>>())
+            let seen = index.generations();
+            let inputs = (seen.nodes, seen.layout, Shortage::of(&index));
+            let nodes = (done.as_ref() != Some(&inputs)).then(|| index.live_of(Kind::Node));
+            let patches = nodes.into_iter().flatten().filter_map(|node| {
+                let labels = label_changes(index.layout(), &inputs.2, node.node()?);
+                (!labels.is_empty()).then(|| (node.owner.clone(), labels))
+            });
+            let patches: Vec<_> = patches.collect();
+            (seen, inputs, patches)
         };
         let api_server = context.ledger.store();
         let written = futures::stream::iter(patches).map(|(node, labels)| async move {
@@ -30,29 +66,35 @@ pub async fn run(context: Arc<Context>) {
         });
         let all_written =
             written.buffer_unordered(CONCURRENCY).fold(true, |all, written| async move { all && written }).await;
-        sleep(SPACING).await;
-        until_changed(
-            &context,
-            seen,
-            |now| (now.nodes, now.layout),
-            if all_written { Duration::from_hours(1) } else { RETRY },
-        )
-        .await;
+        done = all_written.then_some(inputs);
+        if all_written {
+            sleep(SPACING).await;
+            until_changed(&context, seen, |now| now.anything, Duration::from_hours(1)).await;
+        } else {
+            sleep(RETRY).await;
+        }
     }
 }
 
-/// A merge patch for the node's labels. A faulty pool's label is left as it is.
-fn label_changes(layout: &Layout, node: &NodeFacts) -> Map<String, Value> {
+/// A merge patch for the node's labels. A faulty pool's are left as they are.
+fn label_changes(layout: &Layout, shortage: &Shortage, node: &NodeFacts) -> Map<String, Value> {
+    let prefixes = [keys::POD_POOL_PREFIX, keys::FULL_POD_POOL_PREFIX];
     let has_no_pool = |key: &&String| {
-        key.strip_prefix(keys::POD_POOL_PREFIX).is_some_and(|pool| layout.pool(Kind::Pod, pool).is_none())
+        let pool = prefixes.iter().find_map(|prefix| key.strip_prefix(prefix));
+        pool.is_some_and(|pool| layout.pool(Kind::Pod, pool).is_none())
     };
     let mut changes: Map<String, Value> =
         node.labels.keys().filter(has_no_pool).map(|key| (key.clone(), Value::Null)).collect();
     for pool in layout.pools_of(Kind::Pod).filter(|pool| pool.fault.is_none()) {
-        let key = format!("{}{}", keys::POD_POOL_PREFIX, pool.id.name);
-        let wanted = pool.pod_rules().is_some_and(|rules| rules.reaches(&node.internal_ips)).then_some("true");
-        if node.labels.get(&key).map(String::as_str) != wanted {
-            changes.insert(key, wanted.into());
+        let [reach_key, full_key] = prefixes.map(|prefix| format!("{prefix}{}", pool.id.name));
+        let reaches = pool.pod_rules().is_some_and(|rules| rules.reaches(&node.internal_ips));
+        let is_full = reaches
+            && shortage.pools.contains(&pool.id.name)
+            && (shortage.pods_are_waiting || node.labels.contains_key(&full_key));
+        for (key, wanted) in [(reach_key, reaches.then_some("true")), (full_key, is_full.then_some("true"))] {
+            if node.labels.get(&key).map(String::as_str) != wanted {
+                changes.insert(key, wanted.into());
+            }
         }
     }
     changes
