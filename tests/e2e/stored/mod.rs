@@ -1,0 +1,50 @@
+//! A sample of everything that a release stores. Later versions must read these files as they are:
+//! add a folder for a new format, and never edit an old one.
+
+use anyhow::Result;
+use cadastre_testkit::{Cadastre, Cluster};
+use serde_json::{Value, json};
+
+use crate::fixtures::*;
+
+fn sample(yaml: &str) -> Vec<Value> {
+    serde_saphyr::from_multiple(yaml).unwrap()
+}
+
+#[tokio::test]
+async fn what_version_1_stored_opens_whole_and_means_the_same() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    // The owners come first, since only the webhook may write a pod's addresses once the chart is there.
+    for owner in sample(include_str!("v1/owners.yaml")) {
+        cluster.create(&owner).await?;
+    }
+    cluster.patch("Namespace", "default", &json!({}).labelled("ipam.cadastre.dev/pod-ips", "enabled")).await?;
+    let cadastre = Cadastre::options().short_grace().install(&cluster).await?;
+    for object in [include_str!("v1/pools.yaml"), include_str!("v1/claims.yaml")].into_iter().flat_map(sample) {
+        let stored = cluster.create_with(&object, "fieldValidation=Strict").await?.object;
+        assert_eq!(stored["spec"], object["spec"]);
+    }
+    let mut scene = Scene::of(cluster, cadastre);
+    scene.cadastre.restart().await?;
+
+    let in_use = ["10.244.1.0/24", "fd00:244:0:1::/64", "10.96.7.1", "10.9.0.10"];
+    let kept = ["10.244.2.0/24", "10.9.0.11", "fd00:96::702", "10.96.7.20"];
+    scene.until_claimed(&[in_use, kept].concat()).await?;
+    let adopted = &scene.claims().await?["10.9.0.10"];
+    assert_eq!(
+        ["owner", "releasePolicy", "group"].map(|field| text(&adopted[field])),
+        ["pod/default/db-0", "Never", "storage"]
+    );
+    scene.until_usage(NODE_POOL, "nodes", "ipv4", 2, 3).await?;
+    scene.until_usage(SERVICE_POOL, "services", "ipv4", 2, 11).await?;
+    scene.until_usage(POD_POOL, "pods", "ipv4", 2, 9).await?;
+    scene.until_reason(POD_POOL, "pods", "Disabled", &[]).await?;
+
+    assert_eq!(scene.born(&node("absent").labelled("zone", "east")).await?, ["fd00:244::/64", "10.244.2.0/24"]);
+    assert_eq!(scene.born(&service("reserved")).await?, ["10.96.7.20"]);
+    assert_eq!(scene.born(&service("imported").spec(json!({"ipFamilies": ["IPv6"]}))).await?, ["fd00:96::702"]);
+    let db = object("v1", "Pod", "db-1").labelled("ipam.cadastre.dev/floating-ip", "true");
+    let db = db.spec(json!({"nodeName": "worker", "containers": [{"name": "main", "image": "none"}]}));
+    assert_eq!(scene.born(&db).await?, ["10.9.0.11"]);
+    Ok(())
+}
