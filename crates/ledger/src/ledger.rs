@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cadastre_core::{Address, Claim, Kind, Layout, Reason, Refusal};
+use cadastre_core::{Address, Claim, Layout, Reason, Refusal};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::sync::watch;
 
@@ -161,8 +161,9 @@ impl<S: Store> Ledger<S> {
     /// overlapping claims the later always sees the earlier.
     pub(crate) async fn stands_alone(&self, stored: &Stored) -> Result<bool, Refusal> {
         let address = stored.claim.address;
+        // Not only where we know of a node pool: our watch on the pools may be behind too.
         let among_blocks =
-            address.is_block() || self.index().layout().pools_of(Kind::Node).any(|pool| pool.ranges.overlaps(address));
+            address.is_block() || !self.index().first_service_range().is_some_and(|range| range.contains(address));
         if among_blocks && self.settings.keeps(Safeguard::WatchBarrier) {
             let mut delivered = self.claims_revision.subscribe();
             let barrier = delivered.wait_for(|revision| *revision >= stored.revision);
