@@ -236,7 +236,10 @@ impl FromStr for Range {
         let Some((ip, prefix_len)) = text.split_once('/') else {
             return parse_ip(text).map(Self::from);
         };
-        let host = parse_ip(ip)?;
+        let host = parse_ip(ip).map_err(|error| match error {
+            RangeError::NotAnAddress(_) => RangeError::NotAnAddress(text.into()),
+            error => error,
+        })?;
         let (family, number) = split_ip(host);
         let prefix_len = parse_digits(prefix_len.trim())
             .filter(|length| *length <= family.bits())
