@@ -63,6 +63,8 @@ pub async fn node_labels_follow_pools_and_addresses(scene: &Scene) -> Result<()>
     scene.add_pool(&east_pool("10.9.1.10")).await?;
     scene.add_pool(&west_pool("10.9.2.10")).await?;
     until_labels(&["east"]).await?;
+    let born = scene.create(&node_at("newcomer", "10.8.2.7")).await?;
+    assert_eq!(born["metadata"]["labels"], json!({"pod-pool.ipam.cadastre.dev/west": "true"}));
     scene.patch_status("Node", "mover", &node_at("mover", "10.8.2.6")).await?;
     until_labels(&["west"]).await?;
     scene.edit_pool(POD_POOL, "east", json!({"nodeSubnets": ["10.8.0.0/16"]})).await?;

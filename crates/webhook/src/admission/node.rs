@@ -6,10 +6,10 @@ use cadastre_ledger::Grant;
 use serde_json::Value;
 
 use super::{
-    document::set_plural,
+    document::{set, set_plural},
     review::{Call, Outcome, read},
 };
-use crate::context::Context;
+use crate::{context::Context, controllers::node_labels};
 
 /// What the node needs, once it has the labels that decide its pool.
 pub fn request(context: &Context, node: &NodeObject) -> Result<Request, Refusal> {
@@ -31,6 +31,10 @@ pub fn write_blocks(object: &mut Value, grant: &Grant) {
 
 pub(super) async fn admit(context: &Context, call: &mut Call) -> Result<(), Refusal> {
     let node: NodeObject = call.read_named(context, Kind::Node)?;
+    let labels = node.live().node().map(|facts| node_labels::at_birth(context.ledger.index().layout(), facts));
+    for (key, value) in labels.into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+        set(&mut call.object, &["metadata", "labels", &key], value);
+    }
     let grant = call.assign(context, request(context, &node)?).await?;
     if !node.brings_blocks() {
         write_blocks(&mut call.object, &grant);

@@ -2,7 +2,7 @@
 
 mod anomalies;
 mod node_blocks;
-mod node_labels;
+pub mod node_labels;
 mod pools;
 mod service_cidrs;
 

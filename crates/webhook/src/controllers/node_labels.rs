@@ -76,6 +76,11 @@ pub async fn run(context: Arc<Context>) {
     }
 }
 
+/// The labels for a Node that is being created, which spares each replica a patch.
+pub fn at_birth(layout: &Layout, node: &NodeFacts) -> Map<String, Value> {
+    label_changes(layout, &Shortage::default(), node)
+}
+
 /// A merge patch for the node's labels. A faulty pool's are left as they are.
 fn label_changes(layout: &Layout, shortage: &Shortage, node: &NodeFacts) -> Map<String, Value> {
     let prefixes = [keys::POD_POOL_PREFIX, keys::FULL_POD_POOL_PREFIX];
