@@ -21,7 +21,7 @@ impl Authority {
         params.distinguished_name = subject("kubernetes", None);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
+        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)?))
     }
 
     pub fn pem(&self) -> String {
@@ -32,14 +32,14 @@ impl Authority {
     pub fn issue(&self, name: &str, group: Option<&str>, hosts: &[&str]) -> Result<Identity> {
         let mut params = CertificateParams::new(crate::strings(hosts.iter().copied()).collect::<Vec<_>>())?;
         params.distinguished_name = subject(name, group);
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         Ok(Identity { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
     }
 
     /// Writes the files that the control plane's flags name.
     pub fn write_files(&self, sandbox: &Sandbox, api_server_hosts: &[&str]) -> Result<()> {
         let server = self.issue("kube-apiserver", Some("system:masters"), api_server_hosts)?;
-        let token_key = KeyPair::generate()?;
+        let token_key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         sandbox.write("pki/ca.crt", self.pem())?;
         sandbox.write("pki/apiserver.crt", server.certificate)?;
         sandbox.write("pki/apiserver.key", server.key)?;

@@ -11,6 +11,8 @@ use crate::fixtures::service;
 use crate::serving::client::{Certificate, Connection, published_cas};
 
 const SECRET: &str = "cadastre-tls";
+/// The curve's object identifier, 1.2.840.10045.3.1.7, in DER.
+const P256: [u8; 8] = [0x2a, 0x86, 0x48, 0xce, 0x3d, 0x03, 0x01, 0x07];
 
 /// Waits until every replica serves the Secret's certificate, and that is not `previous`.
 async fn all_serve_other_than(
@@ -52,6 +54,7 @@ async fn renewal_upgrades_and_a_deleted_secret_fail_no_admission_and_restart_not
         Cadastre::options().replicas(3).flags(["--cert-lifetime=60s", "--ca-lifetime=75s", "--ca-overlap=40s"]);
     let mut cadastre = options.start(&cluster).await?;
     let first = all_serve_other_than(&cluster, &cadastre, None).await?;
+    assert!(first.windows(P256.len()).any(|bytes| bytes == P256), "the key is on another curve");
     let issued = cadastre.replicas.iter().map(|replica| replica.log().matches("issued a certificate").count());
     assert_eq!(issued.sum::<usize>(), 1, "replicas that start together share one certificate");
     let first_expiry = cadastre.metrics().await?.get("cadastre_certificate_expiry_timestamp_seconds", &[]);

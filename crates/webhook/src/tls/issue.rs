@@ -58,7 +58,7 @@ impl Wanted {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         set_dates(&mut params, now, (now + seconds(self.cert_lifetime)).min(authority.validity.not_after));
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &authority.issuer)?;
         let entries = [
             (CERT, certificate.pem()),
@@ -75,6 +75,11 @@ impl Wanted {
 fn is_due(validity: Validity, setting: Duration, now: i64) -> bool {
     let life = validity.not_after - validity.not_before - BACKDATE_SECONDS;
     life > seconds(setting) || now >= validity.not_after - life.max(0) / 3
+}
+
+/// Go verifies P-256 many times faster than rcgen's default, and a burst of calls is a burst of handshakes.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 fn seconds(duration: Duration) -> i64 {
@@ -100,7 +105,7 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         set_dates(&mut params, now, now + seconds(lifetime));
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = params.self_signed(&key)?;
         Ok(Self {
             validity: Validity::of(certificate.der())?,
