@@ -218,6 +218,11 @@ impl Replica {
         self.listen.address()
     }
 
+    /// Where it serves metrics and probes.
+    pub fn metrics_address(&self) -> std::net::SocketAddr {
+        self.metrics_listen.address()
+    }
+
     /// Kills the process if there is one and starts another, without waiting for it.
     pub fn spawn(&mut self) -> Result<()> {
         self.kill();

@@ -11,14 +11,12 @@ use axum::{
 };
 use tokio::net::TcpListener;
 
-use crate::context::Context;
+use crate::{context::Context, server};
 
 pub async fn serve(listener: TcpListener, context: Arc<Context>) {
     let routes =
         Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics));
-    if let Err(error) = axum::serve(listener, routes.with_state(context)).await {
-        tracing::error!(%error, "the metrics port failed");
-    }
+    server::serve_plain(listener, routes.with_state(context)).await;
 }
 
 async fn ready(State(context): State<Arc<Context>>) -> (StatusCode, String) {

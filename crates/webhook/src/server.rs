@@ -1,8 +1,9 @@
-//! The HTTPS listener: handshakes, limits on connections, and the drain at shutdown.
+//! The listeners: handshakes, limits on connections, and the drain at shutdown.
 
 mod client_auth;
 mod connections;
 
+use std::future::ready;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -17,6 +18,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -29,12 +31,17 @@ use connections::{Connections, Slot};
 const BACKLOG: u32 = 4096;
 const MAX_HEADER_BYTES: u16 = 32 * 1024;
 const MAX_STREAMS: u32 = 250;
+/// Only kubelets and metrics scrapers have business on the plain port.
+const MAX_PLAIN_CONNECTIONS: usize = 128;
 const CLIENT_CA_RELOAD: Duration = Duration::from_secs(5);
 /// The API server does not retry a POST on a connection that we closed just as it was sent. So a drain first spends
 /// this long asking clients, in each answer, to close their connections themselves.
 const LINGER: Duration = Duration::from_secs(1);
 /// No API server waits longer than this for a webhook.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "server")]
@@ -91,31 +98,41 @@ pub async fn serve(
             () = &mut shutdown => break,
             _ = reload.tick() => handshaker.reload(),
             Some(_) = tasks.join_next() => {}
-            accepted = listener.accept() => match accepted {
-                Ok((stream, peer)) => {
-                    let slot = connections.admit(peer.ip());
-                    let (handshaker, app, draining) = (handshaker.clone(), app.clone(), draining.subscribe());
-                    tasks.spawn(async move {
-                        tokio::select! {
-                            () = converse(stream, peer, handshaker, app, &slot, draining) => {}
-                            () = slot.revoked() => tracing::debug!(%peer, "closed an idle or surplus connection"),
-                        }
-                    });
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    sleep(Duration::from_millis(50)).await;
-                }
-            },
+            (stream, peer) = accept(&listener) => {
+                let (slot, handshaker) = (connections.admit(peer.ip()), handshaker.clone());
+                let handshake = async move { handshaker.accept(stream, peer).await };
+                tasks.spawn(attend(handshake, peer, slot, app.clone(), draining.subscribe()));
+            }
         }
     }
     drop(listener);
-    tracing::info!(connections = tasks.len(), "draining");
+    tracing::info!(connections = tasks.len(), "closed the port");
     draining.send_replace(true);
     if timeout(DRAIN_TIMEOUT, tasks.join_all()).await.is_err() {
         tracing::warn!("gave up on connections that did not finish");
     }
     Ok(())
+}
+
+/// Serves `app` in plain HTTP, under the same kinds of limit, for as long as the process lives.
+pub async fn serve_plain(listener: TcpListener, app: axum::Router) {
+    let connections = Connections::new(MAX_PLAIN_CONNECTIONS);
+    let never_draining = watch::Sender::new(false);
+    loop {
+        let (stream, peer) = accept(&listener).await;
+        let slot = connections.admit(peer.ip());
+        tokio::spawn(attend(ready(Some(stream)), peer, slot, app.clone(), never_draining.subscribe()));
+    }
+}
+
+async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) => tracing::warn!(%error, "cannot accept a connection"),
+        }
+        sleep(Duration::from_millis(50)).await;
+    }
 }
 
 /// Container runtimes may set a soft limit of 1024, which clients could fill before our own limit applies.
@@ -126,15 +143,28 @@ fn raise_open_file_limit() {
     }
 }
 
-async fn converse(
-    stream: TcpStream,
+/// Serves one connection for as long as it keeps its slot.
+async fn attend(
+    handshake: impl Future<Output = Option<impl Stream>>,
     peer: SocketAddr,
-    handshaker: Handshaker,
+    slot: Slot,
+    app: axum::Router,
+    draining: watch::Receiver<bool>,
+) {
+    tokio::select! {
+        () = converse(handshake, peer, app, &slot, draining) => {}
+        () = slot.revoked() => tracing::debug!(%peer, "closed an idle or surplus connection"),
+    }
+}
+
+async fn converse(
+    handshake: impl Future<Output = Option<impl Stream>>,
+    peer: SocketAddr,
     app: axum::Router,
     slot: &Slot,
     draining: watch::Receiver<bool>,
 ) {
-    let Some(stream) = handshaker.accept(stream, peer).await else { return };
+    let Some(stream) = handshake.await else { return };
     let app = TowerToHyperService::new(app);
     let service = service_fn(|request: Request<Incoming>| {
         let (busy, draining, version) = (slot.begin_request(), draining.clone(), request.version());

@@ -32,7 +32,9 @@ async fn slow_clients_are_dropped_and_lock_nobody_out(cluster: &Cluster, cadastr
     let mut silent = Vec::new();
     for _ in 0..200 {
         silent.push(TcpStream::connect(address).await?);
+        silent.push(TcpStream::connect(cadastre.metrics_address()).await?);
     }
+    assert_eq!(cadastre.http_get("/healthz").await?.0, 200);
     assert_eq!(Connection::open(address, &cas).await?.review("newcomer", "10s").await?["allowed"], true);
     assert_eq!(established.review("during", "10s").await?["allowed"], true);
     cluster.create(&service("web")).await?;
