@@ -80,6 +80,42 @@ async fn only_the_webhook_writes_a_pods_addresses() -> Result<()> {
     Ok(())
 }
 
+async fn user_with_role(admin: &User, role: &str) -> Result<User> {
+    admin.kubectl(["create", "clusterrolebinding", role, "--clusterrole", role, "--user", role]).ok().await?;
+    let user = admin.as_user(role, None).await?;
+    eventually("the role is in force", async || Ok(user.list("IPAllocation", "").await?)).await?;
+    Ok(user)
+}
+
+fn is_about_rights(text: &str) -> bool {
+    ["permission", "forbidden"].iter().any(|word| text.to_lowercase().contains(word))
+}
+
+async fn viewers_look_and_editors_edit(admin: &User) -> Result<()> {
+    let (viewer, editor) =
+        (user_with_role(admin, "cadastre-viewer").await?, user_with_role(admin, "cadastre-editor").await?);
+    for look in ["pools", "list", "describe services", "whois 10.244.0.5", "explain node/a", "check", "export"] {
+        let ipam = || ["ipam"].into_iter().chain(look.split(' '));
+        let seen = viewer.kubectl(ipam()).output().await?;
+        let said = format!("{}{}", seen.stdout, seen.stderr);
+        // That one check is a dry run, which takes the right to create.
+        let lacks_a_right = said.lines().any(|line| is_about_rights(line) && !line.contains("reaches the webhook"));
+        assert!(seen.code == 0 && !lacks_a_right, "{look}: {seen:?}");
+    }
+    for task in ["ipam check --fix", "ipam import --from-cluster --dry-run"] {
+        let seen = editor.kubectl(task.split(' ')).output().await?;
+        assert!(seen.code == 0 && !is_about_rights(&format!("{seen:?}")), "{task}: {seen:?}");
+    }
+    for edit in ["reserve 10.96.7.200", "release 10.96.7.200", "add-range services 10.96.8.0/24", "disable services"] {
+        let ipam = || ["ipam"].into_iter().chain(edit.split(' '));
+        let refused = viewer.kubectl(ipam()).output().await?;
+        assert!(refused.code == 1 && refused.stderr.contains("cadastre-editor"), "{edit}: {refused:?}");
+        editor.kubectl(ipam()).ok().await?;
+    }
+    assert_forbidden(editor.delete("Node", "a").await, "cannot delete");
+    Ok(())
+}
+
 async fn the_webhook_has_no_more_than_it_needs(admin: &User) -> Result<()> {
     let account = admin.as_service_account(NAMESPACE, "cadastre").await?;
     let other = object("v1", "Secret", "ipam-system/other");
@@ -104,6 +140,7 @@ async fn each_role_can_do_its_job_and_no_more() -> Result<()> {
     assert_queried_metrics_exist(&cadastre.metrics().await?).await?;
 
     the_webhook_has_no_more_than_it_needs(&cluster).await?;
+    viewers_look_and_editors_edit(&cluster).await?;
 
     // `helm test`, with the hook's own rights but without its pod.
     let hooks = cluster.helm(["get", "hooks", "cadastre", "-n", NAMESPACE]).ok().await?;

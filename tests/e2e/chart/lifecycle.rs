@@ -141,15 +141,17 @@ async fn rendered_manifests_work_without_helm_and_meet_the_restricted_pod_standa
         "networkPolicy": {"enabled": true, "apiServerFrom": [{"ipBlock": {"cidr": "10.0.0.0/28"}}]},
         "metrics": {"dashboard": {"enabled": true}},
     });
-    let manifests = template(&helm, &values).args(["--include-crds", "--no-hooks"]).ok().await?;
+    let crds = workspace::chart().join("crds");
+    cluster.kubectl(["apply", "--server-side", "-f"]).arg(&crds).ok().await?;
+    cluster.kubectl(["wait", "--for", "condition=Established", "-f"]).arg(&crds).ok().await?;
     let apply = |manifests: &str| cluster.kubectl(["apply", "--server-side", "-f", "-"]).stdin(manifests);
-    // kubectl does not wait for the CRDs, so the pools may need a second pass.
-    eventually("everything is applied", async || apply(&manifests).ok().await).await?;
+    apply(&template(&helm, &values).arg("--no-hooks").ok().await?).ok().await?;
     let mut webhook = run_deployment(&cluster, NAMESPACE, &listen).await?;
     assert_eq!(cluster.create(&node("a")).await?["spec"]["podCIDR"], "10.244.0.0/24");
 
     webhook.kill().await?;
     let bundle = ca_bundle(&cluster).await?;
+    let manifests = template(&helm, &values).args(["--include-crds", "--no-hooks"]).ok().await?;
     let synced = apply(&manifests).output().await?;
     assert_eq!((synced.code, synced.stderr.as_str()), (0, ""));
     assert_eq!(ca_bundle(&cluster).await?, bundle);

@@ -2,6 +2,7 @@
 
 mod access;
 mod lifecycle;
+mod migration;
 mod monitoring;
 mod outage;
 mod values;
