@@ -30,7 +30,7 @@ impl Default for Settings {
     }
 }
 
-/// The steps that uniqueness rests on. The simulation takes each out in turn, to show that it
+/// The steps that the promises rest on. The simulation takes each out in turn, to show that it
 /// would notice. Outside tests they cannot be taken out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Safeguard {
@@ -41,6 +41,7 @@ pub(crate) enum Safeguard {
     LiveRead,
     TakeoverRead,
     NodeFence,
+    WaitForWitness,
 }
 
 impl Settings {

@@ -71,8 +71,10 @@ impl<S: Store> Ledger<S> {
         for assigned in result.iter().flat_map(|grant| &grant.addresses) {
             created.remove(&assigned.address);
         }
-        // No request was given these. If another has renewed one since, the precondition fails.
-        join_all(created.values().map(|unused: &Arc<Stored>| self.delete(unused))).await;
+        // No request was given these. If another has renewed one since, the precondition fails. One
+        // that we read back after a lost reply has our token, but an operator may have reserved it.
+        created.retain(|_, unused: &mut Arc<Stored>| !unused.claim.is_granted() && !unused.claim.owner_seen);
+        join_all(created.values().map(|unused| self.delete(unused))).await;
         if result.as_ref().is_err_and(|refusal| !matches!(refusal.reason, Reason::AlreadyExists | Reason::Unavailable))
         {
             self.refuse_if_it_exists(&request).await?;

@@ -174,7 +174,10 @@ impl<'a> Decider<'a> {
             self.case.departure.as_ref(),
         ];
         witnesses.into_iter().flatten().map(Arc::as_ref).find(|witness| {
-            let is_tied = claim.token.is_some() && claim.owner_uid.as_ref() == Some(&witness.uid);
+            // A Service can lose an address and ask for it again, so its UID proves nothing.
+            let is_tied = claim.token.is_some()
+                && claim.owner_uid.as_ref() == Some(&witness.uid)
+                && witness.owner.kind() != Kind::Service;
             is_tied || Handout { claim, stood: self.case.stood, witness: Some(witness) }.landed()
         })
     }
@@ -189,8 +192,10 @@ impl<'a> Decider<'a> {
             handout.is_single(self.settings) && claim.owner_uid.is_some() && !owner.is_some_and(Live::can_still_gain);
         // An owner may have come and gone ahead of our watch, and earned a hold that is not on the claim yet.
         let is_held_anyway = claim.owner_seen && claim.policy != Policy::OnDelete;
-        let awaits_witness =
-            last_user.is_none() && !is_held_anyway && (self.keeps_after_deletion(claim) || claim.quarantined);
+        let awaits_witness = last_user.is_none()
+            && !is_held_anyway
+            && (self.keeps_after_deletion(claim) || claim.quarantined)
+            && self.settings.keeps(Safeguard::WaitForWitness);
 
         if !handout.is_over(self.settings) && (!has_no_target || awaits_witness) {
             if last_user.is_some() && !claim.owner_seen && self.keeps_after_deletion(claim) {
