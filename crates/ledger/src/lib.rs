@@ -15,6 +15,8 @@ mod ledger;
 mod plan;
 mod review;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod store;
 mod survey;
 mod upkeep;
