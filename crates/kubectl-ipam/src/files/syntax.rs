@@ -19,12 +19,29 @@ pub(super) fn documents(start: &Place, text: &str, problems: &mut Problems) -> V
                 // The parser counts lines from the start of the chunk.
                 let said = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
                 let said = said.rsplit_once(" at line ").map_or(said.as_str(), |(said, _)| said);
-                problems.add(at(line), format!("this is not valid YAML or JSON: {said} (column {column})"));
+                let (line, cause) =
+                    pasted_in(chunk, line).unwrap_or_else(|| (line, format!("{said} (column {column})")));
+                problems.add(at(line), format!("this is not valid YAML or JSON: {cause}"));
             }
         }
         lines_before += chunk.matches('\n').count() as u64;
     }
     documents
+}
+
+/// What text picks up from a web page or a chat. The parser trips over it only later, and blames something else.
+fn pasted_in(chunk: &str, failed_at: u64) -> Option<(u64, String)> {
+    (1..=failed_at).zip(chunk.lines()).find_map(|(number, line)| {
+        let cause = match line.trim_start_matches([' ', '\t']) {
+            line if line.starts_with("```") => "it has a Markdown fence; remove the lines of backticks",
+            line if line.starts_with("//") || line.starts_with("/*") => "a comment must start with #",
+            line if line.starts_with('\u{a0}') || line.contains(":\u{a0}") => {
+                "it has a no-break space; type a plain one"
+            }
+            _ => return None,
+        };
+        Some((number, cause.into()))
+    })
 }
 
 fn options(chunk: &str) -> Options {

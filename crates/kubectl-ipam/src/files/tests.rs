@@ -63,3 +63,15 @@ fn aliases_and_nesting_cannot_exhaust_the_machine() {
         assert_eq!(read(text.as_bytes()).1.len(), 1);
     }
 }
+
+#[test]
+fn what_pasting_adds_is_named_as_the_cause() {
+    for (text, cause) in [
+        ("```yaml\na: 1\n```\n", "line 1: this is not valid YAML or JSON: it has a Markdown fence"),
+        ("a:\u{a0}1\nb: 2\n", "line 1: this is not valid YAML or JSON: it has a no-break space"),
+        ("{\n// why\n\"a\": 1,\n\"b\": [}", "line 2: this is not valid YAML or JSON: a comment must start with #"),
+    ] {
+        let problems = read(text.as_bytes()).1;
+        assert!(problems[0].contains(cause), "{problems:?}");
+    }
+}
