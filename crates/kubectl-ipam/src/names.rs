@@ -44,6 +44,12 @@ pub fn prefix_len(text: &str) -> Result<u8, String> {
     length.ok_or_else(|| "write a prefix length, such as 24".into())
 }
 
+/// A Service or pod in JSON.
+pub fn owner_of(kind: Kind, object: &serde_json::Value) -> Option<Owner> {
+    let [namespace, name] = ["namespace", "name"].map(|field| object["metadata"][field].as_str());
+    Some(Owner::new(kind, namespace?, name?))
+}
+
 /// As for kubectl, a bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let parsed = text.parse::<u32>().map(|seconds| Duration::from_secs(seconds.into()));

@@ -17,7 +17,7 @@ use crate::{
     api::{Api, ApiError, pools_path},
     connection::Connection,
     editing::EditFlags,
-    names::PoolName,
+    names::{self, PoolName},
     output::{self, with_spinner},
     selector::labels_of,
 };
@@ -137,10 +137,7 @@ impl Session {
     /// The index does not keep these.
     pub async fn service_labels(&self) -> Result<BTreeMap<Owner, Labels>, ApiError> {
         let services = self.api.list_metadata("/api/v1/services").await?;
-        let read = |service: &Value| {
-            let [namespace, name] = ["namespace", "name"].map(|field| service["metadata"][field].as_str());
-            Some((Owner::new(Kind::Service, namespace?, name?), labels_of(service)))
-        };
+        let read = |service: &Value| Some((names::owner_of(Kind::Service, service)?, labels_of(service)));
         Ok(services.iter().filter_map(read).collect())
     }
 

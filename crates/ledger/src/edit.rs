@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use cadastre_core::{Address, Claim, ClaimState, Kind, Origin, Owner, Policy, Reason, Refusal, list};
+use cadastre_core::{Address, Claim, ClaimState, Kind, Live, Origin, Owner, Policy, Reason, Refusal, list};
 
 use crate::{Index, Ledger, Store, StoreError, Stored, plan::taken};
 
@@ -282,8 +282,12 @@ impl<S: Store> Ledger<S> {
                 .map(|holder| holder.owner.clone()),
         );
         suspects.dedup();
+        // A pod that another IPAM numbered shows its address only in its status.
+        let has_it = |live: Live| {
+            live.holds(address) || live.pod().is_some_and(|pod| !pod.finished && pod.real_ips.contains(&address))
+        };
         for suspect in suspects {
-            if self.store.read_owner(&suspect).await?.is_some_and(|live| live.holds(address)) {
+            if self.store.read_owner(&suspect).await?.is_some_and(has_it) {
                 return Err(Reason::InUse.because(format!("{address} is in use by {suspect}; no command takes an address from a live object, so delete that first")).into());
             }
         }

@@ -6,6 +6,7 @@ use cadastre_core::{
     retention::{Circumstances, Retention, retention},
 };
 use cadastre_ledger::Index;
+use kube::api::ListParams;
 use serde_json::{Value, json};
 
 use super::Outcome;
@@ -22,8 +23,8 @@ const MOST_DETAILED: usize = 5;
 
 /// Say who has an address or block, or why no one does
 ///
-/// An address inside a node's block is traced to that node. Works without Cadastre too, from what
-/// the Nodes and Services themselves say.
+/// An address inside a node's block is traced to that node, and to the pod that runs on it. Works
+/// without Cadastre too, from what the live objects say.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl ipam whois 10.96.1.10
@@ -44,8 +45,18 @@ impl Args {
         if !session.load_what_exists(&ADDRESS_SPACE).await? {
             output::warn("Cadastre is not installed in this cluster, so this is from the live objects alone");
         }
+        let running = format!(
+            "status.podIP={},spec.hostNetwork=false,status.phase!=Succeeded,status.phase!=Failed",
+            self.address.ip()
+        );
+        let pods = if self.address.range().size() == 1 {
+            session.api.list("/api/v1/pods", ListParams::default().fields(&running)).await?
+        } else {
+            Vec::new()
+        };
         let index = session.ledger.index();
-        let answer = Answer::new(&index, self.address);
+        let answer =
+            Answer::new(&index, self.address, pods.iter().filter_map(|pod| names::owner_of(Kind::Pod, pod)).collect());
         match self.output.and_then(Format::encoding) {
             Some(encoding) => output::print_object(encoding, &answer.to_json())?,
             None if self.output == Some(Format::Name) => {
@@ -64,12 +75,14 @@ struct Answer<'a> {
     pool: Option<&'a Pool>,
     /// The nodes whose own address it is or includes.
     nodes: Vec<(Owner, Address)>,
+    /// The pods that report it as their first address. The index has no ordinary ones.
+    pods: Vec<Owner>,
     /// What it would be with no entry: a state, and words that follow "is".
     standing: (&'static str, String),
 }
 
 impl<'a> Answer<'a> {
-    fn new(index: &'a Index, asked: Address) -> Self {
+    fn new(index: &'a Index, asked: Address, pods: Vec<Owner>) -> Self {
         // People write one address as a /32 too.
         let is_one_address = asked.range().size() == 1 && index.space().get(asked).is_none();
         let address = if is_one_address { asked.ip().into() } else { asked };
@@ -79,7 +92,7 @@ impl<'a> Answer<'a> {
         let around = index.layout().pools().iter().filter(|pool| pool.ranges.contains(address));
         let filed = entries.first().and_then(|entry| index.pool_of(entry.claim.address));
         let pool = filed.or_else(|| around.max_by_key(|pool| pool.id.kind)).map(AsRef::as_ref);
-        Self { standing: standing(index, address, pool, &nodes), address, entries, pool, nodes }
+        Self { standing: standing(index, address, pool, &nodes), address, entries, pool, nodes, pods }
     }
 
     /// The narrowest entries that cover the whole address.
@@ -123,6 +136,10 @@ impl<'a> Answer<'a> {
         if !self.entries.is_empty() && self.standing.0 == "excluded" {
             remarks.push(format!("{} is {}", self.address, self.standing.1));
         }
+        let is_unsaid = |pod: &&Owner| {
+            self.entries.iter().all(|entry| entry.claim.owner.as_ref() != Some(pod) || entry.state != ClaimState::InUse)
+        };
+        remarks.extend(self.pods.iter().filter(is_unsaid).take(MOST_DETAILED).map(|pod| format!("{pod} runs on it")));
         let users = self
             .entries
             .iter()
@@ -157,7 +174,8 @@ impl<'a> Answer<'a> {
             "message": self.headline(),
             "notes": self.remarks(),
             "nodes": self.nodes.iter().map(|(node, _)| node.name()).collect::<Vec<_>>(),
-            "claims": self.entries.iter().map(Entry::to_json).collect::<Vec<_>>(),
+            "pods": self.pods.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        "claims": self.entries.iter().map(Entry::to_json).collect::<Vec<_>>(),
         })
     }
 }

@@ -7,16 +7,19 @@ use cadastre_ledger::{Anomaly, Index};
 
 use super::finding::{
     Finding,
-    Severity::{Error, Warning},
+    Severity::{self, Error, Warning},
 };
 
 const RECREATE: &str = "delete that object and create it again, or change the pool";
 
-pub fn findings(index: &Index, service_labels: &BTreeMap<Owner, Labels>) -> Vec<Finding> {
+pub fn findings(index: &Index, service_labels: &BTreeMap<Owner, Labels>, governs_services: bool) -> Vec<Finding> {
     let mut found: Vec<_> = index.anomalies().iter().map(of_anomaly).collect();
     for live in Kind::ALL.into_iter().flat_map(|kind| index.live_of(kind)) {
         for address in &live.addresses {
-            let finding = overlap(index, live, *address).or_else(|| trespass(index, live, *address, service_labels));
+            // Where Services are only observed, the API server puts them anywhere.
+            let severity = if live.owner.kind() == Kind::Service && !governs_services { Warning } else { Error };
+            let finding =
+                overlap(index, live, *address).or_else(|| trespass(index, live, *address, service_labels, severity));
             found.extend(finding.map(|finding| finding.about(Some(&live.owner), Some(*address))));
         }
     }
@@ -43,7 +46,13 @@ fn overlap(index: &Index, live: &Live, address: Address) -> Option<Finding> {
     Some(Error.finding("RangeOverlap", format!("{address} of {} overlaps {other}", live.owner), advice))
 }
 
-fn trespass(index: &Index, live: &Live, address: Address, service_labels: &BTreeMap<Owner, Labels>) -> Option<Finding> {
+fn trespass(
+    index: &Index,
+    live: &Live,
+    address: Address,
+    service_labels: &BTreeMap<Owner, Labels>,
+    severity: Severity,
+) -> Option<Finding> {
     let (owner, layout) = (&live.owner, index.layout());
     let claim = index.space().get(address).and_then(|slot| slot.claim());
     if claim.is_some_and(Claim::is_granted) || layout.api_server_address() == Some(address) {
@@ -64,7 +73,7 @@ fn trespass(index: &Index, live: &Live, address: Address, service_labels: &BTree
     let request = Request { labels: labels.unwrap_or_default(), namespace_labels, ..request };
     let pool = layout.pool_around(address, Some(live)).filter(|pool| pool.fault.is_none())?;
     let message = format!("{owner} has {address} from {}, but {}", pool.id, choice::mismatch(pool, &request)?);
-    Some(Error.finding(
+    Some(severity.finding(
         "Trespasser",
         message,
         format!("{RECREATE}; `kubectl ipam reserve ADDRESS --for OWNER` accepts it"),

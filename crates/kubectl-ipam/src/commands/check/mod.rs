@@ -82,7 +82,7 @@ impl Args {
             .iter()
             .any(|pool| matches!(&pool.rules, Rules::Service(rules) if !rules.services.is_empty()));
         let service_labels = if selects_services { session.service_labels().await? } else { BTreeMap::new() };
-        let assigns_blocks = is_installed && hooks.as_ref().ok().is_none_or(|hooks| hooks.enforces(Kind::Node));
+        let enforces = |kind| is_installed && hooks.as_ref().ok().is_none_or(|hooks| hooks.enforces(kind));
 
         let mut found = match &hooks {
             _ if !is_installed => {
@@ -101,12 +101,12 @@ impl Args {
             let is_reachable = found.iter().all(|finding| finding.reason != webhook::UNREACHABLE);
             found.extend(self.examine_claims(&session, is_reachable).await?);
         }
-        found.extend(pools::waiting_nodes(&session, assigns_blocks).await);
+        found.extend(pools::waiting_nodes(&session, enforces(Kind::Node)).await);
         let index = session.ledger.index();
-        found.extend(addresses::findings(&index, &service_labels));
+        found.extend(addresses::findings(&index, &service_labels, enforces(Kind::Service)));
         found.extend(pods::findings(&index, &plain_pods));
         found.extend(pools::findings(&index));
-        found.extend(network::findings(&index, &surroundings, assigns_blocks));
+        found.extend(network::findings(&index, &surroundings, enforces(Kind::Node)));
         found.extend(claims::awaiting_owners(&index));
         found.sort_by_key(|finding| (finding.severity, finding.reason));
 

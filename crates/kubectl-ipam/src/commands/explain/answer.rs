@@ -27,6 +27,15 @@ pub struct Reach {
     pub nodes: Vec<String>,
 }
 
+impl Reach {
+    /// Why the pod would stay Pending, whichever nodes joined.
+    pub fn obstacle(&self) -> Option<&'static str> {
+        (self.nodes.is_empty() && self.node_subnets.as_ref().is_some_and(RangeSet::is_empty)).then_some(
+            "its addresses come from pools that have no node subnet in common; ask for ones that one node can reach",
+        )
+    }
+}
+
 pub struct Answer {
     pub owner: Owner,
     /// The addresses of the live object, if it is one that was asked about.
@@ -79,7 +88,8 @@ impl Answer {
         lines.extend(self.notes.iter().map(|note| Line::styled(Tone::Warning, "Note: ").then(note.as_str())));
         if let Some(Reach { node_subnets, nodes }) = &self.reach {
             let mut fields = Fields::default();
-            fields.add("Node subnets", node_subnets.as_ref().map_or("any".into(), ToString::to_string));
+            let subnets = node_subnets.as_ref().map_or("any".into(), ToString::to_string);
+            fields.add("Node subnets", Line::or_none(Some(subnets).filter(|subnets| !subnets.is_empty())));
             let more = nodes.len().checked_sub(MOST_NODES_NAMED + 1).map(|more| format!("and {} more", more + 1));
             let names = list(nodes.iter().take(MOST_NODES_NAMED).chain(&more));
             fields.add("Nodes", Line::or_none(Some(names).filter(|names| !names.is_empty())));

@@ -10,7 +10,7 @@ use cadastre_api::{
     keys,
     objects::{NodeObject, PodObject, ServiceObject},
 };
-use cadastre_core::{Family, Kind, Owner, Pool, RangeSet, Refusal, Request};
+use cadastre_core::{Family, Kind, Owner, Pool, RangeSet, Reason, Refusal, Request};
 use cadastre_ledger::{Feed, Index, Store};
 use serde::de::DeserializeOwned;
 
@@ -71,6 +71,12 @@ impl Args {
             } else if let Some(subject) = Subject::of_manifest(manifest.value, &session.namespace) {
                 let answer = explainer.of_subject(&subject).await.map_err(|error| format!("{error:#}"));
                 answers.extend(manifest.checked(&mut problems, answer));
+            } else {
+                output::note(format!(
+                    "{}: passed over kind {}, which gets no address.",
+                    manifest.place(),
+                    manifest.value["kind"]
+                ));
             }
         }
         problems.stop("nothing was explained")?;
@@ -149,7 +155,7 @@ impl Explainer<'_> {
             Err(prospect) => return Ok(Answer::new(owner, prospect)),
         };
         let explanation = ledger.explain(request.clone()).await?;
-        let (prospect, mut notes) = match explanation.outcome {
+        let (mut prospect, mut notes) = match explanation.outcome {
             Ok(grant) => {
                 let filed =
                     grant.addresses.into_iter().map(|given| (given.address, given.pool.map(|pool| pool.id.clone())));
@@ -171,7 +177,15 @@ impl Explainer<'_> {
             request.pod().is_some_and(|pod| pod.host.is_none()) && matches!(prospect, Prospect::Gets(_));
         let placement = if is_unbound_pod { ledger.placement(request).await.ok() } else { None };
         let reach = placement.map(|placement| reach(&ledger.index(), &placement));
-        Ok(Answer { verdicts: explanation.verdicts, reach, notes, ..Answer::new(owner, prospect) })
+        let mut verdicts = explanation.verdicts;
+        // Admission lets such a pod in, and then no binding can succeed.
+        if let Some(why) = reach.as_ref().and_then(Reach::obstacle) {
+            prospect = Prospect::Refused(Reason::Unreachable.because(why));
+            for verdict in verdicts.iter_mut().filter(|verdict| verdict.chosen) {
+                (verdict.chosen, verdict.why) = (false, "it matches and has room, but no node can host the pod".into());
+            }
+        }
+        Ok(Answer { verdicts, reach, notes, ..Answer::new(owner, prospect) })
     }
 
     async fn pod_request(&self, owner: &Owner, mut pod: PodObject) -> Result<Result<Request, Prospect>> {
@@ -198,7 +212,7 @@ impl Explainer<'_> {
                 format!("lacks the label {}=enabled", keys::POD_IPS)
             };
             return Ok(refused(
-                cadastre_core::Reason::NoPool
+                Reason::NoPool
                     .because(format!("namespace {namespace} {why}, so the pod would run on an ordinary address")),
             ));
         }
