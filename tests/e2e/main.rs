@@ -9,6 +9,7 @@ mod chart;
 mod demo;
 mod fixtures;
 mod nodes;
+mod plugin;
 mod pods;
 mod pools;
 mod real_nodes;

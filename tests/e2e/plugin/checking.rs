@@ -1,0 +1,142 @@
+//! `check`.
+
+use super::*;
+
+/// Errors and warnings, as `SEVERITY REASON OWNER`. Each must say what to do.
+fn faults(report: &Value) -> Vec<String> {
+    let findings = report["findings"].as_array().unwrap().iter().filter(|finding| finding["severity"] != "note");
+    let line = |finding: &Value| {
+        assert_ne!(text(&finding["advice"]), "", "{finding}");
+        ["severity", "reason", "owner"].map(|field| text(&finding[field])).join(" ").trim_end().to_owned()
+    };
+    findings.map(line).collect()
+}
+
+pub async fn a_bare_cluster_is_audited(cluster: &User) -> Result<()> {
+    let ipam = Ipam(cluster.clone());
+    cluster.create(&node_with_blocks("a", &["10.244.0.0/24"])).await?;
+    ipam.done("check", &["Cadastre is not installed", "0 errors, 0 warnings"]).await?;
+    ipam.done("whois 10.244.0.9", &["in use by node/a"]).await?;
+
+    let config_map = |path, key: &str, text: &str| object("v1", "ConfigMap", path).with(json!({"data": {key: text}}));
+    let manager = json!({"name": "main", "image": "none", "command": ["kcm", "--allocate-node-cidrs=true"]});
+    for object in [
+        node_with_blocks("b", &["10.244.0.128/25"]),
+        node_with_blocks("c", &["10.96.5.0/24"]),
+        node_with_blocks("d", &["10.244.200.0/24"]),
+        node("e"),
+        plain_pod("one").spec(on_node("a")),
+        plain_pod("two").spec(on_node("a")),
+        config_map("kube-system/kubeadm-config", "ClusterConfiguration", "networking:\n  podSubnet: 10.244.0.0/16\n"),
+        config_map("kube-system/kube-flannel-cfg", "net-conf.json", r#"{"Network": "10.244.0.0/17"}"#),
+        plain_pod("kube-system/kcm")
+            .labelled("component", "kube-controller-manager")
+            .spec(json!({"containers": [manager]})),
+    ] {
+        cluster.create(&object).await?;
+    }
+    for pod in ["one", "two"] {
+        run_on(cluster, pod, "10.244.0.9").await?;
+    }
+    ipam.done("whois 10.244.0.9", &["pod/default/one runs on it", "pod/default/two runs on it"]).await?;
+    let expected = [
+        "error DuplicateAddress node/b",
+        "error DuplicateAddress pod/default/two",
+        "error NodeWaiting node/e",
+        "error OutsideClusterNetwork node/c",
+        "error OutsideClusterNetwork node/d",
+        "error OutsideClusterNetwork node/c",
+        "error RangeOverlap node/c",
+    ];
+    assert_eq!(faults(&ipam.json("check --fix", 1).await?), expected);
+    ipam.refused("check", &["10.244.200.0/24 of node/d is outside Flannel's Network (10.244.0.0/17)", "To do: "])
+        .await
+        .map(drop)
+}
+
+pub async fn faults_are_found_and_only_the_safe_ones_fixed(scene: &mut Scene) -> Result<()> {
+    let (ipam, viewer) = (Ipam::editor(scene).await?, Ipam::viewer(scene).await?);
+    scene.create(&service_at("early", "10.96.1.2")).await?;
+    scene.add_pool(&node_pool("nodes", "10.244.0.0/24", 24)).await?;
+    scene
+        .add_pool(&pod_pool("db", "10.9.0.0/24", "10.9.0.10-10.9.0.19").spec(json!({"releasePolicy": "Never"})))
+        .await?;
+    for object in
+        [node("a"), floating_pod("shop/db-0").spec(on_node("a")), floating_pod("shop/db-1").spec(on_node("a"))]
+    {
+        scene.create(&object).await?;
+    }
+    scene.force_delete("Pod", "shop/db-1").await?;
+    scene.until_held("10.9.0.11").await?;
+    assert_eq!(faults(&ipam.json("check", 0).await?), ["warning PoolFull"]);
+    viewer.refused("check --strict", &["NodeCIDRPool nodes is full in IPv4: 1 of 1 used", "NotChecked"]).await?;
+
+    scene.add_pool(&service_pool("shop", "10.96.1.0/28").spec(only_namespace("shop"))).await?;
+    for object in [node("b"), service_at("shop/web", "10.96.1.3"), plain_pod("shop/plain").spec(on_node("b"))] {
+        scene.create(&object).await?;
+    }
+    run_on(scene, "shop/db-0", "10.244.0.7").await?;
+    run_on(scene, "shop/plain", "10.9.0.15").await?;
+    scene.cadastre.kill();
+    scene.delete("IPAllocation", "10.96.1.3").await?;
+    let long_ago = "2020-01-01T00:00:00Z";
+    for (address, spec) in [
+        ("10.96.1.4", json!({"origin": "Adopted", "ownerSeen": true})),
+        ("10.96.1.5", json!({"origin": "Assigned", "token": "01", "updatedAt": long_ago})),
+        ("10.96.1.6", json!({"origin": "Assigned", "token": "02"})),
+    ] {
+        scene.create(&reservation(address, Some("service/shop/gone")).spec(spec)).await?;
+    }
+    let mut expected = vec![
+        "error AddressMismatch pod/shop/db-0",
+        "error LeakedClaim service/shop/gone",
+        "error LeakedClaim service/shop/gone",
+        "error MissingClaim service/shop/web",
+        "error NodeWaiting node/b",
+        "error Trespasser service/default/early",
+        "error Trespasser pod/shop/plain",
+        "error WebhookUnreachable",
+        "warning PoolFull",
+    ];
+    let (report, _) =
+        tokio::try_join!(ipam.json("check --fix --dry-run", 1), viewer.refused("check --fix", &["permission denied"]))?;
+    assert_eq!(faults(&report), expected);
+    assert_says(
+        &report.to_string(),
+        &["was given 10.9.0.10 but runs on 10.244.0.7", "no free IPv4 block (1 of 1 used)"],
+    );
+
+    let fixed: Vec<_> = expected.drain(2..4).map(|fault| fault.replace("error", "fixed")).collect();
+    assert_eq!(
+        faults(&ipam.json("check --fix", 1).await?),
+        [expected, fixed.iter().map(String::as_str).collect()].concat()
+    );
+    let claims = scene.claims().await?;
+    assert!(claims.keys().eq([
+        "10.244.0.0/24",
+        "10.9.0.10",
+        "10.9.0.11",
+        "10.96.1.2",
+        "10.96.1.3",
+        "10.96.1.5",
+        "10.96.1.6"
+    ]));
+    assert_eq!(
+        [&claims["10.96.1.5"]["releaseRequested"], &claims["10.96.1.6"]["releaseRequested"]],
+        [&json!(true), &Value::Null]
+    );
+    Ok(())
+}
+
+pub async fn the_webhook_and_its_certificate_are_checked(scene: &mut Scene) -> Result<()> {
+    let ipam = Ipam(scene.cluster.clone());
+    ipam.done("check --strict", &["0 errors, 0 warnings"]).await?;
+    scene.cadastre.kill();
+    ipam.refused("check", &["WebhookUnreachable", "connection refused"]).await?;
+
+    let behind_service = json!({"service": {"namespace": "ipam-system", "name": "cadastre"}});
+    let patch = json!([{"op": "replace", "path": "/webhooks/0/clientConfig", "value": behind_service}]);
+    scene.patch("MutatingWebhookConfiguration", "cadastre", &patch).await?;
+    let said = ["no CA certificate in its caBundle", "no ready replica is behind the Service ipam-system/cadastre"];
+    Ipam::viewer(scene).await?.refused("check", &said).await.map(drop)
+}
