@@ -4,6 +4,8 @@
 mod crd;
 pub mod keys;
 pub mod objects;
+#[cfg(test)]
+mod parser_tests;
 mod pool;
 
 pub use crd::{

@@ -9,6 +9,8 @@ mod delegate;
 mod error;
 mod install;
 #[cfg(test)]
+mod mutations;
+#[cfg(test)]
 mod properties;
 
 use std::ffi::OsString;

@@ -25,6 +25,8 @@ mod space;
 
 #[cfg(test)]
 mod model_tests;
+#[cfg(test)]
+mod parser_tests;
 
 pub use address::Address;
 pub use choice::Need;

@@ -7,6 +7,8 @@ mod affinity;
 mod delivery;
 mod document;
 pub mod node;
+#[cfg(test)]
+mod parser_tests;
 mod pod;
 mod pools;
 mod review;
