@@ -131,6 +131,7 @@ matchExpressions:
     oldObject.spec.?clusterIP.orValue('') != 'None' && size(oldObject.spec.?clusterIPs.orValue([])) == 1 &&
     [oldObject.spec.?ipFamilyPolicy.orValue('SingleStack')].exists(before,
     [object.spec.?ipFamilyPolicy.orValue(before)].exists(after, after != 'SingleStack' && (after != before ||
+    object.spec.?type.orValue('ClusterIP') != oldObject.spec.?type.orValue('ClusterIP') ||
     size(object.spec.?clusterIPs.orValue([])) > 1 || size(object.spec.?ipFamilies.orValue([])) > 1))))
 {{- end }}
 

@@ -132,7 +132,8 @@ async fn helm_3_installs_pools_upgrades_crds_and_keeps_the_ledger_across_a_reins
 
 #[tokio::test]
 async fn rendered_manifests_work_without_helm_and_meet_the_restricted_pod_standard() -> Result<()> {
-    let (cluster, listen, helm) = (Cluster::start().await?, Port::reserve()?, Program::Helm.fetch().await?);
+    let cluster = Cluster::options().service_ranges("10.96.0.0/16").start().await?;
+    let (listen, helm) = (Port::reserve()?, Program::Helm.fetch().await?);
     cluster.create(&namespace(NAMESPACE).labelled("pod-security.kubernetes.io/warn", "restricted")).await?;
     let values = json!({
         "webhook": {"url": format!("https://{}", listen.address())},
@@ -148,8 +149,14 @@ async fn rendered_manifests_work_without_helm_and_meet_the_restricted_pod_standa
     apply(&template(&helm, &values).arg("--no-hooks").ok().await?).ok().await?;
     let mut webhook = run_deployment(&cluster, NAMESPACE, &listen).await?;
     assert_eq!(cluster.create(&node("a")).await?["spec"]["podCIDR"], "10.244.0.0/24");
+    cluster.create(&service("half").spec(json!({"ipFamilyPolicy": "PreferDualStack"}))).await?;
 
     webhook.kill().await?;
+    // Only a single-stack cluster can make such a Service. A change of type is when it would gain its second address.
+    cluster.patch("Service", "half", &json!({"spec": {"ports": [{"port": 81}]}})).await?;
+    let retyped = cluster.patch("Service", "half", &json!({"spec": {"type": "NodePort"}})).await;
+    assert!(retyped.unwrap_err().message.contains("failed calling webhook"));
+
     let bundle = ca_bundle(&cluster).await?;
     let manifests = template(&helm, &values).args(["--include-crds", "--no-hooks"]).ok().await?;
     let synced = apply(&manifests).output().await?;
