@@ -81,8 +81,8 @@ async fn run_tier(tier: Tier, test_args: &[String]) -> Result<Outcome> {
     match tier {
         Tier::Lint => return lint().await,
         Tier::Unit => foreground(cargo_test().args(["--exclude", "cadastre-tests", "--"]).args(test_args))?,
-        Tier::ApiServer => api_server(&Program::KubeApiserver.version(), test_args).await?,
-        Tier::OldestKubernetes => api_server(OLDEST_KUBERNETES, test_args).await?,
+        Tier::ApiServer => return api_server(&Program::KubeApiserver.version(), test_args).await,
+        Tier::OldestKubernetes => return api_server(OLDEST_KUBERNETES, test_args).await,
         Tier::RealNodes => return on_real_nodes(test_args).await,
     }
     Ok(Outcome::Passed)
@@ -124,12 +124,19 @@ fn shell_scripts() -> Result<Vec<std::path::PathBuf>> {
     Ok(scripts)
 }
 
-async fn api_server(version: &str, test_args: &[String]) -> Result<()> {
+async fn api_server(version: &str, test_args: &[String]) -> Result<Outcome> {
+    if in_ci() && tools::on_path("openssl").is_none() {
+        install_debian_packages(&["openssl"])?;
+    }
+    let has_openssl = tools::on_path("openssl").is_some();
     fetch_control_plane(version).await?;
     Program::Helm.fetch_version(HELM_3).await?;
     Program::Promtool.fetch().await?;
     cargo::build_with_tests()?;
-    foreground(end_to_end().env(KUBERNETES_VARIABLE, version).args(test_args))
+    let skip = (!has_openssl).then_some("--skip=certificates::recipes");
+    foreground(end_to_end().env(KUBERNETES_VARIABLE, version).args(skip).args(test_args))?;
+    let reason = "the certificate recipes only, since openssl is not on PATH; the rest passed";
+    Ok(if has_openssl { Outcome::Passed } else { Outcome::Skipped(reason.to_owned()) })
 }
 
 async fn on_real_nodes(test_args: &[String]) -> Result<Outcome> {
