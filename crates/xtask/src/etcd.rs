@@ -66,11 +66,9 @@ impl Etcd {
         number(&reply["header"]["revision"])
     }
 
-    /// Oldest first.
     pub async fn created_after(&self, revision: u64) -> Result<Vec<Entry>> {
         let mut request = registry();
         request["min_create_revision"] = json!(revision + 1);
-        request["sort_target"] = json!("CREATE");
         self.call("kv/range", &request).await?["kvs"].as_array().into_iter().flatten().map(Entry::read).collect()
     }
 

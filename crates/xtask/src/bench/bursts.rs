@@ -29,7 +29,8 @@ impl Figures {
     async fn measure(&mut self, allocator: Allocator, kind: Kind, present: usize, count: usize) -> Result<()> {
         let mut plane = Plane::start(allocator).await?;
         if present > 0 {
-            seed::services(&mut plane, present).await?;
+            let services = seed::services(&mut plane, present).await?;
+            seed::store(&mut plane, services).await?;
         }
         load::warm_up(&plane.cluster, kind).await?;
         if allocator == Allocator::Controller {

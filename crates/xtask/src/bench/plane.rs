@@ -99,7 +99,7 @@ impl Plane {
 
     /// Waits until earlier work no longer weighs on what comes next.
     pub async fn settle(&mut self) -> Result<()> {
-        eventually_within(Duration::from_mins(10), "the control plane is at rest", async || {
+        eventually_within(Duration::from_mins(3), "the control plane is at rest", async || {
             let before: f64 = self.cpu()?.iter().sum();
             tokio::time::sleep(REST).await;
             let used = self.cpu()?.iter().sum::<f64>() - before;

@@ -15,6 +15,8 @@ use crate::etcd::{Entry, Etcd};
 const WIDE: usize = 156;
 const UID_SHAPE: &[u8] = b"00000000-0000-0000-0000-000000000000";
 
+pub type Copies = Box<dyn Iterator<Item = Entry>>;
+
 /// The last two octets of the `number`th address, and the carry.
 fn octets(number: usize) -> (usize, String) {
     (number / WIDE / WIDE, format!("{}.{}", 100 + number / WIDE % WIDE, 100 + number % WIDE))
@@ -24,7 +26,7 @@ fn node_name(number: usize) -> String {
     format!("seeded-node-{number:06}")
 }
 
-pub async fn services(plane: &mut Plane, count: usize) -> Result<()> {
+pub async fn services(plane: &mut Plane, count: usize) -> Result<Copies> {
     let texts = |number| [format!("seeded-service-{number:06}"), format!("10.96.{}", octets(number).1)];
     let [name, ip] = texts(0);
     let mut service = Kind::Service.object(&name);
@@ -34,7 +36,7 @@ pub async fn services(plane: &mut Plane, count: usize) -> Result<()> {
     copy(plane, since, count, texts).await
 }
 
-pub async fn nodes(plane: &mut Plane, count: usize) -> Result<()> {
+pub async fn nodes(plane: &mut Plane, count: usize) -> Result<Copies> {
     let texts = |number| {
         let block = format!("10.{}.{}.0", 128 + number / WIDE, 100 + number % WIDE);
         [node_name(number), block, format!("192.168.{}", octets(number).1)]
@@ -55,8 +57,8 @@ pub async fn nodes(plane: &mut Plane, count: usize) -> Result<()> {
 }
 
 /// Running pods with floating IPs, spread over seeded nodes.
-pub async fn pods(plane: &mut Plane, count: usize, nodes: usize) -> Result<()> {
-    let texts = |number| {
+pub async fn pods(plane: &mut Plane, count: usize, nodes: usize) -> Result<Copies> {
+    let texts = move |number| {
         let (carry, octets) = octets(number);
         [format!("seeded-pod-{number:06}"), format!("172.{}.{octets}", 16 + carry), node_name(number % nodes)]
     };
@@ -76,23 +78,34 @@ pub async fn pods(plane: &mut Plane, count: usize, nodes: usize) -> Result<()> {
     copy(plane, since, count, texts).await
 }
 
-/// Copies object 0, which was made after revision `since`, until there are `count`. `texts` gives
+/// Copies of object 0, which was made after revision `since`, to make up `count`. `texts` gives
 /// an object's name, and then all else that differs.
 async fn copy<const N: usize>(
-    plane: &mut Plane,
+    plane: &Plane,
     since: u64,
     count: usize,
-    texts: impl Fn(usize) -> [String; N],
-) -> Result<()> {
-    let etcd = Etcd::of(&plane.cluster)?;
+    texts: impl Fn(usize) -> [String; N] + Copy + 'static,
+) -> Result<Copies> {
     let original = texts(0);
-    let mut entries = etcd.created_after(since).await?;
+    let mut entries = Etcd::of(&plane.cluster)?.created_after(since).await?;
     entries.retain(|entry| places(&entry.value, original[0].as_bytes()).next().is_some());
     ensure!(!entries.is_empty(), "etcd holds nothing for {}", original[0]);
-    // In the order that they were made, so that no object comes before its claim or its IPAddress.
-    for entry in entries {
+    Ok(Box::new(entries.into_iter().flat_map(move |entry| {
         let template = Template::new(entry, &original);
-        etcd.put((1..count).map(|number| template.copy(number, &texts(number)))).await?;
+        (1..count).map(move |number| template.copy(number, &texts(number)))
+    })))
+}
+
+/// Writes while the API server is down: its watches lose events that share a revision.
+pub async fn store(plane: &mut Plane, copies: impl Iterator<Item = Entry>) -> Result<()> {
+    if let Ok(cadastre) = plane.cadastre() {
+        cadastre.kill();
+    }
+    plane.cluster.api_server().kill();
+    Etcd::of(&plane.cluster)?.put(copies).await?;
+    plane.cluster.restart_api_server().await?;
+    if let Ok(cadastre) = plane.cadastre() {
+        cadastre.restart().await?;
     }
     plane.settle().await
 }
@@ -101,20 +114,20 @@ fn places<'a>(bytes: &'a [u8], text: &'a [u8]) -> impl Iterator<Item = usize> + 
     bytes.windows(text.len()).enumerate().filter(move |(_, window)| *window == text).map(|(place, _)| place)
 }
 
-struct Template<'a> {
+struct Template {
     entry: Entry,
     /// Each text that differs in a copy, and where it is in the value.
-    texts: Vec<(&'a str, Vec<usize>)>,
+    texts: Vec<(String, Vec<usize>)>,
     uids: Vec<usize>,
 }
 
-impl<'a> Template<'a> {
-    fn new(entry: Entry, texts: &'a [String]) -> Self {
+impl Template {
+    fn new(entry: Entry, texts: &[String]) -> Self {
         let fits = |(byte, shape): (&u8, &u8)| if *shape == b'-' { byte == shape } else { byte.is_ascii_hexdigit() };
         let windows = entry.value.windows(UID_SHAPE.len()).enumerate();
         let uids =
             windows.filter(|(_, window)| window.iter().zip(UID_SHAPE).all(fits)).map(|(place, _)| place).collect();
-        let texts = texts.iter().map(|text| (text.as_str(), places(&entry.value, text.as_bytes()).collect())).collect();
+        let texts = texts.iter().map(|text| (text.clone(), places(&entry.value, text.as_bytes()).collect())).collect();
         Self { entry, texts, uids }
     }
 

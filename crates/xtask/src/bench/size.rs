@@ -49,9 +49,12 @@ async fn measure(args: &Args, nodes: usize) -> Result<Figures> {
     let (services, pods) = (2 * nodes, 10 * nodes);
     println!("\n{nodes} Nodes, {services} Services and {pods} pods");
     let mut plane = Plane::with_cadastre(1, objects::pools_with_pods()).await?;
-    seed::nodes(&mut plane, nodes).await?;
-    seed::services(&mut plane, services).await?;
-    seed::pods(&mut plane, pods, nodes).await?;
+    let copies = [
+        seed::nodes(&mut plane, nodes).await?,
+        seed::services(&mut plane, services).await?,
+        seed::pods(&mut plane, pods, nodes).await?,
+    ];
+    seed::store(&mut plane, copies.into_iter().flatten()).await?;
 
     let mut figures = Figures::default();
     for _ in 0..args.rounds {
