@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(value_name = "WORK")]
     works: Vec<Work>,
     /// How many times to measure each
-    #[arg(long, default_value = "5", value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, default_value = "3", value_parser = value_parser!(u16).range(1..))]
     rounds: u16,
     /// The size of each work, in percent of the size that its target is set for
     #[arg(long, value_name = "PERCENT", default_value = "100", value_parser = value_parser!(u16).range(1..=100))]

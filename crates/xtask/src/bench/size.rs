@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use cadastre_testkit::{Replica, User};
+use cadastre_testkit::{Replica, User, eventually_within};
 use futures::future::try_join_all;
 use serde_json::{Value, value::RawValue};
 use tokio::time::sleep;
@@ -14,6 +14,7 @@ use super::report::Target::AtMost;
 use super::report::{Report, Series, float};
 use super::{Args, objects, seed, usage};
 
+const PATIENCE: Duration = Duration::from_mins(3);
 const COLLECTIONS: [&str; 5] = [
     "/api/v1/nodes",
     "/api/v1/services",
@@ -28,12 +29,14 @@ struct Figures {
     ready: Series,
     check: Series,
     memory: Series,
+    memory_after_relist: Series,
 }
 
 pub async fn run(args: &Args, report: &mut Report) -> Result<()> {
     let tenth = measure(args, args.scaled(500)).await?;
     let full = measure(args, args.scaled(500) * 10).await?;
     report.judge("Large cluster: the webhook's peak memory, MiB", &full.memory, AtMost(200.0));
+    report.judge("Large cluster: the same after listing again", &full.memory_after_relist, AtMost(200.0));
     for (what, full_time, tenth_time) in
         [("to ready", &full.ready, &tenth.ready), ("of `check`", &full.check, &tenth.check)]
     {
@@ -73,9 +76,26 @@ async fn measure(args: &Args, nodes: usize) -> Result<Figures> {
         let in_use = replica.metrics().await?.get("cadastre_claims", &[("state", "in-use")]).unwrap_or_default();
         ensure!((in_use - float(nodes + services + pods + 1)).abs() < 0.5, "the webhook counts {in_use} claims in use");
     }
-    let Figures { list, ready, check, memory } = &figures;
-    println!("| Listing, s | Ready, s | Check, s | Peak MiB |\n| {list} | {ready} | {check} | {memory} |");
+    figures.memory_after_relist.0.push(memory_after_relist(&mut plane).await?);
+    let Figures { list, ready, check, memory, memory_after_relist } = &figures;
+    println!("| Listing, s | Ready, s | Check, s | Peak MiB | After listing again |");
+    println!("| {list} | {ready} | {check} | {memory} | {memory_after_relist} |");
     Ok(figures)
+}
+
+/// A restart of the API server breaks every watch, and the webhook lists all again beside its index.
+async fn memory_after_relist(plane: &mut Plane) -> Result<f64> {
+    plane.cluster.restart_api_server().await?;
+    eventually_within(PATIENCE, "the webhook watches again", async || {
+        let metrics = plane.cluster.api_server_metrics().await?;
+        // Only the webhook asks for claims, and a watch follows its list.
+        let watches = metrics.get("apiserver_longrunning_requests", &[("resource", "ipallocations")]);
+        ensure!(watches >= Some(1.0), "it has no watch on claims");
+        Ok(())
+    })
+    .await?;
+    plane.settle().await?;
+    usage::peak_memory(plane.cadastre()?.process()?.pid())
 }
 
 async fn seconds(plane: &mut Plane, work: impl AsyncFnOnce(&mut Plane) -> Result<()>) -> Result<f64> {
@@ -91,7 +111,7 @@ async fn start(replica: &mut Replica) -> Result<()> {
     let began = Instant::now();
     while !replica.http_get("/readyz").await.is_ok_and(|(status, _)| status == 200) {
         replica.process()?.ensure_running()?;
-        ensure!(began.elapsed() < Duration::from_mins(10), "the webhook does not become ready");
+        ensure!(began.elapsed() < PATIENCE, "the webhook does not become ready");
         sleep(Duration::from_millis(20)).await;
     }
     Ok(())
