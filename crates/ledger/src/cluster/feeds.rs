@@ -74,7 +74,8 @@ pub async fn list(ledger: &Ledger<ApiServer>, feed: Feed) -> Result<Revision, ku
         let request = Request::new(collection(feed)).list(&params).map_err(kube::Error::BuildRequest)?;
         let text = timeout(SILENCE, ledger.store.client().request_text(request)).await.map_err(silent)??;
         let page: Page = serde_json::from_str(&text).map_err(kube::Error::SerdeError)?;
-        records.extend(page.items.into_iter().flatten().filter_map(|item| decoded(feed, item)));
+        let read = page.items.into_iter().flatten().filter_map(|item| decoded(feed, item));
+        records.extend(read.map(|record| ledger.index().shared(record)));
         if page.metadata.r#continue.is_empty() {
             let revision = decode::revision(&page.metadata.resource_version).map_err(kube::Error::SerdeError)?;
             ledger.apply(Change::Replace { feed, records, revision });

@@ -91,6 +91,22 @@ impl Index {
         }
     }
 
+    /// The index's own copy of `record` if it has an equal one, so that a relist does not double memory.
+    pub(crate) fn shared(&self, record: Record) -> Record {
+        let known = match &record {
+            Record::Claim(new) => self
+                .space
+                .get(new.claim.address)
+                .and_then(Slot::stored)
+                .filter(|old| *old == new)
+                .cloned()
+                .map(Record::Claim),
+            Record::Live(new) => self.live.get(&new.owner).filter(|old| *old == new).cloned().map(Record::Live),
+            _ => None,
+        };
+        known.unwrap_or(record)
+    }
+
     /// Drops a version that we know to be deleted.
     pub(crate) fn unlearn(&mut self, stored: &Stored) {
         if self.revision_at(stored.claim.address) == stored.revision {
