@@ -14,6 +14,9 @@ async fn no_pool_edit_moves_an_address_or_harms_another_pool() -> Result<()> {
         a_broken_pool_from_an_outage_closes_only_itself,
         ranges_can_be_cut_around_holders_but_not_through_them,
         a_deleted_pool_drains_across_a_restart,
+        a_deleted_pool_waits_for_no_bystander_and_blocks_no_service,
+        a_node_pools_exclusion_binds_only_blocks,
+        a_rejected_create_neither_reorders_pools_nor_opens_a_closed_one,
     )
 }
 
@@ -75,6 +78,7 @@ async fn a_broken_pool_from_an_outage_closes_only_itself(scene: &mut Scene) -> R
     scene.create(&service_pool("backwards", "10.96.3.9-10.96.3.1").spec(labelled("backwards"))).await?;
     scene.create(&service_pool("overlapping", "10.96.1.0/25").spec(labelled("overlapping"))).await?;
     scene.patch(SERVICE_POOL, "older", &json!({"spec": {"ranges": ["10.96.1.200"]}})).await?;
+    scene.create(&service_pool("typo", "10.0.0.0/8").spec(labelled("typo"))).await?;
     let nonsense = json!({"matchExpressions": [{"key": "a", "operator": "Near"}]});
     scene
         .create(&node_pool("odd", "10.0.0.0/24", 24).spec(json!({"nodeSelector": {"nodeSelectorTerms": [nonsense]}})))
@@ -89,11 +93,13 @@ async fn a_broken_pool_from_an_outage_closes_only_itself(scene: &mut Scene) -> R
     scene.until_reason(SERVICE_POOL, "z-good", "Ready", &[]).await?;
     assert_eq!(scene.born(&service("s").labelled("pool", "good")).await?, ["10.96.1.1"]);
     assert_eq!(scene.born(&node("a")).await?, ["10.1.0.0/24"]);
+    assert_eq!(scene.born(&service("unpooled")).await?, ["10.96.2.0"]);
+    scene.delete("Service", "unpooled").await?;
     let astray = service("t").labelled("pool", "overlapping");
     assert_refused(scene.create(&astray).await, "PoolClosed", &["overlapping"]);
 
-    scene.edit_pool(SERVICE_POOL, "overlapping", json!({"ranges": ["10.96.2.0/25"]})).await?;
-    assert_eq!(scene.born(&astray).await?, ["10.96.2.0"]);
+    scene.edit_pool(SERVICE_POOL, "overlapping", json!({"ranges": ["10.96.8.0/25"]})).await?;
+    assert_eq!(scene.born(&astray).await?, ["10.96.8.0"]);
     scene.delete(SERVICE_POOL, "backwards").await?;
     scene.until_gone(SERVICE_POOL, "backwards").await
 }
@@ -150,4 +156,63 @@ async fn a_deleted_pool_drains_across_a_restart(scene: &mut Scene) -> Result<()>
     scene.cadastre.restart().await?;
     scene.until_gone(NODE_POOL, "old").await?;
     scene.until_claimed(&["10.1.0.0/24"]).await
+}
+
+async fn a_deleted_pool_waits_for_no_bystander_and_blocks_no_service(scene: &Scene) -> Result<()> {
+    scene.create(&service_at("kube-public/bystander", "10.96.0.7")).await?;
+    scene.create(&service_at("kube-public/brief", "10.96.0.8")).await?;
+    scene.until_metric("cadastre_claims", &[("state", "in-use")], 3.0).await?;
+    let keeping =
+        service_pool("low", "10.96.0.0/24").spec(only_namespace("default")).spec(json!({"releasePolicy": "Never"}));
+    let warnings = scene.create_with(&keeping, "").await?.warnings.concat();
+    assert_says(&warnings, &["does not select service/kube-public/bystander", "1 more"]);
+    scene.until_usage(SERVICE_POOL, "low", "ipv4", 2, 254).await?;
+    assert_eq!(scene.born(&service("holder").asking("release-policy", "OnDelete")).await?, ["10.96.0.2"]);
+    scene.delete("Service", "kube-public/brief").await?;
+    scene.until_claimed(&["10.96.0.2", "10.96.0.7"]).await?;
+
+    scene.delete(SERVICE_POOL, "low").await?;
+    scene.until_reason(SERVICE_POOL, "low", "Draining", &["1 holders", "service/default/holder"]).await?;
+    assert_eq!(scene.born(&service("meanwhile")).await?, ["10.96.1.1"]);
+    scene.delete("Service", "holder").await?;
+    scene.until_gone(SERVICE_POOL, "low").await
+}
+
+async fn a_node_pools_exclusion_binds_only_blocks(scene: &Scene) -> Result<()> {
+    let exclusions = json!({"exclude": ["10.96.0.0/16", "10.64.0.0/23"]});
+    scene.add_pool(&node_pool("wide", "10.64.0.0/10", 24).spec(exclusions)).await?;
+    assert_eq!(scene.born(&service("s")).await?, ["10.96.1.1"]);
+    assert_eq!(scene.born(&service_at("t", "10.96.5.5")).await?, ["10.96.5.5"]);
+
+    scene.add_pool(&node_pool("inner", "10.64.0.0/24", 24)).await?;
+    scene.until_reason(NODE_POOL, "inner", "NoCapacity", &["excluded by NodeCIDRPool wide"]).await?;
+    let brought = scene.create_with(&node_with_blocks("old", &["10.64.1.0/24"]), "").await?;
+    assert_says(&brought.warnings.concat(), &["10.64.1.0/24 is excluded by NodeCIDRPool wide"]);
+
+    scene.add_pool(&service_pool("greedy", "10.96.0.0/16").spec(only_namespace("elsewhere"))).await?;
+    assert_refused(scene.create(&service("u")).await, "Exhausted", &["all of it is in", "greedy"]);
+    Ok(())
+}
+
+async fn a_rejected_create_neither_reorders_pools_nor_opens_a_closed_one(scene: &mut Scene) -> Result<()> {
+    scene.restart_with_the_usual_grace().await?;
+    let on_the_edge = json!({"matchExpressions": [{"key": "edge", "operator": "Exists"}]});
+    scene.add_pool(&node_pool("general", "10.0.0.0/22", 24)).await?;
+    let edge = node_pool("edge", "10.1.0.0/22", 24).spec(json!({"nodeSelector": {"nodeSelectorTerms": [on_the_edge]}}));
+    scene.add_pool(&edge).await?;
+    scene.create(&node("a").spec(json!({"taints": [{"key": "a", "effect": "Nonsense"}]}))).await.unwrap_err();
+    assert_eq!(scene.born(&node("a").labelled("edge", "")).await?, ["10.1.0.0/24"]);
+
+    let for_databases = json!({"serviceSelector": {"matchLabels": {"tier": "db"}}, "priority": 9});
+    scene.add_pool(&service_pool("general", "10.96.4.0/24")).await?;
+    scene.add_pool(&service_pool("databases", "10.96.5.0/24").spec(for_databases)).await?;
+    for name in ["x", "y"] {
+        scene.create(&bad_service(name)).await.unwrap_err();
+    }
+    assert_eq!(scene.born(&service("x").labelled("tier", "db")).await?, ["10.96.5.0"]);
+    scene.edit_pool(SERVICE_POOL, "general", json!({"disabled": true})).await?;
+    for again in [service("y"), service_at("y", "10.96.4.1")] {
+        assert_refused(scene.create(&again).await, "PoolClosed", &["general", "disabled"]);
+    }
+    Ok(())
 }

@@ -66,6 +66,11 @@ spec:
               awaitingOwner:
                 description: Imported or transferred, and kept until its owner has come.
                 type: boolean
+              foreignPod:
+                description: >-
+                  Its pod ran on it under another IPAM when it was imported. The policy applies
+                  once that pod is gone.
+                type: boolean
               group:
                 description: The group of workloads that may take it over.
                 nullable: true

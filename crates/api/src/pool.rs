@@ -1,7 +1,7 @@
 //! Reads a stored pool into the core's terms.
 //!
 //! Reading never fails. A pool with a mistake keeps what can be read and is marked faulty, so
-//! that it still fences off its ranges and does not disturb the other pools.
+//! that it can say what is wrong and does not disturb the other pools.
 
 use cadastre_core as core;
 use cadastre_core::{Address, Family, Kind, Policy, Pool, Range, RangeSet, Requirement, Rules, Selector};
@@ -91,6 +91,11 @@ impl PoolRecord {
     }
 }
 
+/// A term that cannot be read matches no node.
+pub(crate) fn node_selector(selector: &NodeSelector) -> core::NodeSelector {
+    core::NodeSelector::new(Reader::default().node_terms(selector))
+}
+
 #[derive(Default)]
 struct Reader {
     faults: Vec<String>,
@@ -129,7 +134,7 @@ impl Reader {
         )
     }
 
-    fn node_selector(&mut self, selector: &NodeSelector) -> core::NodeSelector {
+    fn node_terms(&mut self, selector: &NodeSelector) -> Vec<core::NodeTerm> {
         let requirement = |e: &NodeSelectorRequirement| {
             Requirement::new(&e.key, &e.operator, e.values.as_deref().unwrap_or_default())
         };
@@ -141,7 +146,11 @@ impl Reader {
             labels: self.selector("nodeSelector", term.match_expressions.iter().flatten().map(requirement)),
             name: self.selector("nodeSelector", term.match_fields.iter().flatten().map(field)),
         });
-        let terms: Vec<_> = terms.collect();
+        terms.collect()
+    }
+
+    fn node_selector(&mut self, selector: &NodeSelector) -> core::NodeSelector {
+        let terms = self.node_terms(selector);
         let can_match = terms.iter().any(|term| !term.labels.is_empty() || !term.name.is_empty());
         self.require("nodeSelector", can_match, || {
             "it has no requirement, so it matches no node; remove it to match every node".into()
@@ -175,7 +184,9 @@ impl Reader {
             block_sizes.reverse();
         }
         let selector = spec.node_selector.as_ref().map(|selector| self.node_selector(selector));
-        Pool::new("", ranges, Rules::Node(core::NodeRules { block_sizes, selector }))
+        let written = [&spec.ipv4, &spec.ipv6].into_iter().flatten().flat_map(|blocks| &blocks.cidrs);
+        let cidrs = written.filter_map(|cidr| cidr.parse().ok()).collect();
+        Pool::new("", ranges, Rules::Node(core::NodeRules { block_sizes, selector, cidrs }))
     }
 
     fn service_pool(&mut self, object: &ServiceIPPool) -> Pool {

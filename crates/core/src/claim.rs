@@ -96,6 +96,8 @@ pub struct Claim {
     pub owner_seen: bool,
     /// Imported or transferred: kept, whatever the policy, until its owner has come.
     pub awaiting_owner: bool,
+    /// Its owner ran on it under another IPAM when it was imported. No watch of ours shows that pod.
+    pub foreign_pod: bool,
     pub held_since: Option<UnixTime>,
     /// Its pod vanished from a NotReady node, where it may still be running.
     pub quarantined: bool,
@@ -124,6 +126,7 @@ impl Claim {
             requester: None,
             owner_seen: false,
             awaiting_owner: false,
+            foreign_pod: false,
             held_since: None,
             quarantined: false,
             release_requested: false,

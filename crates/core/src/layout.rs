@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Address, Family, Kind, Live, Pool, PoolId, Range, RangeSet, Rules};
+use crate::{Address, Family, Kind, Live, Pool, PoolId, Range, RangeSet, Rules, list};
 
 /// The ServiceCIDR that the API server makes from its flags. Its families are the cluster's.
 const DEFAULT_SERVICE_CIDR: &str = "kubernetes";
@@ -79,13 +79,23 @@ pub struct Layout {
     service_cidrs: Vec<ServiceCidr>,
     /// What the API server accepts as a ClusterIP.
     service_space: RangeSet,
-    excluded: RangeSet,
 }
 
 /// The lowest addresses of a ServiceCIDR, which add-ons such as DNS ask for by number.
 fn static_band(cidr: Range) -> Option<Range> {
     let width = (cidr.size() / 16).clamp(16, 256);
     Range::from_numbers(cidr.family, cidr.first, cidr.first.saturating_add(width).min(cidr.last))
+}
+
+/// A small run across a large boundary, such as 10.0.127.250-10.0.128.5, has a huge CIDR around it.
+/// Each of its two parts has one that is less than twice its size.
+fn split_if_straddling(run: Range) -> Vec<Range> {
+    let prefix_len = run.enclosing_prefix_len();
+    if run.widened_to(prefix_len).size() <= run.size().saturating_mul(4).max(256) {
+        return vec![run];
+    }
+    let boundary = run.last & !run.family.host_mask(prefix_len + 1);
+    vec![Range { last: boundary - 1, ..run }, Range { first: boundary, ..run }]
 }
 
 impl Layout {
@@ -101,7 +111,6 @@ impl Layout {
         pools.sort_by(|a, b| a.id.cmp(&b.id));
         let ready = service_cidrs.iter().filter(|cidr| cidr.ready);
         let mut layout = Self {
-            excluded: pools.iter().flat_map(|pool| pool.exclude.iter()).collect(),
             service_space: ready.flat_map(|cidr| &cidr.cidrs).filter_map(|cidr| cidr.hosts()).collect(),
             pools: pools.into_iter().map(Arc::new).collect(),
             sources: Vec::new(),
@@ -113,7 +122,10 @@ impl Layout {
 
     fn find_sources(&self, node_ips: &RangeSet) -> Vec<Source> {
         let nothing = RangeSet::default();
-        let mut off_limits = self.excluded.clone();
+        let excluded =
+            |pools: &mut dyn Iterator<Item = &Arc<Pool>>| pools.flat_map(|pool| pool.exclude.iter()).collect();
+        let mut off_limits: RangeSet = excluded(&mut self.host_pools());
+        let excluded_from_blocks: RangeSet = excluded(&mut self.sound_pools());
         // No one can use `::`, and leaving it out keeps every count within 128 bits.
         off_limits.insert(Range { family: Family::V6, first: 0, last: 0 });
         let mut service_space = self.service_space.without(&off_limits);
@@ -122,8 +134,7 @@ impl Layout {
             service_space.remove(address);
         }
         off_limits.extend(node_ips.iter().chain(self.service_ranges(|_| true).iter()));
-        let host_pools: RangeSet =
-            self.pools.iter().filter(|pool| pool.id.kind != Kind::Node).flat_map(|pool| pool.ranges.iter()).collect();
+        let host_pools: RangeSet = self.host_pools().flat_map(|pool| pool.ranges.iter()).collect();
         let unmanaged = self.service_ranges(|cidr| cidr.made_for.is_none());
         let bands: RangeSet = self.unmanaged_cidrs().filter_map(static_band).collect();
 
@@ -134,7 +145,7 @@ impl Layout {
                 |family, size, usable: &RangeSet, last| Source::new(Some(pool.clone()), family, size, usable, last);
             match &pool.rules {
                 Rules::Node(rules) => {
-                    let usable = pool.ranges.without(&off_limits).without(&host_pools);
+                    let usable = pool.ranges.without(&off_limits).without(&excluded_from_blocks).without(&host_pools);
                     sources.extend(
                         rules.block_sizes.iter().map(|(family, size)| source(*family, Some(*size), &usable, &nothing)),
                     );
@@ -160,6 +171,24 @@ impl Layout {
             self.service_families().into_iter().map(|family| Source::new(None, family, None, &unpooled, &bands)),
         );
         sources
+    }
+
+    /// A faulty pool gives nothing, and takes nothing from the others. The index guards its holders.
+    fn sound_pools(&self) -> impl Iterator<Item = &Arc<Pool>> {
+        self.pools.iter().filter(|pool| pool.fault.is_none())
+    }
+
+    /// The sound Service and pod pools.
+    fn host_pools(&self) -> impl Iterator<Item = &Arc<Pool>> {
+        self.sound_pools().filter(|pool| pool.id.kind != Kind::Node)
+    }
+
+    /// The ServiceCIDR, Service pool or pod pool that a node's block would overlap.
+    pub fn host_territory(&self, range: impl Into<Range>) -> Option<String> {
+        let range = range.into();
+        let cidr = self.service_cidrs.iter().find(|cidr| cidr.cidrs.iter().any(|other| other.overlaps(range)));
+        let pool = || self.host_pools().find(|pool| pool.ranges.overlaps(range)).map(|pool| pool.id.to_string());
+        cidr.map(|cidr| format!("ServiceCIDR {}", cidr.name)).or_else(pool)
     }
 
     fn unmanaged_cidrs(&self) -> impl Iterator<Item = Range> + '_ {
@@ -215,21 +244,26 @@ impl Layout {
         self.sources.iter().filter(move |source| source.pool_id() == pool)
     }
 
-    pub fn excluded_by(&self, range: impl Into<Range>) -> Option<&Arc<Pool>> {
-        let range = range.into();
-        self.pools.iter().find(|pool| pool.exclude.overlaps(range))
+    /// A node pool's exclusions only keep blocks out, so they leave Services and pods alone.
+    pub fn excluded_by(&self, address: Address) -> Option<&Arc<Pool>> {
+        let is_for_hosts = || !address.is_block() && self.host_territory(address).is_some();
+        self.sound_pools()
+            .find(|pool| pool.exclude.overlaps(address) && (pool.id.kind != Kind::Node || !is_for_hosts()))
     }
 
     /// The pool that an address is filed under. Where node pools overlap, one that would have
     /// given this block to `holder` is preferred.
     pub fn pool_around(&self, address: Address, holder: Option<&Live>) -> Option<&Arc<Pool>> {
+        // No pool gives the API server's own address, and no pool could outlast its holder.
+        if self.api_server_address() == Some(address) {
+            return None;
+        }
         let around = self
-            .pools
-            .iter()
+            .sound_pools()
             .filter(|pool| pool.ranges.contains(address) && (pool.id.kind == Kind::Node) == address.is_block());
         around.filter(|pool| holder.is_none_or(|holder| holder.owner.kind() == pool.id.kind)).min_by_key(|pool| {
             let Rules::Node(rules) = &pool.rules else {
-                return (pool.draining, pool.fault.is_some(), false);
+                return (pool.draining, false, false);
             };
             let selects = |holder: &Live| match (&rules.selector, holder.node()) {
                 (Some(selector), Some(node)) => selector.specificity(holder.owner.name(), &node.labels).is_some(),
@@ -250,7 +284,8 @@ impl Layout {
         }
         let families = self.service_families();
         let uncovered = pool.ranges.without(&self.unmanaged_cidrs().collect());
-        let covering = uncovered.iter().filter(|run| families.contains(&run.family)).filter_map(|run| {
+        let runs = uncovered.iter().filter(|run| families.contains(&run.family)).flat_map(split_if_straddling);
+        let covering = runs.filter_map(|run| {
             let widths = (0..=run.enclosing_prefix_len().min(run.family.bits() - 2)).rev();
             let mut wider = widths.take(8).map(|prefix_len| run.widened_to(prefix_len));
             wider
@@ -277,9 +312,16 @@ impl Layout {
                 skipped(format!("ServiceCIDR {}", cidr.name), &cidr.cidrs.iter().copied().collect(), &pool.id);
             }
         }
-        for other in self.pools.iter().filter(|other| (other.id.kind == Kind::Node) != (pool.id.kind == Kind::Node)) {
+        for other in self.sound_pools().filter(|other| (other.id.kind == Kind::Node) != (pool.id.kind == Kind::Node)) {
             skipped(other.id.to_string(), &other.ranges, if pool.id.kind == Kind::Node { &pool.id } else { &other.id });
         }
+        let binds_it =
+            |other: &&Arc<Pool>| other.id != pool.id && (other.id.kind != Kind::Node || pool.id.kind == Kind::Node);
+        for other in self.sound_pools().filter(binds_it) {
+            let shared = pool.ranges.intersection(&other.exclude).without(&pool.exclude);
+            remarks.extend((!shared.is_empty()).then(|| format!("{shared} is excluded by {}", other.id)));
+        }
+        remarks.extend(self.unready_cidr_under(pool));
         let families = self.service_families();
         if pool.id.kind == Kind::Service && !families.is_empty() {
             let foreign =
@@ -292,9 +334,38 @@ impl Layout {
         remarks
     }
 
+    /// Says so, if a Service pool lies in a ServiceCIDR that can no longer be drawn on.
+    pub fn unready_cidr_under(&self, pool: &Pool) -> Option<String> {
+        let unusable = (pool.id.kind == Kind::Service).then(|| pool.ranges.without(&self.service_space))?;
+        let mut unready = self.service_cidrs.iter().filter(|cidr| !cidr.ready);
+        unready.find_map(|cidr| {
+            let range = cidr.cidrs.iter().find(|range| range.hosts().is_some_and(|hosts| unusable.overlaps(hosts)))?;
+            Some(format!(
+                "ServiceCIDR {} ({range}) is being deleted or is not ready, so it gives nothing new",
+                cidr.name
+            ))
+        })
+    }
+
+    /// Why a source has no capacity at all.
+    pub fn why_empty(&self, source: &Source) -> String {
+        let Some(pool) = &source.pool else {
+            let cidrs = self.service_ranges(|cidr| cidr.made_for.is_none());
+            let in_the_way = self.host_pools().filter(|pool| {
+                cidrs.of_family(source.family).any(|cidr| pool.ranges.overlaps(cidr) || pool.exclude.overlaps(cidr))
+            });
+            return match list(in_the_way.map(|pool| &pool.id)) {
+                pools if pools.is_empty() => "no ServiceCIDR is ready".into(),
+                pools => format!("all of it is in, or excluded by, {pools}"),
+            };
+        };
+        let remarks = self.remarks(pool).join(", and ");
+        if remarks.is_empty() { "none of its ranges is usable".into() } else { remarks }
+    }
+
     /// Why `pool` cannot stand beside the others, if it cannot.
     pub fn forbidden_overlap(&self, pool: &Pool) -> Option<String> {
-        forbidden_overlap(pool, self.pools.iter().map(Arc::as_ref), &self.service_cidrs)
+        forbidden_overlap(pool, self.sound_pools().map(Arc::as_ref), &self.service_cidrs)
     }
 }
 

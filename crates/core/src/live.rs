@@ -1,6 +1,6 @@
 //! A stored Node, Service or pod, reduced to what allocation needs.
 
-use crate::{Address, Labels, Owner, Policy, UnixTime, Workload};
+use crate::{Address, Labels, Owner, Policy, RangeSet, UnixTime, Workload};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Live {
@@ -20,7 +20,8 @@ pub struct Live {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum LiveDetail {
     Node(NodeFacts),
-    Service,
+    /// Its labels, packed like a pod's.
+    Service(String),
     Pod(PodFacts),
 }
 
@@ -32,6 +33,7 @@ pub struct NodeFacts {
     pub own_ips: Vec<Address>,
     /// Its `Ready` condition is there and is not true.
     pub not_ready: bool,
+    pub cordoned: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,6 +42,8 @@ pub struct PodFacts {
     pub labels: String,
     /// The pools that its annotation names.
     pub pools: Vec<String>,
+    /// Every range that its request names. Empty if any address will do.
+    pub requested: RangeSet,
     pub node: Option<String>,
     pub workload: Option<Workload>,
     pub group: Option<String>,
@@ -51,14 +55,31 @@ pub struct PodFacts {
 
 impl PodFacts {
     pub fn label_map(&self) -> Labels {
-        let pairs = self.labels.split(',').filter_map(|pair| pair.split_once('='));
-        pairs.map(|(key, value)| (key.into(), value.into())).collect()
+        unpack(&self.labels)
     }
+}
+
+fn unpack(labels: &str) -> Labels {
+    let pairs = labels.split(',').filter_map(|pair| pair.split_once('='));
+    pairs.map(|(key, value)| (key.into(), value.into())).collect()
 }
 
 impl Live {
     pub fn holds(&self, address: Address) -> bool {
         self.addresses.contains(&address)
+    }
+
+    /// Whether it is a pod that has the address in fact, whoever gave it.
+    pub fn runs_on(&self, address: Address) -> bool {
+        self.pod().is_some_and(|pod| !pod.finished && pod.real_ips.contains(&address))
+    }
+
+    pub fn labels(&self) -> Labels {
+        match &self.detail {
+            LiveDetail::Node(node) => node.labels.clone(),
+            LiveDetail::Service(labels) => unpack(labels),
+            LiveDetail::Pod(pod) => pod.label_map(),
+        }
     }
 
     pub fn carries(&self, token: &str) -> bool {
@@ -83,7 +104,7 @@ impl Live {
     pub fn can_still_gain(&self) -> bool {
         match &self.detail {
             LiveDetail::Node(_) => self.addresses.is_empty(),
-            LiveDetail::Service => true,
+            LiveDetail::Service(_) => true,
             LiveDetail::Pod(pod) => pod.node.is_none(),
         }
     }

@@ -57,6 +57,8 @@ pub struct NodeRules {
     /// The prefix length for each family, primary family first.
     pub block_sizes: Vec<(Family, u8)>,
     pub selector: Option<NodeSelector>,
+    /// The pool's ranges as they were written, where the pool has them merged.
+    pub cidrs: Vec<Range>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! What an object asks for, in terms that are the same for every kind.
 
-use crate::{Address, Family, Labels, Owner, Policy, RangeSet, Workload};
+use crate::{Address, Family, Labels, Live, NodeSelector, Owner, Policy, RangeSet, Workload};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
@@ -59,6 +59,18 @@ pub struct PodDemand {
     pub host: Option<Host>,
     pub workload: Option<Workload>,
     pub group: Option<String>,
+    /// The pod's own node selector and required affinity. A node must match each.
+    pub constraints: Vec<NodeSelector>,
+}
+
+impl PodDemand {
+    /// Whether the scheduler could choose this node, as far as labels and readiness tell.
+    pub fn could_run_on(&self, node: &Live) -> bool {
+        node.node().is_some_and(|facts| {
+            let matches = |selector: &NodeSelector| selector.specificity(node.owner.name(), &facts.labels).is_some();
+            !facts.not_ready && !facts.cordoned && self.constraints.iter().all(matches)
+        })
+    }
 }
 
 /// The node that a pod will run on.

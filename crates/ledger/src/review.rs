@@ -53,11 +53,28 @@ impl Index {
         let removed = old.map(|old| old.ranges.without(&new.ranges)).unwrap_or_default();
         let filed_here =
             self.slots_in(&removed).filter(|(address, _)| self.pool_of(*address).is_some_and(|pool| pool.id == *id));
-        let mut cut_off: Vec<_> =
-            filed_here.chain(self.slots_in(&excluded)).filter(|(_, slot)| has_holder(slot)).collect();
+        let fenced_in = self.slots_in(&excluded).filter(|(address, _)| {
+            (id.kind != Kind::Node || address.is_block()) && self.layout().api_server_address() != Some(*address)
+        });
+        let mut cut_off: Vec<_> = filed_here.chain(fenced_in).filter(|(_, slot)| has_holder(slot)).collect();
         cut_off.dedup_by_key(|(address, _)| *address);
 
         let mut warnings = self.layout().remarks(new);
+        let holders =
+            self.slots_in(&added.ranges).filter_map(|(address, slot)| Some((address, slot.holders().first()?)));
+        let mut bystanders = holders.filter(|(address, holder)| {
+            id.kind != Kind::Node
+                && self.layout().api_server_address() != Some(*address)
+                && self.is_bystander(new, holder, None)
+        });
+        if let Some((address, holder)) = bystanders.next() {
+            let more = Some(bystanders.count()).filter(|more| *more > 0).map(|more| format!(", as do {more} more"));
+            warnings.push(format!(
+                "{id} does not select {}, which has {address} and keeps it{}",
+                holder.owner,
+                more.unwrap_or_default()
+            ));
+        }
         if !cut_off.is_empty() {
             let named = list(cut_off.iter().take(5).map(|(address, slot)| format!("{address} ({})", slot.describe())));
             let more = cut_off
@@ -76,10 +93,12 @@ impl Index {
         Ok(warnings)
     }
 
-    /// What keeps a deleted pool from going: everything filed under it but idle reservations.
+    /// What keeps a deleted pool from going: everything filed under it but idle reservations and bystanders.
     pub fn holders_of<'a>(&'a self, pool: &'a Pool) -> impl Iterator<Item = (Address, &'a Slot)> {
         self.slots_in(&pool.ranges).filter(|(address, slot)| {
-            slot.state() != ClaimState::Reserved && self.pool_of(*address).is_some_and(|filed| filed.id == pool.id)
+            slot.state() != ClaimState::Reserved
+                && self.pool_of(*address).is_some_and(|filed| filed.id == pool.id)
+                && !slot.holders().first().is_some_and(|holder| self.is_bystander(pool, holder, slot.claim()))
         })
     }
 
@@ -135,13 +154,15 @@ impl Index {
             )
         } else if let Some(fault) = &pool.fault {
             not_ready(
-                if layout.forbidden_overlap(pool).as_ref().is_some_and(|_| fault.contains(" overlaps ")) {
+                if layout.forbidden_overlap(pool).is_some() && fault.contains(" overlaps ") {
                     "Overlap"
                 } else {
                     "Invalid"
                 },
                 fault.clone(),
             )
+        } else if let Some(why) = layout.unready_cidr_under(pool).filter(|_| is_useless && missing.is_empty()) {
+            not_ready("NoServiceCIDR", format!("{why}; create another that covers the pool, or move the pool"))
         } else if !missing.is_empty() {
             let why = trouble.map_or("one is being made".into(), |trouble| {
                 format!("none can be made: {trouble}; create one yourself, or move the pool")

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::atomic::AtomicU64, time::Duration};
 
-use cadastre_core::{Address, Claim, ClaimState, Kind, Layout, Origin, Reason};
+use cadastre_core::{Address, Claim, ClaimState, Kind, Layout, Origin, Pool, Range, Reason, Rules};
 use cadastre_ledger::{Action, Grant, Index};
 use parking_lot::Mutex;
 use prometheus_client::{
@@ -65,10 +65,14 @@ fn float(count: u128) -> f64 {
     count as f64
 }
 
+fn cidrs(pool: &Pool) -> &[Range] {
+    if let Rules::Node(rules) = &pool.rules { &rules.cidrs } else { &[] }
+}
+
 /// The built-in allocator labels its metrics with the range that a block comes from.
 fn cluster_cidr(layout: &Layout, pool: Option<&str>, block: Address) -> Option<Labels> {
     let range =
-        layout.pool(Kind::Node, pool?)?.ranges.iter().find(|range| block.is_block() && range.contains(block))?;
+        cidrs(layout.pool(Kind::Node, pool?)?).iter().find(|range| block.is_block() && range.overlaps(block))?;
     Some(vec![("clusterCIDR", range.to_string())])
 }
 
@@ -204,7 +208,7 @@ impl Metrics {
             }
             let Some((pool, size)) = source.pool.as_ref().zip(source.block_size) else { continue };
             let free = source.free(index.space());
-            for range in pool.ranges.of_family(source.family) {
+            for &range in cidrs(pool).iter().filter(|range| range.family() == source.family) {
                 let [all, free] = [&source.usable, &free]
                     .map(|set| set.within(range).map(|run| float(run.count_blocks(size))).sum::<f64>());
                 let labels = vec![("clusterCIDR", range.to_string())];

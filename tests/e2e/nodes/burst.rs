@@ -76,6 +76,11 @@ async fn nodes_created_at_once_are_born_with_disjoint_blocks() -> Result<()> {
     for size in sizes {
         assert_eq!(mixed.iter().filter(|block| block.ends_with(&format!("/{size}"))).count(), 30);
     }
+    let mut conflicts = 0.0;
+    for replica in &scene.cadastre.replicas {
+        conflicts += replica.metrics().await?.get("cadastre_claim_conflicts_total", &[]).unwrap();
+    }
+    assert!(conflicts > 0.0, "both replicas began at the same address, so they must have raced");
     all.extend(mixed);
     assert_disjoint(&all);
     scene.until_claimed(&all).await

@@ -102,6 +102,7 @@ pub async fn a_brought_block_is_occupied_as_it_stands(scene: &Scene) -> Result<(
 }
 
 pub async fn blocks_skip_service_cidrs(scene: &Scene) -> Result<()> {
+    scene.create(&reservation("10.100.0.0/24", Some("node/a"))).await?;
     scene.create(&service_cidr("more", "10.100.0.0/23")).await?;
     scene.until_metric("cadastre_pool_capacity", &[("pool", "(default)"), ("family", "IPv4")], 65533.0 + 510.0).await?;
     let accepted = scene.create_with(&node_pool("p", "10.100.0.0/22", 24), "").await?;

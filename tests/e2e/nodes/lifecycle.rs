@@ -134,7 +134,12 @@ pub async fn duplicates_are_reported_and_never_repaired(scene: &mut Scene) -> Re
 }
 
 pub async fn metrics_and_audit_lines_follow_a_block(scene: &Scene) -> Result<()> {
-    scene.add_pool(&node_pool("p", "10.77.0.0/22", 24).spec(json!({"holdFor": "1s"}))).await?;
+    scene
+        .add_pool(
+            &node_pool("p", "10.77.0.0/22", 24)
+                .spec(json!({"holdFor": "1s", "ipv4": {"cidrs": ["10.77.0.0/22", "10.77.4.0/24"]}})),
+        )
+        .await?;
     Kubelet::new(scene, "a").await?.register().await?;
     scene.create(&node("b")).await?;
     scene.delete("Node", "a").await?;
@@ -144,7 +149,7 @@ pub async fn metrics_and_audit_lines_follow_a_block(scene: &Scene) -> Result<()>
     scene.until_metric("node_ipam_controller_cidrset_cidrs_allocations_total", &range, 2.0).await?;
     scene.until_metric("node_ipam_controller_cidrset_usage_cidrs", &range, 0.25).await?;
     scene.until_metric("node_ipam_controller_cidrset_allocation_tries_per_request_count", &range, 2.0).await?;
-    for (name, count) in [("capacity", 4.0), ("used", 1.0), ("free", 3.0)] {
+    for (name, count) in [("capacity", 5.0), ("used", 1.0), ("free", 4.0)] {
         scene.until_metric(&format!("cadastre_pool_{name}"), &of_pool, count).await?;
     }
     scene.until_metric("cadastre_claim_conflicts_total", &[], 0.0).await?;

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use cadastre_testkit::eventually;
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::{bind, east_pool, flat_pool, plain_pod, pod, pod_on, west_pool};
@@ -93,6 +94,30 @@ pub async fn affinity_leads_to_the_held_address_or_else_a_free_one(scene: &Scene
     scene.until_claimed(&["10.9.1.10"]).await
 }
 
+pub async fn a_spare_address_draws_one_pod_and_only_one_that_can_run_there(scene: &Scene) -> Result<()> {
+    scene.add_pool(&east_pool("10.9.1.10").spec(json!({"releasePolicy": "Never"}))).await?;
+    scene.add_pool(&west_pool("10.9.2.10-10.9.2.19")).await?;
+    let member = |name: &str| pod(name).asking("group", "front");
+    scene.create(&member("first").spec(json!({"nodeName": "east"}))).await?;
+    eventually("a running sibling's address is not counted on", async || {
+        ensure!(affinity(&scene.dry_run(&member("p")).await?) == ["west"]);
+        Ok(())
+    })
+    .await?;
+    scene.force_delete("Pod", "first").await?;
+    scene.until_held("10.9.1.10").await?;
+
+    let not_east = json!({"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["east"]}]});
+    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [not_east]}});
+    let averse = member("p").spec(json!({"affinity": {"nodeAffinity": required}}));
+    assert_eq!(affinity(&scene.dry_run(&averse).await?), ["east", "west"]);
+
+    let burst = ["p0", "p1", "p2", "p3"].map(member);
+    let created = try_join_all(burst.iter().map(|manifest| scene.create(manifest))).await?;
+    assert_eq!(created.iter().filter(|pod| affinity(pod) == ["east"]).count(), 1);
+    Ok(())
+}
+
 pub async fn requested_addresses_come_all_or_none(scene: &Scene) -> Result<()> {
     scene.add_pool(&flat_pool("10.9.0.10-10.9.0.99", "OnDelete")).await?;
     scene.add_pool(&east_pool("10.9.1.10-10.9.1.99")).await?;
@@ -110,6 +135,9 @@ pub async fn requested_addresses_come_all_or_none(scene: &Scene) -> Result<()> {
     assert_eq!(affinity(&scene.create(&asking("torn", r#"[["10.9.1.60"], ["10.9.2.60"]]"#)).await?), ["east+west"]);
     assert_refused(bind(scene, "torn", "east").await, "Unreachable", &["10.8.1.5", "west"]);
     assert!(scene.claims().await?.keys().eq(["10.9.0.42", "10.9.0.43", "10.9.0.44", "10.9.2.50"]));
+
+    let tangled = r#"[["10.9.0.71-10.9.0.72"], ["10.9.0.72-10.9.0.73"], ["10.9.0.71-10.9.0.72"]]"#;
+    assert_eq!(scene.born(&pod_on("east", "tangled").asking("request", tangled)).await?[1], "10.9.0.73");
     Ok(())
 }
 

@@ -1,9 +1,10 @@
 //! How an address reaches the CNI.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use cadastre_testkit::eventually;
 use serde_json::{Value, json};
 
-use super::{bind, east_pool, flat_pool, plain_pod, pod, pod_on};
+use super::{bind, east_pool, flat_pool, plain_pod, pod, pod_on, west_pool};
 use crate::fixtures::*;
 
 const MULTUS: &str = "k8s.v1.cni.cncf.io/networks";
@@ -58,7 +59,15 @@ pub async fn kube_ovn_is_served_at_create(scene: &Scene) -> Result<()> {
     assert_refused(bind(scene, "p", "west").await, "Unreachable", &["10.9.1.10", "west"]);
     assert_eq!(addresses(&bind(scene, "p", "east").await?), ["10.9.1.10", "fd00:9::a"]);
     scene.force_delete("Pod", "p").await?;
-    scene.until_nothing_is_claimed().await
+    scene.until_nothing_is_claimed().await?;
+
+    scene.add_pool(&west_pool("10.9.2.10").spec(json!({"delivery": "KubeOVN"}))).await?;
+    let in_the_west = pod("q").spec(json!({"nodeSelector": {"pod-pool.ipam.cadastre.dev/west": "true"}}));
+    eventually("the pod's own selector decides its pool", async || {
+        ensure!(addresses(&scene.dry_run(&in_the_west).await?) == ["10.9.2.10", "fd00:9::a"]);
+        Ok(())
+    })
+    .await
 }
 
 pub async fn galaxys_pods_work_unchanged(scene: &Scene) -> Result<()> {

@@ -96,6 +96,7 @@ async fn a_pod_gets_addresses_that_work_on_its_node() -> Result<()> {
         allocation::the_claim_is_made_at_binding_and_says_whose_it_is,
         allocation::node_labels_follow_pools_and_addresses,
         allocation::affinity_leads_to_the_held_address_or_else_a_free_one,
+        allocation::a_spare_address_draws_one_pod_and_only_one_that_can_run_there,
         allocation::requested_addresses_come_all_or_none,
         allocation::exclusions_and_disabled_pools_give_nothing,
         allocation::bad_requests_are_refused_at_create,
@@ -106,6 +107,8 @@ async fn a_pod_gets_addresses_that_work_on_its_node() -> Result<()> {
         tenure::a_finished_pod_lets_go,
         tenure::a_binding_cannot_land_on_a_replacement,
         tenure::a_lost_nodes_address_is_quarantined,
+        tenure::a_groups_quarantine_ends,
+        tenure::asking_for_another_range_frees_the_old_address,
         tenure::a_group_stays_in_its_namespace_unless_shared,
     )
 }

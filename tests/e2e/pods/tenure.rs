@@ -1,6 +1,7 @@
 //! When one pod's hold on an address ends, and who may have it next.
 
 use anyhow::Result;
+use cadastre_testkit::eventually;
 use serde_json::{Value, json};
 
 use super::{bind, flat_pool, opted_in, pod, pod_on};
@@ -54,6 +55,32 @@ pub async fn a_lost_nodes_address_is_quarantined(scene: &Scene) -> Result<()> {
     // A kubelet that is back has stopped the pods that are gone.
     scene.patch_status("Node", "lost", &ready("True")).await?;
     scene.until_nothing_is_claimed().await
+}
+
+pub async fn a_groups_quarantine_ends(scene: &Scene) -> Result<()> {
+    let unready = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
+    scene.create(&node_at("lost", "10.8.1.7").with(unready)).await?;
+    scene.until_event("lost", "CIDRNotAvailable", &[]).await?;
+    scene.add_pool(&flat_pool("10.9.0.10", "Never")).await?;
+    scene.create(&pod_on("lost", "blue").asking("group", "front")).await?;
+    scene.force_delete("Pod", "blue").await?;
+    scene.until_held("10.9.0.10").await?;
+    let green = pod_on("west", "green").asking("group", "front");
+    assert_refused(scene.create(&green).await, "Exhausted", &["1 of 1 used"]);
+    scene.delete("Node", "lost").await?;
+    assert_eq!(eventually("green is served", async || scene.born(&green).await).await?, ["10.9.0.10"]);
+    Ok(())
+}
+
+pub async fn asking_for_another_range_frees_the_old_address(scene: &Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.9.0.10-10.9.0.19", "Never")).await?;
+    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "1", "controller": true});
+    let db = pod_on("east", "db-0").with(json!({"metadata": {"ownerReferences": [owner]}}));
+    scene.create(&db).await?;
+    scene.force_delete("Pod", "db-0").await?;
+    scene.until_held("10.9.0.10").await?;
+    scene.create(&db.asking("request", r#"[["10.9.0.15-10.9.0.19"]]"#)).await?;
+    scene.until_claimed(&["10.9.0.15"]).await
 }
 
 pub async fn a_group_stays_in_its_namespace_unless_shared(scene: &Scene) -> Result<()> {

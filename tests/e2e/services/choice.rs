@@ -1,6 +1,7 @@
 //! Which pool serves a Service, and which addresses it may ask for.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use cadastre_testkit::eventually;
 use futures::future::try_join_all;
 use serde_json::json;
 
@@ -93,6 +94,35 @@ pub async fn a_pool_outside_every_service_cidr_brings_its_own(scene: &Scene) -> 
     scene.get("ServiceCIDR", made).await?;
     scene.delete("Service", "a/s").await?;
     scene.until_gone("ServiceCIDR", made).await
+}
+
+pub async fn made_service_cidrs_stay_small_and_follow_their_pool(scene: &Scene) -> Result<()> {
+    let until_made = async |wanted: &[&str]| {
+        eventually("the pool has its ServiceCIDRs", async || {
+            let mut made = scene.list("ServiceCIDR", "labelSelector=ipam.cadastre.dev/service-pool").await?;
+            made.retain(|cidr| cidr["metadata"]["deletionTimestamp"].is_null());
+            ensure!(made.iter().map(|cidr| text(&cidr["spec"]["cidrs"][0])).eq(wanted.iter().copied()), "{made:?}");
+            Ok(made)
+        })
+        .await
+    };
+    scene.add_pool(&service_pool("far", "10.60.127.250-10.60.128.5")).await?;
+    until_made(&["10.60.127.248/29", "10.60.128.0/29"]).await?;
+    scene.edit_pool(SERVICE_POOL, "far", json!({"ranges": ["10.60.128.0/28"]})).await?;
+    let made = until_made(&["10.60.128.0/28"]).await?;
+
+    let name = text(&made[0]["metadata"]["name"]);
+    scene.patch("ServiceCIDR", name, &json!({}).lingering()).await?;
+    scene.delete("ServiceCIDR", name).await?;
+    until_made(&["10.60.128.0/28"]).await?;
+
+    scene.create(&service_cidr("theirs", "10.61.0.0/24").lingering()).await?;
+    scene.until_metric("cadastre_pool_capacity", &[("pool", "(default)"), ("family", "IPv4")], 65533.0 + 254.0).await?;
+    scene.add_pool(&service_pool("inside", "10.61.0.16/28")).await?;
+    scene.delete("ServiceCIDR", "theirs").await?;
+    scene.until_reason(SERVICE_POOL, "inside", "NoServiceCIDR", &["theirs", "being deleted"]).await?;
+    assert_refused(scene.create(&service("s").asking("pool", "inside")).await, "Exhausted", &["ServiceCIDR theirs"]);
+    Ok(())
 }
 
 pub async fn observing_assigns_nothing(scene: &mut Scene) -> Result<()> {

@@ -14,15 +14,12 @@ pub async fn dry_runs_and_rejected_creates_leave_nothing(scene: &mut Scene) -> R
     }
     assert_eq!(scene.claim_writes().await?, before);
 
-    // With the usual grace, so that the claims are certain to be there at the restart.
-    let short_grace = std::mem::take(&mut scene.cadastre.flags);
-    scene.cadastre.restart().await?;
+    scene.restart_with_the_usual_grace().await?;
     for number in 0..10 {
         let refusal = scene.create(&bad_service(&format!("bad{number}"))).await.unwrap_err();
         assert_says(&refusal.message, &[if number < 2 { "99999" } else { "2 of 2 used" }]);
     }
     scene.until_usage(SERVICE_POOL, "two", "ipv4", 2, 2).await?;
-    scene.cadastre.flags = short_grace;
     scene.cadastre.restart().await?;
     scene.until_usage(SERVICE_POOL, "two", "ipv4", 0, 2).await?;
     scene.until_nothing_is_claimed().await
@@ -136,5 +133,21 @@ pub async fn a_freed_address_can_be_asked_for_at_once(scene: &Scene) -> Result<(
             scene.until_nothing_is_claimed().await?;
         }
     }
+    Ok(())
+}
+
+pub async fn a_live_address_can_be_reserved_and_a_trespasser_is_reported(scene: &mut Scene) -> Result<()> {
+    scene.create(&service_at("kube-system/kube-dns", "10.96.0.10")).await?;
+    let documented =
+        reservation("10.96.0.10", Some("service/kube-system/kube-dns")).spec(json!({"origin": "Reserved"}));
+    scene.kubectl(["apply", "-f", "-"]).stdin(documented.to_string()).ok().await?;
+    scene.cadastre.kill();
+    scene.delete("Service", "kube-system/kube-dns").await?;
+    scene.create(&service_at("kube-system/intruder", "10.96.0.10")).await?;
+    scene.cadastre.restart().await?;
+    scene.until_event("intruder", "ReservedAddressInUse", &["10.96.0.10", "service/kube-system/kube-dns"]).await?;
+    scene.delete("Service", "kube-system/intruder").await?;
+    scene.until_metric("cadastre_claims", &[("state", "in-use")], 1.0).await?;
+    assert_eq!(scene.born(&service("kube-system/kube-dns")).await?, ["10.96.0.10"]);
     Ok(())
 }

@@ -30,6 +30,7 @@ async fn every_service_gets_its_addresses_from_its_own_pools() -> Result<()> {
         choice::labels_annotation_and_priority_choose_the_pool,
         choice::each_refusal_of_a_number_has_its_own_reason,
         choice::a_pool_outside_every_service_cidr_brings_its_own,
+        choice::made_service_cidrs_stay_small_and_follow_their_pool,
         choice::observing_assigns_nothing,
     )
 }
@@ -43,6 +44,7 @@ async fn an_address_is_kept_for_as_long_as_its_policy_says() -> Result<()> {
         keeping::never_keeps_an_address_for_its_name,
         keeping::an_annotation_overrides_the_policy_unless_it_is_locked,
         keeping::a_timed_hold_ends,
+        keeping::a_live_address_can_be_reserved_and_a_trespasser_is_reported,
         keeping::a_restored_service_gets_its_last_addresses,
         keeping::a_freed_address_can_be_asked_for_at_once,
     )

@@ -93,6 +93,9 @@ pub struct IPAllocationSpec {
     /// Imported or transferred, and kept until its owner has come.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub awaiting_owner: bool,
+    /// Its pod ran on it under another IPAM when it was imported. The policy applies once that pod is gone.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub foreign_pod: bool,
     /// When its owner was found to be gone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_since: Option<Time>,
@@ -144,6 +147,7 @@ impl From<&Claim> for IPAllocationSpec {
             requester: claim.requester.clone(),
             owner_seen: claim.owner_seen,
             awaiting_owner: claim.awaiting_owner,
+            foreign_pod: claim.foreign_pod,
             held_since: time(claim.held_since),
             quarantined: claim.quarantined,
             release_requested: claim.release_requested,
@@ -186,6 +190,7 @@ impl TryFrom<IPAllocationSpec> for Claim {
             requester: spec.requester,
             owner_seen: spec.owner_seen,
             awaiting_owner: spec.awaiting_owner,
+            foreign_pod: spec.foreign_pod,
             held_since: spec.held_since.map(|time| time.0.as_second()),
             quarantined: spec.quarantined,
             release_requested: spec.release_requested,

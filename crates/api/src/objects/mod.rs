@@ -81,6 +81,10 @@ impl Meta {
         Owner::new(kind, &self.namespace, &self.name)
     }
 
+    fn packed_labels(&self) -> String {
+        self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+    }
+
     fn pools(&self) -> Vec<String> {
         let names = self.annotation(keys::POOL).into_iter().flat_map(|names| names.split(','));
         names.map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()

@@ -20,6 +20,7 @@ struct Spec {
     pod_cidr: String,
     #[serde(rename = "podCIDRs")]
     pod_cidrs: Vec<String>,
+    unschedulable: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -39,7 +40,7 @@ struct NodeAddress {
 impl NodeObject {
     fn blocks(&self) -> Vec<&str> {
         // Where the two fields disagree, the API server keeps the singular one.
-        let Spec { pod_cidr, pod_cidrs } = &self.spec;
+        let Spec { pod_cidr, pod_cidrs, .. } = &self.spec;
         plural(pod_cidr, if pod_cidr.is_empty() || pod_cidrs.first() == Some(pod_cidr) { pod_cidrs } else { &[] })
     }
 
@@ -65,6 +66,7 @@ impl NodeObject {
             internal_ips: self.host().internal_ips,
             own_ips: self.own_ips(),
             not_ready: is_not_ready(&self.status.conditions),
+            cordoned: self.spec.unschedulable,
         };
         self.metadata.live(Kind::Node, stored_addresses(self.blocks()), LiveDetail::Node(facts))
     }

@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 
 use cadastre_core::{
-    Address, Demand, Host, Kind, Live, LiveDetail, PodDemand, PodFacts, Policy, Range, RangeSet, Reason, Refusal,
-    Request,
+    Address, Demand, Host, Kind, Labels, Live, LiveDetail, NodeSelector, NodeTerm, PodDemand, PodFacts, Policy, Range,
+    RangeSet, Reason, Refusal, Request, Requirement, Selector,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -42,6 +42,34 @@ struct Spec {
     node_name: String,
     host_network: bool,
     containers: Vec<Container>,
+    #[serde(deserialize_with = "or_default")]
+    node_selector: Labels,
+    #[serde(deserialize_with = "or_default")]
+    affinity: Affinity,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Affinity {
+    #[serde(deserialize_with = "or_default")]
+    node_affinity: NodeAffinity,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeAffinity {
+    required_during_scheduling_ignored_during_execution: Option<k8s_openapi::api::core::v1::NodeSelector>,
+}
+
+impl Spec {
+    fn constraints(&self) -> Vec<NodeSelector> {
+        let labels = self.node_selector.iter().filter_map(|(key, value)| {
+            let labels = Selector::new(vec![Requirement::new(key, "In", std::slice::from_ref(value)).ok()?]);
+            Some(NodeSelector::new(vec![NodeTerm { labels, ..NodeTerm::default() }]))
+        });
+        let required = &self.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
+        labels.chain(required.iter().map(crate::pool::node_selector)).collect()
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -127,9 +155,10 @@ impl PodObject {
         let networks: Option<Vec<NetworkStatus>> =
             meta.annotation(keys::MULTUS_NETWORK_STATUS).and_then(|text| serde_json::from_str(text).ok());
         let secondary = networks.iter().flatten().flat_map(|network| &network.ips);
-        let labels: Vec<String> = meta.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let lists = meta.annotation(keys::REQUEST).and_then(|text| parse_request(text).ok());
         let facts = PodFacts {
-            labels: labels.join(","),
+            labels: meta.packed_labels(),
+            requested: lists.iter().flatten().flat_map(RangeSet::iter).collect(),
             pools: meta.pools(),
             node: self.node_name().map(Into::into),
             workload: workload_of(meta),
@@ -163,7 +192,13 @@ impl PodObject {
         }
         let lists = self.metadata.annotation(keys::REQUEST).map(parse_request).transpose();
         let lists = lists.map_err(|problem| bad_annotation(keys::REQUEST, &problem))?.unwrap_or_default();
-        let demand = PodDemand { lists, host, workload: workload_of(&self.metadata), group: self.group()? };
+        let demand = PodDemand {
+            lists,
+            host,
+            workload: workload_of(&self.metadata),
+            group: self.group()?,
+            constraints: self.spec.constraints(),
+        };
         self.metadata.request(Kind::Pod, Demand::Pod(demand))
     }
 

@@ -46,7 +46,11 @@ fn invalid(message: String) -> Refusal {
 
 impl ServiceObject {
     pub fn live(&self) -> Live {
-        self.metadata.live(Kind::Service, stored_addresses(self.spec.numbers()), LiveDetail::Service)
+        self.metadata.live(
+            Kind::Service,
+            stored_addresses(self.spec.numbers()),
+            LiveDetail::Service(self.metadata.packed_labels()),
+        )
     }
 
     /// What a create, or an update of `stored`, needs. `None` if it needs no new address.
@@ -66,8 +70,10 @@ impl ServiceObject {
         };
         // The API server leaves a PreferDualStack Service single until one of these fields changes.
         let gains_a_family = |stored: &Spec| {
-            let asks =
-                policy != stored.ip_family_policy.as_ref() || spec.cluster_ips.len() > 1 || spec.ip_families.len() > 1;
+            let asks = spec.r#type != stored.r#type
+                || policy != stored.ip_family_policy.as_ref()
+                || spec.cluster_ips.len() > 1
+                || spec.ip_families.len() > 1;
             !stored.has_no_address()
                 && stored.numbers().len() == 1
                 && family_policy != FamilyPolicy::SingleStack

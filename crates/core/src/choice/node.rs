@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use super::{Choice, Need};
-use crate::{Address, Claim, Kind, Layout, NodeDemand, NodeRules, Pool, Range, Reason, Refusal, Request, Rules};
+use crate::{Address, Claim, Layout, NodeDemand, NodeRules, Policy, Pool, Range, Reason, Refusal, Request, Rules};
 
 /// The fields are in order of precedence, and lower wins.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -61,27 +61,32 @@ pub(super) fn choose<'a>(
         for block in &demand.brought {
             refuse_if_misplaced(layout, *block)?;
         }
+        // It may be a node that had the block before, and must be able to come back as it was.
+        let excluded = demand.brought.iter().filter_map(|block| {
+            Some(format!("podCIDR {block} is excluded by {}, and is kept as it stands", layout.excluded_by(*block)?.id))
+        });
         return Ok(Choice {
             alternatives: vec![demand.brought.iter().copied().map(exactly).collect()],
-            warnings: Vec::new(),
+            warnings: excluded.collect(),
         });
     }
 
     let mut alternatives = Vec::new();
-    let mut granted: Vec<Address> =
-        own.iter().filter(|claim| claim.is_granted() && claim.address.is_block()).map(|claim| claim.address).collect();
+    let granted = own.iter().filter(|claim| claim.is_granted() && claim.address.is_block()).map(|claim| claim.address);
+    let mut granted: Vec<Address> = granted.filter(|block| layout.host_territory(*block).is_none()).collect();
     granted.dedup_by_key(|block| block.family());
     if !granted.is_empty() && !pools.iter().any(|pool| granted.iter().all(|block| pool.ranges.contains(*block))) {
         alternatives.push(granted.iter().copied().map(exactly).collect());
     }
-    // The pool that has a block for this node already goes first, so that the node gets it back.
+    // The pool that keeps a block for this node goes first, so that the node gets it back. What a
+    // rejected create left behind must not change the order.
     pools.sort_by_key(|pool| {
         let inside = || own.iter().filter(|claim| pool.ranges.contains(claim.address));
-        Reverse((
-            inside().any(|claim| claim.is_granted()),
-            inside().any(|claim| claim.pool.as_ref() == Some(&pool.id.name)),
-            inside().count(),
-        ))
+        let holds = |claim: &Claim| {
+            let is_kept = pool.hold_for.is_some() || claim.policy != Policy::OnDelete;
+            claim.owner_seen && is_kept && claim.pool.as_ref() == Some(&pool.id.name)
+        };
+        Reverse((inside().any(|claim| claim.is_granted()), inside().any(|claim| holds(claim))))
     });
     let whole_pools = pools.iter().map(|pool| {
         layout.sources_of(Some(&pool.id)).map(|source| Need::of(source.family, [source])).collect::<Vec<_>>()
@@ -98,9 +103,7 @@ pub(super) fn choose<'a>(
 
 /// A block that a Node brings may be anywhere but among the addresses of Services and pods.
 fn refuse_if_misplaced(layout: &Layout, block: Address) -> Result<(), Refusal> {
-    let cidr = layout.service_cidrs().iter().find(|cidr| cidr.cidrs.iter().any(|range| range.overlaps(block)));
-    let pool = layout.pools().iter().find(|pool| pool.id.kind != Kind::Node && pool.ranges.overlaps(block));
-    match cidr.map(|cidr| format!("ServiceCIDR {}", cidr.name)).or(pool.map(|pool| pool.id.to_string())) {
+    match layout.host_territory(block) {
         Some(other) => Err(Reason::OutOfRange
             .because(format!("podCIDR {block} overlaps {other}; leave podCIDR out, or choose a block outside it"))),
         None => Ok(()),

@@ -18,7 +18,11 @@ pub(super) fn choose<'a>(
     own: &[&Claim],
 ) -> Result<Choice<'a>, Refusal> {
     let unpooled = || layout.sources_of(None);
-    let sources = if pools.is_empty() { unpooled().collect() } else { super::sources_of(layout, pools) };
+    let mut sources = super::sources_of(layout, pools);
+    // A deleted pool may take months to drain, and Services must not be stuck meanwhile.
+    if request.pools.is_empty() && pools.iter().all(|pool| pool.draining) {
+        sources.extend(unpooled());
+    }
     let (mut needs, mut warnings) = (Vec::new(), Vec::new());
     for (place, family) in families(layout, demand, &sources)?.into_iter().enumerate() {
         if demand.kept.iter().any(|kept| kept.family() == family) {

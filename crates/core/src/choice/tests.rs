@@ -15,7 +15,11 @@ fn requiring(keys: &[&str]) -> Selector {
 fn node_pool(name: &str, cidrs: &str, size: u8, keys: &[&str]) -> Pool {
     let selector = (!keys.is_empty())
         .then(|| NodeSelector::new(vec![NodeTerm { labels: requiring(keys), ..NodeTerm::default() }]));
-    Pool::new(name, ranges(cidrs), Rules::Node(NodeRules { block_sizes: vec![(Family::V4, size)], selector }))
+    Pool::new(
+        name,
+        ranges(cidrs),
+        Rules::Node(NodeRules { block_sizes: vec![(Family::V4, size)], selector, cidrs: Vec::new() }),
+    )
 }
 
 fn service_pool(name: &str, text: &str, namespace_keys: &[&str]) -> Pool {

@@ -50,7 +50,11 @@ impl<S: Store> Ledger<S> {
         // Any use after this read gives the claim a new version, which our write would fail on.
         if let Some(previous) = old.and_then(|old| old.claim.owner.as_ref()).filter(|owner| **owner != request.owner)
             && self.settings.keeps(Safeguard::TakeoverRead)
-            && self.store.read_owner(previous).await?.is_some_and(|live| live.holds(pick.address))
+            && self
+                .store
+                .read_owner(previous)
+                .await?
+                .is_some_and(|live| live.holds(pick.address) || live.runs_on(pick.address))
         {
             return Ok(Outcome::Lost);
         }
@@ -94,6 +98,10 @@ fn handed_out(request: &Request, token: &str, pick: &Pick) -> Claim {
         let both_tied =
             request.owner.kind() != Kind::Service && request.uid.is_some() && old.owner_uid.is_some() && !old.reissued;
         claim = Claim { reissued: !is_over && !both_tied, ..old.clone() };
+        if old.foreign_pod {
+            // That pod is gone: it had this name, or it has just been read.
+            (claim.foreign_pod, claim.awaiting_owner, claim.owner_seen) = (false, false, true);
+        }
         // This request may yet be rejected, so it must neither weaken a hold nor prolong one. Upkeep
         // takes up the new owner's policy, and drops an operator's wish to release, once it is stored.
         let is_timed = old.quarantined || pick.pool.as_ref().is_some_and(|pool| pool.hold_for.is_some());

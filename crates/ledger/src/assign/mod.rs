@@ -83,13 +83,26 @@ impl<S: Store> Ledger<S> {
     }
 
     /// For each address that a pod needs, the pools of which its node must reach one.
-    pub async fn placement(&self, mut request: Request) -> Result<Vec<Vec<Arc<Pool>>>, Refusal> {
+    pub async fn placement(&self, request: Request) -> Result<Vec<Vec<Arc<Pool>>>, Refusal> {
+        self.steer(request, true).await
+    }
+
+    /// [`Self::placement`] for a pod that is being created. Unless it is a dry run, the pod counts
+    /// as waiting from now on, so that its siblings are not all sent to one spare address.
+    pub async fn steer(&self, mut request: Request, dry_run: bool) -> Result<Vec<Vec<Arc<Pool>>>, Refusal> {
         self.complete(&mut request).await?;
         let mut attempt = Attempt::default();
         self.read_workloads(&request, &mut attempt).await;
         let mut waits = 0;
         loop {
-            let placement = self.planner(&self.state.lock(), &request, &attempt).placement();
+            let placement = {
+                let mut state = self.state.lock();
+                let placement = self.planner(&state, &request, &attempt).placement();
+                if placement.is_ok() && !dry_run {
+                    state.scratch.note_steered(&request);
+                }
+                placement
+            };
             match placement {
                 Err(refusal) if waits < waits_for(refusal.reason, Kind::Pod) => sleep(FIRST_WAIT * (1 << waits)).await,
                 result => return result,

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use cadastre_core::{Kind, Reason, Refusal, Request};
+use futures::{StreamExt, stream};
 use tokio::time::timeout;
 
 use crate::{Ledger, Store, StoreError, plan::Attempt};
 
 /// How long the rest of a create takes, once we have answered it.
 const TIME_TO_LAND: Duration = Duration::from_millis(500);
+const CONCURRENT_READS: usize = 16;
 
 impl<S: Store> Ledger<S> {
     /// Adds the labels of the request's namespace.
@@ -31,6 +33,15 @@ impl<S: Store> Ledger<S> {
             // Without a size, the plan takes nothing from that workload and sets it no limit.
             if let Ok(scale) = self.store.read_scale(&workload).await {
                 attempt.scales.insert(workload, scale);
+            }
+        }
+        let foreign = self.planner(&self.state.lock(), request, attempt).foreign_pods_to_read();
+        let reads =
+            stream::iter(foreign).map(|(address, pod)| async move { (address, self.store.read_owner(&pod).await) });
+        for (address, read) in reads.buffer_unordered(CONCURRENT_READS).collect::<Vec<_>>().await {
+            // In doubt the pod still runs.
+            if let Ok(pod) = read {
+                attempt.foreign_pods.insert(address, pod.filter(|pod| pod.runs_on(address)));
             }
         }
     }

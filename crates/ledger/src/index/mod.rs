@@ -11,7 +11,8 @@ use std::{
 pub use apply::{Change, Feed, Record};
 use cadastre_api::PoolRecord;
 use cadastre_core::{
-    Address, Claim, Kind, Labels, Layout, Live, Owner, Pool, PoolId, Range, RangeSet, ServiceCidr, Space, Workload,
+    Address, Claim, Demand, Kind, Labels, Layout, Live, Origin, Owner, PodDemand, Pool, PoolId, Range, RangeSet,
+    Request, ServiceCidr, Space, Workload, choice,
 };
 pub(crate) use slot::Handout;
 pub use slot::Slot;
@@ -132,6 +133,29 @@ impl Index {
         let named = slot.and_then(Slot::claim).and_then(|claim| self.named_pool(claim));
         named
             .or_else(|| self.layout.pool_around(address, slot.and_then(|slot| slot.holders().first()).map(Arc::as_ref)))
+    }
+
+    /// Whether the pool's selectors match a live object. `None` until the watch has shown its namespace.
+    pub fn selects(&self, pool: &Pool, live: &Live) -> Option<bool> {
+        let namespace_labels = match live.owner.namespace() {
+            Some(namespace) => self.namespace_labels(namespace)?.clone(),
+            None => Labels::new(),
+        };
+        let request = Request {
+            labels: live.labels(),
+            namespace_labels,
+            pools: live.pod().map(|pod| pod.pools.clone()).unwrap_or_default(),
+            ..Request::new(live.owner.clone(), Demand::Pod(PodDemand::default()))
+        };
+        Some(choice::mismatch(pool, &request).is_none())
+    }
+
+    /// Whether `live` merely lies in the pool's range, as many Services do when a pool is made on a
+    /// live cluster. Such an object takes no policy from the pool, and does not keep it from going.
+    pub(crate) fn is_bystander(&self, pool: &Pool, live: &Live, claim: Option<&Claim>) -> bool {
+        let was_given =
+            claim.is_some_and(|claim| claim.origin == Origin::Assigned && claim.pool.as_ref() == Some(&pool.id.name));
+        !was_given && self.selects(pool, live) == Some(false)
     }
 
     pub(crate) fn named_pool(&self, claim: &Claim) -> Option<&Arc<Pool>> {

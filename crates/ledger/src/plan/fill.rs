@@ -30,7 +30,20 @@ impl<'a> Planner<'a> {
             return self.exactly(need, address, spoken_for);
         }
         self.refuse_if_held_elsewhere(need)?;
-        let own = self.own_claims(need, spoken_for);
+        let mut own = self.own_claims(need, spoken_for);
+        // What an earlier try left behind must not win over a better pool that has room.
+        for (attachment, slot) in own.iter_mut().filter(|(attachment, _)| *attachment == Attachment::Leftover) {
+            let is_elsewhere =
+                |source: &&&Source| slot.claim().is_some_and(|claim| !source.usable.contains(claim.address));
+            if need
+                .sources
+                .iter()
+                .take_while(is_elsewhere)
+                .any(|better| self.free_in(better, need, spoken_for).is_some())
+            {
+                *attachment = Attachment::Spent;
+            }
+        }
         let own_down_to = |weakest| {
             let mut strong_enough = own.iter().filter(|(attachment, _)| *attachment <= weakest);
             strong_enough.find_map(|(attachment, slot)| self.reuse(need, slot, *attachment <= Attachment::Held))
@@ -78,8 +91,9 @@ impl<'a> Planner<'a> {
         let usable = self.index.claims_of(owner).filter_map(|(slot, claim)| {
             let (address, attachment) = (claim.address, self.attachment(slot, claim));
             let allowed = match (need.source_of(address), owner.kind()) {
-                (Some(source), _) => attachment <= Attachment::Held || source.prefix_len() == address.prefix_len(),
-                (None, Kind::Node) => claim.is_granted(),
+                (Some(_), _) if attachment <= Attachment::Held => true,
+                (Some(source), _) => source.closed_because().is_none() && source.prefix_len() == address.prefix_len(),
+                (None, Kind::Node) => claim.is_granted() && self.index.layout().host_territory(address).is_none(),
                 (None, Kind::Service) => claim.is_granted() && self.index.layout().service_space().contains(address),
                 (None, Kind::Pod) => false,
             };
@@ -143,19 +157,23 @@ impl<'a> Planner<'a> {
         if let Some((other, slot)) = self.index.rival(address, Some(&self.request.owner)) {
             return Err(taken(address, other, slot));
         }
-        if let Some((slot, claim)) = self.index.space().get(address).and_then(|slot| Some((slot, slot.claim()?))) {
-            let may_have = claim.owner.as_ref() == Some(&self.request.owner) || self.may_take_over(slot, claim);
-            return self.reuse(need, slot, true).filter(|_| may_have).ok_or_else(|| taken(address, address, slot));
-        }
         // A block that a Node brings is occupied as it stands.
         let source = need.source_of(address).filter(|_| !address.is_block());
-        match source.and_then(|source| Some((source, source.closed_because()?))) {
-            Some((source, why)) => {
-                Err(Reason::PoolClosed
-                    .because(format!("{address} is in {source}, which {why}; see `kubectl ipam pools`")))
-            }
-            None => Ok(Pick::new(address, self.pool_for(need, address), How::Named)),
+        let refuse_if_closed =
+            || match source.and_then(|source| Some((source, source.closed_because()?))) {
+                Some((source, why)) => Err(Reason::PoolClosed
+                    .because(format!("{address} is in {source}, which {why}; see `kubectl ipam pools`"))),
+                None => Ok(()),
+            };
+        let Some((slot, claim)) = self.index.space().get(address).and_then(|slot| Some((slot, slot.claim()?))) else {
+            return refuse_if_closed().map(|()| Pick::new(address, self.pool_for(need, address), How::Named));
+        };
+        let is_own = claim.owner.as_ref() == Some(&self.request.owner);
+        if is_own && self.attachment(slot, claim) > Attachment::Held {
+            refuse_if_closed()?;
         }
+        let may_have = is_own || self.may_take_over(slot, claim);
+        self.reuse(need, slot, true).filter(|_| may_have).ok_or_else(|| taken(address, address, slot))
     }
 
     pub(super) fn free_in(&self, source: &Source, need: &Need<'a>, spoken_for: &RangeSet) -> Option<Address> {
@@ -184,7 +202,7 @@ impl<'a> Planner<'a> {
                 source.family, usage.used, usage.capacity
             );
             match usage {
-                _ if usage.capacity == 0 => format!("{counts}: none of its ranges is usable"),
+                _ if usage.capacity == 0 => format!("{counts}: {}", self.index.layout().why_empty(source)),
                 _ if usage.free > 0 && need.within.is_none() => {
                     format!("{counts}: the rest are being claimed or released")
                 }
@@ -198,7 +216,12 @@ impl<'a> Planner<'a> {
             whys.join("; ")
         };
         if need.sources.iter().all(|source| source.closed_because().is_some()) {
-            Reason::PoolClosed.because(format!("{whys}; enable or mend it, or add a pool (see `kubectl ipam pools`)"))
+            Reason::PoolClosed.because(format!(
+                "{whys}; add a pool, or enable or mend one that is not being deleted (see `kubectl ipam pools`)"
+            ))
+        } else if need.sources.iter().all(|source| source.capacity == 0) {
+            Reason::Exhausted
+                .because(format!("{whys}; change that, or add a pool or a range (see `kubectl ipam pools`)"))
         } else if need.sources.iter().all(|source| source.pool.is_none()) {
             Reason::Exhausted.because(format!("{whys}; add a ServiceCIDR, or delete Services"))
         } else {

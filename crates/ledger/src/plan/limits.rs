@@ -30,7 +30,7 @@ impl<'a> Planner<'a> {
                 same_place && claim.policy != Policy::OnDelete && offered(claim.address)
             });
             let alike: Vec<_> = alike.collect();
-            let coming_back = alike.iter().find(|(slot, claim)| match slot.rightful_holder() {
+            let coming_back = alike.iter().find(|(slot, claim)| match self.pod_on(slot, claim) {
                 Some(pod) => pod.deleted.is_some_and(|due| self.now < due.saturating_add(STUCK_AFTER_SECONDS)),
                 None => !claim.is_at_rest() || self.scratch.in_flight.contains_key(&claim.address),
             });

@@ -2,17 +2,18 @@
 
 mod fill;
 mod limits;
+mod matching;
 mod placement;
 mod siblings;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
 use cadastre_core::{
-    Address, Claim, Demand, Family, Kind, Need, Pool, PoolId, Range, RangeSet, Reason, Refusal, Request, Scale, Source,
-    UnixTime, Workload, choice,
+    Address, Claim, Demand, Family, Kind, Live, Need, Pool, PoolId, Range, RangeSet, Reason, Refusal, Request, Scale,
+    Source, UnixTime, Workload, choice,
 };
 
 pub(crate) use fill::taken;
@@ -26,6 +27,8 @@ pub(crate) struct Scratch {
     in_flight: BTreeMap<Address, Option<String>>,
     in_flight_runs: RangeSet,
     cursors: BTreeMap<(Option<PoolId>, Family), Cursor>,
+    /// Pods that were admitted a moment ago, oldest first. The watch may not have shown them yet.
+    steered: VecDeque<placement::Steered>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -123,6 +126,8 @@ pub(crate) struct Attempt {
     pub lost: RangeSet,
     /// Workloads read for it; `None` for one that is gone.
     pub scales: BTreeMap<Workload, Option<Scale>>,
+    /// The pods under another IPAM that were read for it; `None` for one that has left its address.
+    pub foreign_pods: BTreeMap<Address, Option<Live>>,
     /// It can afford to wait for an address that is about to come back.
     pub patient: bool,
 }
@@ -168,12 +173,14 @@ impl<'a> Planner<'a> {
     }
 
     /// A pod with no node yet must get addresses that can all work on one.
-    fn for_each_kind_of_node(&self, needs: Vec<Need<'a>>) -> Vec<Vec<Need<'a>>> {
-        if needs.len() < 2 || self.request.pod().is_none_or(|pod| pod.host.is_some()) {
+    fn for_each_kind_of_node(&self, mut needs: Vec<Need<'a>>) -> Vec<Vec<Need<'a>>> {
+        let Some(pod) = self.request.pod().filter(|pod| pod.host.is_none()) else { return vec![needs] };
+        if let [need] = &mut needs[..] {
+            need.sources.sort_by_cached_key(|source| !self.has_a_node_for(source));
             return vec![needs];
         }
         let mut seen = BTreeSet::new();
-        let narrowed = self.index.live_of(Kind::Node).filter_map(|node| {
+        let narrowed = self.index.live_of(Kind::Node).filter(|node| pod.could_run_on(node)).filter_map(|node| {
             let mut needs = needs.clone();
             for need in &mut needs {
                 need.narrow_to(&node.node()?.internal_ips);
@@ -195,11 +202,20 @@ impl<'a> Planner<'a> {
         order.sort_by_key(|(_, need)| {
             need.within.map(|within| within.iter().map(Range::size).fold(0, u128::saturating_add))
         });
-        let mut placed = BTreeMap::new();
+        let (mut placed, mut taken) = (BTreeMap::new(), spoken_for.clone());
         for (place, need) in order {
-            let pick = self.fill(need, &spoken_for)?;
-            spoken_for.insert(pick.address);
-            placed.insert(place, pick);
+            match self.fill(need, &taken) {
+                Ok(pick) => {
+                    taken.insert(pick.address);
+                    placed.insert(place, pick);
+                }
+                // An earlier list may have taken the one address that this one could use.
+                Err(refusal) if need.within.is_some() && !placed.is_empty() => {
+                    placed = self.fill_by_matching(needs, &spoken_for).ok_or(refusal)?;
+                    break;
+                }
+                Err(refusal) => return Err(refusal),
+            }
         }
         let mut counts = [0u8; 2];
         let numbered = placed.into_values().map(|pick| {

@@ -1,6 +1,6 @@
 //! Addresses that pass from one pod to another, within a workload or a group.
 
-use cadastre_core::{Claim, Need, Origin, Policy, RangeSet, Reason, Refusal, Workload};
+use cadastre_core::{Address, Claim, Live, Need, Origin, Owner, Policy, RangeSet, Reason, Refusal, Workload};
 
 use super::Planner;
 use crate::Slot;
@@ -35,6 +35,20 @@ impl<'a> Planner<'a> {
         workloads
     }
 
+    /// The siblings that ran under another IPAM when their addresses were imported.
+    pub fn foreign_pods_to_read(&self) -> Vec<(Address, Owner)> {
+        let unread = self
+            .sibling_claims()
+            .filter(|(_, claim)| claim.foreign_pod && !self.attempt.foreign_pods.contains_key(&claim.address));
+        unread.filter_map(|(_, claim)| Some((claim.address, claim.owner.clone()?))).collect()
+    }
+
+    /// The pod that has the claim's address: one of ours, or one that was read because it is not.
+    pub(super) fn pod_on(&self, slot: &'a Slot, claim: &Claim) -> Option<&'a Live> {
+        let foreign = || self.attempt.foreign_pods.get(&claim.address)?.as_ref().filter(|_| claim.foreign_pod);
+        slot.rightful_holder().map(AsRef::as_ref).or_else(foreign)
+    }
+
     /// Whether this pod may have an address that is held for another name.
     pub(super) fn may_take_over(&self, slot: &Slot, claim: &Claim) -> bool {
         let Some(pod) = self.request.pod() else { return false };
@@ -42,6 +56,7 @@ impl<'a> Planner<'a> {
         let is_spare = claim.is_at_rest()
             && !self.attempt.lost.overlaps(claim.address)
             && slot.holders().is_empty()
+            && (!claim.foreign_pod || self.attempt.foreign_pods.get(&claim.address) == Some(&None))
             && !claim.release_requested
             && claim.origin != Origin::Reserved;
         let is_transferred = claim.awaiting_owner && claim.owner.is_some() && claim.workload.is_none();

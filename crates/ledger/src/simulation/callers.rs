@@ -166,6 +166,7 @@ async fn bind(world: &World, pod: &Live) {
         host: Some(host.clone()),
         workload: facts.workload.clone(),
         group: facts.group.clone(),
+        ..PodDemand::default()
     };
     let request = Request { pools: facts.pools.clone(), ..request_on(pod, Demand::Pod(demand)) };
     let grant = if pod.addresses.is_empty() { admit(world, request, false).await } else { None };

@@ -38,7 +38,7 @@ pub fn workload_of(pod: &Owner) -> Option<Workload> {
 pub fn object_for(request: &Request, uid: String) -> Live {
     let detail = match &request.demand {
         Demand::Node(_) => LiveDetail::Node(NodeFacts::default()),
-        Demand::Service(_) => LiveDetail::Service,
+        Demand::Service(_) => LiveDetail::Service(String::new()),
         Demand::Pod(pod) => LiveDetail::Pod(PodFacts {
             pools: request.pools.clone(),
             node: pod.host.as_ref().map(|host| host.name.clone()),
@@ -119,6 +119,7 @@ impl World {
                 host: None,
                 workload: workload_of(owner),
                 group: self.chance(20).then(|| "blue-green".into()),
+                ..PodDemand::default()
             }),
         };
         let names_a_pool = match kind {
@@ -144,7 +145,7 @@ impl World {
                     ranges.insert("fd00:1::/63".parse::<Range>().unwrap());
                     block_sizes.push((Family::V6, self.one_of(&[64, 65])));
                 }
-                (ranges, Rules::Node(NodeRules { block_sizes, selector: None }))
+                (ranges, Rules::Node(NodeRules { block_sizes, ..NodeRules::default() }))
             }
             Kind::Service => {
                 let options: &[&[&str]] = if is_first {

@@ -40,7 +40,9 @@ fn play<F: Future<Output = ()> + Send + 'static>(
 /// The pools for nodes and for pods overlap.
 fn pool(kind: Kind) -> Pool {
     let (range, rules) = match kind {
-        Kind::Node => ("10.9.0.0/24", Rules::Node(NodeRules { block_sizes: vec![(Family::V4, 24)], selector: None })),
+        Kind::Node => {
+            ("10.9.0.0/24", Rules::Node(NodeRules { block_sizes: vec![(Family::V4, 24)], ..NodeRules::default() }))
+        }
         Kind::Service => ("10.96.0.2", Rules::Service(ServiceRules::default())),
         Kind::Pod => ("10.9.0.1", Rules::Pod(PodRules { subnet: "10.9.0.0/24".parse().ok(), ..PodRules::default() })),
     };

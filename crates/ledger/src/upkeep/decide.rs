@@ -6,8 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use cadastre_core::{
-    Address, Claim, Demand, Kind, Live, Origin, Owner, PodDemand, Policy, Pool, Request, Scale, UnixTime, Workload,
-    choice,
+    Address, Claim, Kind, Live, Origin, Owner, Policy, Pool, Scale, UnixTime, Workload,
     retention::{Circumstances, Retention, retention},
 };
 
@@ -17,6 +16,9 @@ use crate::{Action, Index, Settings, Slot, index::Handout, settings::Safeguard};
 const ADOPTION_DELAY: Duration = Duration::from_secs(1);
 /// How often to ask again about what no watch reports. Far below the 30 s promised for a release.
 pub(super) const RECHECK: Duration = Duration::from_secs(5);
+
+/// Slower, since a whole cluster's pods may have been imported at once.
+const FOREIGN_POD_RECHECK: Duration = Duration::from_secs(25);
 
 /// One address, as it was when we began to look at it.
 ///
@@ -65,8 +67,21 @@ impl<'a> Decider<'a> {
         };
         match claim.owner.as_ref().and_then(|owner| self.known(owner)).filter(|owner| owner.holds(claim.address)) {
             Some(owner) => self.in_use(claim, owner),
+            None if claim.foreign_pod => self.await_foreign_pod(claim),
             None => self.unused(claim),
         }
+    }
+
+    /// No watch shows a pod that another IPAM started, so it is read until it is gone.
+    fn await_foreign_pod(&self, claim: &Claim) -> Step {
+        if let Some(owner) = &claim.owner {
+            match self.case.reads.get(owner) {
+                None => return Step::Read(owner.clone()),
+                Some(Some(pod)) if pod.runs_on(claim.address) => return Step::Wait(FOREIGN_POD_RECHECK),
+                Some(_) => {}
+            }
+        }
+        Step::Write(Claim { foreign_pod: false, awaiting_owner: false, owner_seen: true, ..claim.clone() }.into(), None)
     }
 
     /// The owner as read, or else as the index has it.
@@ -117,6 +132,7 @@ impl<'a> Decider<'a> {
         if claim.origin == Origin::Reserved || (pool.is_none() && claim.pool.is_some()) {
             return claim.policy;
         }
+        let pool = pool.filter(|pool| !self.index.is_bystander(pool, owner, Some(claim)));
         // A claim that is given out again keeps the last owner's policy until now.
         let is_given_again = claim.owner_seen && claim.token.is_some();
         let is_new_tenure = is_given_again || claim.held_since.is_some() || claim.awaiting_owner || refiled.is_some();
@@ -129,6 +145,7 @@ impl<'a> Decider<'a> {
         let is_over = Handout { claim, stood: self.case.stood, witness: Some(owner) }.is_over(self.settings);
         let mut next = Claim {
             awaiting_owner: false,
+            foreign_pod: false,
             held_since: None,
             quarantined: false,
             release_requested: false,
@@ -228,7 +245,7 @@ impl<'a> Decider<'a> {
             Retention::Until(end) if !claim.quarantined => {
                 Step::Wait(Duration::from_secs(end.abs_diff(self.case.now).min(60)))
             }
-            Retention::Indefinitely if claim.workload.is_none() => Step::Rest,
+            Retention::Indefinitely if claim.workload.is_none() && !claim.quarantined => Step::Rest,
             _ => Step::Wait(RECHECK),
         }
     }
@@ -246,6 +263,9 @@ impl<'a> Decider<'a> {
             next.owner_seen |= next.quarantined && next.policy == Policy::OnDelete;
             next.held_since = Some(self.case.now);
         }
+        let has_served =
+            |since: UnixTime| self.case.now.saturating_sub(since).unsigned_abs() > self.settings.quarantine.as_secs();
+        next.quarantined &= self.is_on_lost_node(&next) && !next.held_since.is_some_and(has_served);
         next
     }
 
@@ -282,7 +302,7 @@ impl<'a> Decider<'a> {
             hold_for: self.hold_for(claim),
             quarantine: self.is_on_lost_node(claim).then_some(self.settings.quarantine),
             moved_away: !successors.is_empty()
-                && pool.is_some_and(|pool| successors.iter().all(|pod| self.has_left(pod, pool))),
+                && pool.is_some_and(|pool| successors.iter().all(|pod| self.has_left(pod, claim.address, pool))),
             scale: claim.workload.as_ref().and_then(|workload| *self.case.scales.get(workload)?),
             claims_ahead: if is_interchangeable { siblings().filter(ranks_before).count() } else { 0 },
             group_is_running: group
@@ -290,19 +310,16 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// Whether `live` is a pod that runs on other addresses, and that the pool does not select.
-    fn has_left(&self, live: &Live, pool: &Pool) -> bool {
-        let namespace_labels = live.owner.namespace().and_then(|namespace| self.index.namespace_labels(namespace));
-        let Some((pod, namespace_labels)) = live.pod().zip(namespace_labels) else { return false };
-        let request = Request {
-            labels: pod.label_map(),
-            namespace_labels: namespace_labels.clone(),
-            pools: pod.pools.clone(),
-            ..Request::new(live.owner.clone(), Demand::Pod(PodDemand::default()))
+    /// Whether `live` is a pod that runs on other addresses, and could not be given this one.
+    fn has_left(&self, live: &Live, address: Address, pool: &Pool) -> bool {
+        let Some(pod) = live.pod() else { return false };
+        let asks_elsewhere = !pod.requested.is_empty() && !pod.requested.contains(address);
+        let is_in_another_pool = || {
+            pool.fault.is_none()
+                && self.index.selects(pool, live) == Some(false)
+                && !live.addresses.iter().any(|address| pool.ranges.contains(*address))
         };
-        pool.fault.is_none()
-            && choice::mismatch(pool, &request).is_some()
-            && !live.addresses.iter().any(|address| pool.ranges.contains(*address))
+        asks_elsewhere || is_in_another_pool()
     }
 }
 
@@ -315,7 +332,9 @@ pub(super) fn adoption(index: &Index, settings: &Settings, address: Address, liv
     let pod = live.pod();
     Claim {
         pool: pool.map(|pool| pool.id.name.clone()),
-        policy: pool.map_or(live.policy.unwrap_or_default(), |pool| pool.policy_for(live.policy)),
+        policy: pool
+            .filter(|pool| !index.is_bystander(pool, live, None))
+            .map_or(live.policy.unwrap_or_default(), |pool| pool.policy_for(live.policy)),
         owner_uid: Some(live.uid.clone()),
         owner_seen: true,
         node: pod.and_then(|pod| pod.node.clone()),

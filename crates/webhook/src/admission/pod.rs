@@ -37,7 +37,7 @@ pub async fn admit(context: &Context, call: &mut Call) -> Result<(), Refusal> {
     }
 
     let request = pod.request(None)?;
-    let mut placement = context.ledger.placement(request.clone()).await?;
+    let mut placement = context.ledger.steer(request.clone(), call.is_dry_run()).await?;
     // Kube-OVN gives a pod its address as soon as it is created.
     if placement.iter().flatten().filter_map(|pool| pool.pod_rules()).any(|rules| rules.delivery == Delivery::KubeOvn) {
         placement = claim(context, call, &pod, request).await?.into_iter().map(|pool| vec![pool]).collect();
@@ -85,7 +85,7 @@ pub async fn bind(context: &Context, call: &mut Call) -> Result<(), Refusal> {
 
     let host = host(context, text(&call.object, &["target", "name"])).await?;
     if !pod.assigned().is_empty() {
-        return check_reach(context, &pod, &host);
+        return check_assigned(context, &pod, &owner, &host);
     }
     let request = Request { uid: Some(pod.metadata.uid.clone()), ..pod.request(Some(host))? };
     claim(context, call, &pod, request).await.map(drop)
@@ -106,8 +106,16 @@ async fn claim(
 }
 
 /// For a pod that got its addresses at create.
-fn check_reach(context: &Context, pod: &PodObject, host: &Host) -> Result<(), Refusal> {
+fn check_assigned(context: &Context, pod: &PodObject, owner: &Owner, host: &Host) -> Result<(), Refusal> {
     let index = context.ledger.index();
+    // Its create may have passed us by, if a later webhook added the label.
+    for address in pod.assigned() {
+        let claim = index.space().get(address).and_then(|slot| slot.claim());
+        if let Some(claim) = claim.filter(|claim| claim.owner.as_ref() != Some(owner)) {
+            return Err(Reason::Taken
+                .because(format!("the pod has {address}, which is claimed for {}; delete the pod", claim.holder())));
+        }
+    }
     let is_out_of_reach = |pool: &&Arc<Pool>| pool.pod_rules().is_some_and(|rules| !rules.reaches(&host.internal_ips));
     match pod.assigned().into_iter().filter_map(|address| index.pool_of(address)).find(is_out_of_reach) {
         Some(pool) => Err(Reason::Unreachable.because(format!(

@@ -23,14 +23,13 @@ pub struct Report {
 /// One that was made earlier may be wider than is needed now. It stays, since a narrower one
 /// would turn an address that someone holds into its unusable first or last.
 fn serves(cidr: &ServiceCidr, pool: &Pool, needed: Range) -> bool {
-    cidr.made_for.as_ref() == Some(&pool.id.name) && cidr.cidrs.iter().any(|range| range.contains(needed))
+    cidr.ready && cidr.made_for.as_ref() == Some(&pool.id.name) && cidr.cidrs.iter().any(|range| range.contains(needed))
 }
 
 /// Whether the pool has no use for `cidr`, and has whatever is to take its place.
 fn is_surplus(layout: &Layout, cidr: &ServiceCidr, pool: Option<&Pool>) -> bool {
-    let is_served_by_another = |pool, needed| {
-        layout.service_cidrs().iter().any(|other| other.ready && other != cidr && serves(other, pool, needed))
-    };
+    let is_served_by_another =
+        |pool, needed| layout.service_cidrs().iter().any(|other| other != cidr && serves(other, pool, needed));
     pool.is_none_or(|pool| {
         layout
             .service_cidrs_needed(pool)
@@ -47,7 +46,7 @@ pub async fn reconcile(context: &Context) -> Report {
             if layout.service_cidrs().iter().any(|cidr| serves(cidr, pool, needed)) {
                 continue;
             }
-            if let Err(trouble) = create(context, pool, needed).await {
+            if let Err(trouble) = create(context, &layout, pool, needed).await {
                 report.troubles.insert(pool.id.name.clone(), trouble);
                 report.is_settled = false;
             }
@@ -65,7 +64,7 @@ pub async fn reconcile(context: &Context) -> Report {
     report
 }
 
-async fn create(context: &Context, pool: &Pool, cidr: Range) -> Result<(), String> {
+async fn create(context: &Context, layout: &Layout, pool: &Pool, cidr: Range) -> Result<(), String> {
     // The API server would at once begin to give its addresses to any Service.
     if context.options.service_mode == Mode::Observe {
         return Err("Services are only being observed".into());
@@ -74,13 +73,13 @@ async fn create(context: &Context, pool: &Pool, cidr: Range) -> Result<(), Strin
         return Err(objection);
     }
     let spelled = cidr.to_string().parse::<Address>().map_err(|error| error.to_string())?.object_name();
+    // One that someone has deleted stays for as long as its Services do, so its successor needs another name.
+    let first = format!("cadastre-{}-{spelled}", pool.id.name);
+    let mut names = std::iter::once(first.clone()).chain((2..).map(|number| format!("{first}.{number}")));
+    let name = names.find(|name| layout.service_cidrs().iter().all(|cidr| cidr.name != *name));
     let labels = [(keys::MADE_FOR_POOL.into(), pool.id.name.clone())];
     let object = ServiceCIDR {
-        metadata: ObjectMeta {
-            name: Some(format!("cadastre-{}-{spelled}", pool.id.name)),
-            labels: Some(labels.into()),
-            ..ObjectMeta::default()
-        },
+        metadata: ObjectMeta { name, labels: Some(labels.into()), ..ObjectMeta::default() },
         spec: Some(ServiceCIDRSpec { cidrs: Some(vec![cidr.to_string()]) }),
         status: None,
     };

@@ -60,7 +60,7 @@ impl<'a> LabelFilter<'a> {
             labels.extend(match &live.detail {
                 LiveDetail::Node(node) => node.labels.clone(),
                 LiveDetail::Pod(pod) => pod.label_map(),
-                LiveDetail::Service => self.of_services.get(&live.owner).cloned().unwrap_or_default(),
+                LiveDetail::Service(_) => self.of_services.get(&live.owner).cloned().unwrap_or_default(),
             });
         }
         let matches = query.matches(&labels);
