@@ -102,6 +102,8 @@ async fn run(options: Options) -> Result<()> {
     let ledger = async {
         context.ledger.until_listed().await;
         context.ledger.adopt_all().await;
+        // Not after the certificate: cert-manager may need a pod network, and so nodes with blocks.
+        controllers::spawn(&mut tasks, &context);
         Ok(())
     };
     let (tls, ()) = tokio::select! {
@@ -111,7 +113,6 @@ async fn run(options: Options) -> Result<()> {
 
     // Until now callers were refused at once, and the API server applied its failure policy.
     let listener = server::bind(options.listen)?;
-    controllers::spawn(&mut tasks, &context);
     context.start_serving(tls.clone());
     tracing::info!(address = %options.listen, version = env!("CARGO_PKG_VERSION"), "serving");
     let drain = async {

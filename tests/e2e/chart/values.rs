@@ -17,6 +17,8 @@ async fn typos_and_contradictions_are_refused_by_name_on_helm_3_and_4() -> Resul
         (json!({"webhook": {"url": "http://a"}}), "/webhook/url"),
         (json!({"nodes": {"mode": "audit"}}), "/nodes/mode"),
         (json!({"claimGrace": 90}), "/claimGrace"),
+        (json!({"claimGrace": "30s"}), "/claimGrace"),
+        (json!({"log": {"level": "inof"}}), "/log/level"),
         (json!({"pools": {"nodes": {}}}), "nodes"),
         (json!({"pools": {"node": {"a": {"ipv4": {"cidr": "10.0.0.0/8"}}}}}), "cidr"),
         (json!({"networkPolicy": {"enabled": true}}), "apiServerFrom must say"),

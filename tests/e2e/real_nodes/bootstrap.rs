@@ -69,15 +69,29 @@ async fn a_second_node_is_born_with_its_block(cluster: &mut RealCluster) -> Resu
 
     let before = cluster.request("GET", "/api/v1/nodes", None).await?.object["metadata"]["resourceVersion"].take();
     cluster.nodes[1].start_kubelet().await?;
-    let born = first_version_of_n2(cluster, before.as_str().context("no version")?).await?;
+    let before = before.as_str().context("no version")?;
+    let born = eventually("the watch shows n2", async || first_version_of_n2(cluster, before).await).await?;
     let block = parse(&born["spec"]["podCIDR"]).context("n2 was born without a block")?;
     wait_ready(cluster, "Node", "n2").await?;
 
+    let before = repeated_node_creates(cluster).await?;
     cluster.nodes[1].start_kubelet().await?;
+    eventually("the restarted kubelet has registered again", async || {
+        ensure!(repeated_node_creates(cluster).await? > before);
+        Ok(())
+    })
+    .await?;
+    let claims = cluster.list("IPAllocation", "").await?;
+    ensure!(claims.iter().filter(|claim| claim["spec"]["owner"] == "node/n2").count() == 1, "{claims:?}");
     let node = wait_ready(cluster, "Node", "n2").await?;
     ensure!(node["metadata"]["uid"] == born["metadata"]["uid"] && node["spec"]["podCIDR"] == born["spec"]["podCIDR"]);
     cluster.nodes[1].start_kube_proxy().await?;
     Ok(block)
+}
+
+async fn repeated_node_creates(admin: &User) -> Result<f64> {
+    let labels = [("resource", "nodes"), ("verb", "POST"), ("code", "409")];
+    Ok(admin.api_server_metrics().await?.get("apiserver_request_total", &labels).unwrap_or(0.0))
 }
 
 /// A later read could not tell admission from the controller's patch.

@@ -20,17 +20,26 @@ use axum::{
     Json, Router,
     body::to_bytes,
     extract::{Request, State},
-    http::{StatusCode, Uri, header::CONTENT_LENGTH},
+    http::{
+        HeaderValue, StatusCode, Uri,
+        header::{CONNECTION, CONTENT_LENGTH},
+    },
     response::{IntoResponse, Response},
     routing::post,
 };
 use cadastre_core::{Reason, Refusal};
 use review::{Call, Outcome};
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
 
 use crate::{context::Context, options::Mode};
 
 const MOST_BYTES: usize = 8 * 1024 * 1024;
+/// Larger bodies take turns, so that slow clients can neither fill memory with them nor delay the usual ones.
+const USUAL_BYTES: usize = 128 * 1024;
+static LARGE_BODIES: Semaphore = Semaphore::const_new(8);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -81,9 +90,18 @@ impl Hook {
 
 pub fn router(context: Arc<Context>) -> Router {
     let add = |router: Router<Arc<Context>>, (path, hook)| {
-        router.route(path, post(move |State(context), request| answer(hook, context, request)))
+        router.route(path, post(move |State(context), request| serve(hook, context, request)))
     };
     Hook::ROUTES.into_iter().fold(Router::new(), add).with_state(context)
+}
+
+async fn serve(hook: Hook, context: Arc<Context>, request: Request) -> Response {
+    let mut response = answer(hook, context.clone(), request).await;
+    // Readiness steers only new connections, and the API server would go on reusing this one.
+    if context.unready_because().is_some() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }
 
 /// The time that we may take. It ends before the API server's, so that our reason is heard.
@@ -103,7 +121,12 @@ async fn receive(request: Request, deadline: Instant) -> Result<Call, (StatusCod
     if declared.is_some_and(|length| length > MOST_BYTES) {
         return Err(too_large());
     }
-    let body = timeout_at(deadline, to_bytes(request.into_body(), MOST_BYTES)).await;
+    let read = async {
+        let is_large = declared.is_none_or(|length| length > USUAL_BYTES);
+        let _turn = if is_large { LARGE_BODIES.acquire().await.ok() } else { None };
+        to_bytes(request.into_body(), MOST_BYTES).await
+    };
+    let body = timeout_at(deadline, read).await;
     let body = body.map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the request's body came too slowly\n".into()))?;
     Call::decode(&body.map_err(|_| too_large())?).map_err(|problem| (StatusCode::BAD_REQUEST, problem + "\n"))
 }
