@@ -53,12 +53,6 @@ pub struct PodFacts {
     pub reports_secondary_networks: bool,
 }
 
-impl PodFacts {
-    pub fn label_map(&self) -> Labels {
-        unpack(&self.labels)
-    }
-}
-
 fn unpack(labels: &str) -> Labels {
     let pairs = labels.split(',').filter_map(|pair| pair.split_once('='));
     pairs.map(|(key, value)| (key.into(), value.into())).collect()
@@ -69,16 +63,16 @@ impl Live {
         self.addresses.contains(&address)
     }
 
-    /// Whether it is a pod that has the address in fact, whoever gave it.
-    pub fn runs_on(&self, address: Address) -> bool {
-        self.pod().is_some_and(|pod| !pod.finished && pod.real_ips.contains(&address))
+    /// Whether it is a pod that runs on addresses which are not from us. Its status may show only some.
+    pub fn is_foreign_pod(&self) -> bool {
+        self.addresses.is_empty() && self.pod().is_some_and(|pod| pod.node.is_some() && !pod.finished)
     }
 
     pub fn labels(&self) -> Labels {
         match &self.detail {
             LiveDetail::Node(node) => node.labels.clone(),
             LiveDetail::Service(labels) => unpack(labels),
-            LiveDetail::Pod(pod) => pod.label_map(),
+            LiveDetail::Pod(pod) => unpack(&pod.labels),
         }
     }
 

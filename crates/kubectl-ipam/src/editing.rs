@@ -18,7 +18,7 @@ use crate::{
 const MOST_TRIES: u32 = 40;
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
-enum DryRun {
+pub enum DryRun {
     None,
     Client,
     Server,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cadastre_api::{IPAllocation, keys};
 use cadastre_core::{Address, Claim, ClaimState, Live, Origin, PoolId, UnixTime};
-use cadastre_ledger::{Index, Slot};
+use cadastre_ledger::{Index, Slot, Stored};
 use serde_json::{Value, json};
 
 use crate::output::{self, Line, Tone};
@@ -27,7 +27,9 @@ impl Entry {
     pub fn at<'a>(index: &'a Index, address: Address, slot: &'a Slot) -> impl Iterator<Item = Self> + 'a {
         let pool = index.pool_of(address);
         let entry = move |claim, state, claimed| Self { claim, state, claimed, pool: pool.map(|pool| pool.id.clone()) };
-        let claimed = slot.stored().map(|stored| entry(stored.claim.clone(), slot.state(), Some(stored.created)));
+        // A claim outlives its owners, and is written again for each new one.
+        let since = |stored: &Stored| stored.claim.updated.unwrap_or(stored.created);
+        let claimed = slot.stored().map(|stored| entry(stored.claim.clone(), slot.state(), Some(since(stored))));
         let is_unclaimed =
             |live: &&Arc<Live>| slot.claim().is_none_or(|claim| claim.owner.as_ref() != Some(&live.owner));
         let unclaimed = slot.holders().iter().filter(is_unclaimed);

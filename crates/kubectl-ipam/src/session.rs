@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use cadastre_api::PoolRecord;
-use cadastre_core::{Kind, Labels, Owner, Pool, PoolId, list};
+use cadastre_core::{Address, Kind, Owner, Pool, PoolId, list};
 use cadastre_ledger::{
     Change, Feed, Ledger, Record, Revision, Settings,
     cluster::{self, ApiServer, Health},
@@ -19,7 +19,6 @@ use crate::{
     editing::EditFlags,
     names::{self, PoolName},
     output::{self, with_spinner},
-    selector::labels_of,
 };
 
 pub const POOLS: [Feed; 3] = [Feed::Pools(Kind::Node), Feed::Pools(Kind::Service), Feed::Pools(Kind::Pod)];
@@ -134,11 +133,17 @@ impl Session {
         if flags.sends() { self.api.require_right(verb, "ipallocations").await } else { Ok(()) }
     }
 
-    /// The index does not keep these.
-    pub async fn service_labels(&self) -> Result<BTreeMap<Owner, Labels>, ApiError> {
-        let services = self.api.list_metadata("/api/v1/services").await?;
-        let read = |service: &Value| Some((names::owner_of(Kind::Service, service)?, labels_of(service)));
-        Ok(services.iter().filter_map(read).collect())
+    /// The pods that report this as their first address. The index has no ordinary ones.
+    pub async fn pods_on(&self, address: Address) -> Result<Vec<Owner>, ApiError> {
+        if address.range().size() > 1 {
+            return Ok(Vec::new());
+        }
+        let running = format!(
+            "status.podIP={},spec.hostNetwork=false,status.phase!=Succeeded,status.phase!=Failed",
+            address.ip()
+        );
+        let pods = self.api.list("/api/v1/pods", ListParams::default().fields(&running)).await?;
+        Ok(pods.iter().filter_map(|pod| names::owner_of(Kind::Pod, pod)).collect())
     }
 
     pub fn pool_object(&self, id: &PoolId) -> &Value {

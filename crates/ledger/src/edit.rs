@@ -59,14 +59,6 @@ impl Index {
                     ..old.clone()
                 }))
             }
-            // It was imported for one pod only, because that pod still ran under another IPAM.
-            Some((_, old)) if is_untouched_import(old) && old.workload.is_none() && claim.workload.is_some() => {
-                Ok(Placed::Changed(Claim {
-                    workload: claim.workload.clone(),
-                    group: claim.group.clone(),
-                    ..old.clone()
-                }))
-            }
             Some((_, old)) => Ok(Placed::Unchanged(old.clone())),
             None => {
                 if let Some((other, slot)) = self.rival(address, claim.owner.as_ref()) {
@@ -74,7 +66,11 @@ impl Index {
                 }
                 // What its owner has already is recorded, wherever it lies.
                 let unrecorded = claim.kind().filter(|_| self.space().get(address).is_none());
-                if let Some(other) = unrecorded.and_then(|kind| self.foreign_territory(kind, address)) {
+                let of_a_node =
+                    || self.nodes_at(address).next().map(|(node, ip)| format!("{ip}, the address of {}", node.owner));
+                if let Some(other) =
+                    unrecorded.and_then(|kind| self.foreign_territory(kind, address).or_else(of_a_node))
+                {
                     let holder = claim.holder();
                     return Err(Reason::OutOfRange
                         .because(format!("{address} cannot be for {holder}: it overlaps {other}; choose another")));
@@ -109,24 +105,36 @@ impl Index {
             return Vec::new();
         }
         let in_pool = layout.pools().iter().any(|pool| pool.ranges.overlaps(address));
-        let in_cidr = layout.service_space().overlaps(address);
-        let astray = match claim.kind() {
-            Some(Kind::Node) if !in_pool => Some("is outside every pool".into()),
+        let in_cidr = layout.service_cidrs().iter().flat_map(|cidr| &cidr.cidrs).any(|range| range.overlaps(address));
+        let giver = |kind| {
+            let mut sources =
+                layout.sources().iter().filter(move |source| source.pool_id().is_some_and(|id| id.kind == kind));
+            sources.find(|source| source.usable.contains(address))
+        };
+        let astray = match (claim.kind(), layout.excluded_by(address)) {
+            (Some(Kind::Node), _) if !in_pool => {
+                Some("is outside every pool, so its node gets no block but those reserved for it".into())
+            }
             _ if !in_pool && !in_cidr => {
                 Some("is outside every pool and ServiceCIDR, so Cadastre does not give it out".into())
             }
-            Some(_) => layout.excluded_by(address).map(|pool| format!("is excluded by {}", pool.id)),
-            None => None,
+            (Some(_), Some(pool)) => Some(format!("is excluded by {}", pool.id)),
+            (Some(Kind::Node), _) => giver(Kind::Node)
+                .filter(|source| source.prefix_len() != address.prefix_len())
+                .map(|source| format!("is not of the size that {source} gives, which is /{}", source.prefix_len())),
+            (Some(Kind::Service), _) if !layout.service_space().contains(address) => {
+                Some("is not an address that the ready ServiceCIDRs allow, so no Service gets it".into())
+            }
+            (Some(Kind::Pod), _) if giver(Kind::Pod).is_none() => {
+                Some("is not an address that a PodIPPool gives, so no pod gets it".into())
+            }
+            _ => None,
         };
         let numbered = live.filter(|live| !live.addresses.is_empty()).map(|live| {
             format!("{} has {}, and gets {address} only when it is created again", live.owner, list(&live.addresses))
         });
         astray.map(|how: String| format!("{address} {how}")).into_iter().chain(numbered).collect()
     }
-}
-
-fn is_untouched_import(claim: &Claim) -> bool {
-    claim.origin == Origin::Imported && claim.awaiting_owner && claim.is_at_rest()
 }
 
 impl<S: Store> Ledger<S> {
@@ -282,13 +290,20 @@ impl<S: Store> Ledger<S> {
                 .map(|holder| holder.owner.clone()),
         );
         suspects.dedup();
-        // A pod that another IPAM numbered shows its address only in its status.
+        // A pod that another IPAM numbered shows its address only in its status, if at all.
+        let is_foreign = stored.as_ref().is_some_and(|stored| stored.claim.foreign_pod);
         let has_it = |live: Live| {
-            live.holds(address) || live.pod().is_some_and(|pod| !pod.finished && pod.real_ips.contains(&address))
+            let shows_it = live.pod().is_some_and(|pod| !pod.finished && pod.real_ips.contains(&address));
+            live.holds(address) || shows_it || (is_foreign && live.is_foreign_pod())
         };
+        let reserved = stored.as_ref().filter(|stored| stored.claim.origin == Origin::Reserved);
+        let patch = r#"--type merge -p '{"spec": {"origin": "Adopted"}}'"#;
+        let or_end = reserved.map_or(String::new(), |_| {
+            format!(", or end only the reservation with `kubectl patch ipallocation {} {patch}`", address.object_name())
+        });
         for suspect in suspects {
             if self.store.read_owner(&suspect).await?.is_some_and(has_it) {
-                return Err(Reason::InUse.because(format!("{address} is in use by {suspect}; no command takes an address from a live object, so delete that first")).into());
+                return Err(Reason::InUse.because(format!("{address} is in use by {suspect}; no command takes an address from a live object, so delete that first{or_end}")).into());
             }
         }
         match stored.as_ref().map(|stored| &stored.claim).zip(expected) {

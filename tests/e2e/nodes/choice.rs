@@ -122,7 +122,12 @@ pub async fn blocks_skip_exclusions_other_pools_and_node_addresses(scene: &Scene
 
     // The address comes too late to be skipped, and a block cannot move.
     assert_eq!(scene.born(&node_at("b", "10.0.3.9")).await?, ["10.0.4.0/24"]);
-    scene.until_event("b", "NodeAddressInBlock", &["10.0.3.9", "10.0.3.0/24", "node/a"]).await
+    scene.until_event("b", "NodeAddressInBlock", &["10.0.3.9", "10.0.3.0/24", "node/a"]).await?;
+
+    scene.create(&reservation("10.0.2.0/24", Some("node/c"))).await?;
+    scene.until_metric("cadastre_claims", &[("state", "reserved")], 1.0).await?;
+    assert_eq!(scene.born(&node("c")).await?, ["10.0.5.0/24"], "not even a reservation overrides a node's address");
+    Ok(())
 }
 
 pub async fn an_annotation_names_the_pool(scene: &Scene) -> Result<()> {

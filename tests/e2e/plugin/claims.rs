@@ -20,6 +20,14 @@ pub async fn a_reservation_passes_between_owners_and_is_never_taken_from_one(sce
     ipam.refused("reserve 10.96.0.0/28 --for node/a", &["in use by service/default/kubernetes"]).await?;
     ipam.refused("reserve 10.96.5.0/24 --for node/a", &["overlaps ServiceCIDR kubernetes"]).await?;
     ipam.done("reserve 192.0.2.1", &["Warning: 192.0.2.1 is outside every pool"]).await?;
+    ipam.done("reserve 10.244.10.5 --for service/shop/x --dry-run", &["no Service gets it"]).await?;
+    ipam.done("reserve 10.244.9.0/25 --for node/x --dry-run", &["not of the size", "/24"]).await?;
+    scene.create(&node_at("inside", "10.244.13.5").spec(json!({"podCIDR": "10.250.0.0/24"}))).await?;
+    ipam.refused("reserve 10.244.13.0/24 --for node/x", &["10.244.13.5, the address of node/inside"]).await?;
+    scene.delete("Node", "inside").await?;
+    scene.create(&plain_pod("shop/ordinary")).await?;
+    run_on(scene, "shop/ordinary", "10.244.20.7").await?;
+    ipam.refused("reserve 10.244.20.7 --for pod/shop/x", &["in use by pod/shop/ordinary"]).await?;
     ipam.done("reserve 10.244.7.0/24 --for node/gpu", &[]).await?;
     ipam.refused("reserve 10.244.6.0/23", &["overlaps 10.244.7.0/24"]).await?;
     scene.until_usage(NODE_POOL, "nodes", "ipv4", 1, 256).await?;

@@ -105,6 +105,7 @@ pub async fn a_file_with_errors_imports_nothing(scene: &mut Scene) -> Result<()>
 
 pub async fn galaxys_pods_keep_their_addresses(scene: &mut Scene) -> Result<()> {
     let (ipam, galaxy) = (Ipam::editor(scene).await?, sample("galaxy.yaml")?);
+    let galaxy = galaxy.replace("web-5d-abcde, policy: 0", "web-5d-abcde, policy: 2");
     let of = |pod: Value, kind: &str, name: &str| {
         let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": "1", "controller": true});
         pod.with(json!({"metadata": {"ownerReferences": [owner]}}))
@@ -117,13 +118,7 @@ pub async fn galaxys_pods_keep_their_addresses(scene: &mut Scene) -> Result<()> 
     };
     scene.create(&node_at("a", "10.8.0.5")).await?;
     scene.create(&of(plain_pod("shop/web-5d-abcde"), "ReplicaSet", "web-5d")).await?;
-    ipam.fed(
-        galaxy.clone(),
-        "import -f -",
-        0,
-        &["galaxy-10-9-0-100 created", "5 claims created", "1 claim cannot pass"],
-    )
-    .await?;
+    ipam.fed(galaxy.clone(), "import -f -", 0, &["galaxy-10-9-0-100 created", "5 claims created"]).await?;
     scene.ready_condition(POD_POOL, "galaxy-10-9-0-100").await?;
 
     assert_eq!(scene.born(&of(asking("shop/db-0"), "StatefulSet", "db")).await?, ["10.9.0.20"]);
@@ -133,11 +128,11 @@ pub async fn galaxys_pods_keep_their_addresses(scene: &mut Scene) -> Result<()> 
     // The pod that Galaxy numbered still runs, so its successor must not get its address yet.
     let successor = of(asking("shop/web-5d-next"), "ReplicaSet", "web-5d");
     assert_eq!(addresses(&scene.dry_run(&successor).await?), ["10.9.0.10"]);
-    run_on(scene, "shop/web-5d-abcde", "10.9.0.21").await?;
     ipam.refused("release 10.9.0.21", &["in use by pod/shop/web-5d-abcde"]).await?;
+    ipam.done("whois 10.9.0.21", &["under another IPAM"]).await?;
     scene.force_delete("Pod", "shop/web-5d-abcde").await?;
-    ipam.fed(galaxy, "import -f -", 0, &["1 claim changed", "4 claims unchanged"]).await?;
-    ipam.fed(successor.to_string(), "explain -f -", 0, &["would get 10.9.0.21"]).await?;
+    assert_eq!(scene.born(&successor).await?, ["10.9.0.21"]);
+    ipam.fed(galaxy, "import -f -", 0, &["5 claims unchanged"]).await?;
 
     let exported = ipam.done("export -o galaxy", &[]).await?.stdout;
     let expected = json!([

@@ -1,6 +1,6 @@
 //! `kubectl ipam reserve`
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use cadastre_core::{Address, Claim, Origin};
 use cadastre_ledger::{Feed, Placed};
 
@@ -50,6 +50,10 @@ impl Args {
         let session = Session::open(connection, &ADDRESS_SPACE).await?;
         session.require_right("create", self.flags).await?;
         let owner = self.owner.map(|owner| owner.in_namespace(&session.namespace));
+        let running = session.pods_on(self.address).await?;
+        if let Some((pod, owner)) = running.iter().find(|pod| Some(*pod) != owner.as_ref()).zip(owner.as_ref()) {
+            bail!("{} cannot be for {owner}: it is in use by {pod}; choose another address", self.address);
+        }
         let wanted = Claim { note: self.note, ..Claim::new(self.address, owner, Origin::Reserved) };
         let placing = session.ledger.place(&wanted, self.flags.is_dry_run());
         let (claim, how) = match session.following(&[Feed::Claims], placing).await? {

@@ -6,7 +6,6 @@ use cadastre_core::{
     retention::{Circumstances, Retention, retention},
 };
 use cadastre_ledger::Index;
-use kube::api::ListParams;
 use serde_json::{Value, json};
 
 use super::Outcome;
@@ -45,18 +44,9 @@ impl Args {
         if !session.load_what_exists(&ADDRESS_SPACE).await? {
             output::warn("Cadastre is not installed in this cluster, so this is from the live objects alone");
         }
-        let running = format!(
-            "status.podIP={},spec.hostNetwork=false,status.phase!=Succeeded,status.phase!=Failed",
-            self.address.ip()
-        );
-        let pods = if self.address.range().size() == 1 {
-            session.api.list("/api/v1/pods", ListParams::default().fields(&running)).await?
-        } else {
-            Vec::new()
-        };
+        let pods = session.pods_on(self.address).await?;
         let index = session.ledger.index();
-        let answer =
-            Answer::new(&index, self.address, pods.iter().filter_map(|pod| names::owner_of(Kind::Pod, pod)).collect());
+        let answer = Answer::new(&index, self.address, pods);
         match self.output.and_then(Format::encoding) {
             Some(encoding) => output::print_object(encoding, &answer.to_json())?,
             None if self.output == Some(Format::Name) => {
@@ -75,7 +65,6 @@ struct Answer<'a> {
     pool: Option<&'a Pool>,
     /// The nodes whose own address it is or includes.
     nodes: Vec<(Owner, Address)>,
-    /// The pods that report it as their first address. The index has no ordinary ones.
     pods: Vec<Owner>,
     /// What it would be with no entry: a state, and words that follow "is".
     standing: (&'static str, String),
@@ -92,7 +81,11 @@ impl<'a> Answer<'a> {
         let around = index.layout().pools().iter().filter(|pool| pool.ranges.contains(address));
         let filed = entries.first().and_then(|entry| index.pool_of(entry.claim.address));
         let pool = filed.or_else(|| around.max_by_key(|pool| pool.id.kind)).map(AsRef::as_ref);
-        Self { standing: standing(index, address, pool, &nodes), address, entries, pool, nodes, pods }
+        let standing = match (standing(index, address, pool, &nodes), pods.first()) {
+            (("free", _), Some(pod)) => ("in-use", format!("in use by {pod}, which did not get it from Cadastre")),
+            (standing, _) => standing,
+        };
+        Self { address, entries, pool, nodes, pods, standing }
     }
 
     /// The narrowest entries that cover the whole address.
@@ -272,6 +265,7 @@ fn kept(entry: &Entry, pool: Option<&Pool>) -> Option<String> {
         (ClaimState::InUse, _) => return None,
         _ if claim.release_requested => "until the webhook frees it, as an operator asked".into(),
         (ClaimState::Pending, _) => "for the claim grace, in which its owner may still be stored".into(),
+        _ if claim.foreign_pod => "while its pod runs under another IPAM, and then by its policy".into(),
         _ if claim.awaiting_owner => "until its owner comes, or an operator releases it".into(),
         (_, Retention::Indefinitely) => "until an operator releases it".into(),
         _ if claim.policy == Policy::WithWorkload => "while its workload has a use for it".into(),

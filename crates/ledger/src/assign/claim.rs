@@ -50,11 +50,7 @@ impl<S: Store> Ledger<S> {
         // Any use after this read gives the claim a new version, which our write would fail on.
         if let Some(previous) = old.and_then(|old| old.claim.owner.as_ref()).filter(|owner| **owner != request.owner)
             && self.settings.keeps(Safeguard::TakeoverRead)
-            && self
-                .store
-                .read_owner(previous)
-                .await?
-                .is_some_and(|live| live.holds(pick.address) || live.runs_on(pick.address))
+            && self.store.read_owner(previous).await?.is_some_and(|live| live.holds(pick.address))
         {
             return Ok(Outcome::Lost);
         }

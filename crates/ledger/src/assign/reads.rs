@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cadastre_core::{Kind, Reason, Refusal, Request};
+use cadastre_core::{Kind, Live, Reason, Refusal, Request};
 use futures::{StreamExt, stream};
 use tokio::time::timeout;
 
@@ -41,7 +41,7 @@ impl<S: Store> Ledger<S> {
         for (address, read) in reads.buffer_unordered(CONCURRENT_READS).collect::<Vec<_>>().await {
             // In doubt the pod still runs.
             if let Ok(pod) = read {
-                attempt.foreign_pods.insert(address, pod.filter(|pod| pod.runs_on(address)));
+                attempt.foreign_pods.insert(address, pod.filter(Live::is_foreign_pod));
             }
         }
     }

@@ -93,7 +93,11 @@ impl<'a> Planner<'a> {
             let allowed = match (need.source_of(address), owner.kind()) {
                 (Some(_), _) if attachment <= Attachment::Held => true,
                 (Some(source), _) => source.closed_because().is_none() && source.prefix_len() == address.prefix_len(),
-                (None, Kind::Node) => claim.is_granted() && self.index.layout().host_territory(address).is_none(),
+                (None, Kind::Node) => {
+                    claim.is_granted()
+                        && self.index.layout().host_territory(address).is_none()
+                        && !self.covers_a_node(address)
+                }
                 (None, Kind::Service) => claim.is_granted() && self.index.layout().service_space().contains(address),
                 (None, Kind::Pod) => false,
             };

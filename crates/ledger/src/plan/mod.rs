@@ -143,8 +143,14 @@ pub(crate) struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     fn choose(&self) -> Result<choice::Choice<'a>, Refusal> {
-        let own: Vec<&Claim> = self.index.claims_of(&self.request.owner).map(|(_, claim)| claim).collect();
+        let own = self.index.claims_of(&self.request.owner).map(|(_, claim)| claim);
+        let own: Vec<&Claim> = own.filter(|claim| !self.covers_a_node(claim.address)).collect();
         choice::choose(self.index.layout(), self.request, &own)
+    }
+
+    /// A node's address may turn up inside a block after that was reserved or imported.
+    fn covers_a_node(&self, address: Address) -> bool {
+        address.is_block() && self.index.nodes_at(address).next().is_some()
     }
 
     pub fn plan(&self) -> Result<Plan, Refusal> {

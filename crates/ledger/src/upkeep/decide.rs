@@ -77,7 +77,7 @@ impl<'a> Decider<'a> {
         if let Some(owner) = &claim.owner {
             match self.case.reads.get(owner) {
                 None => return Step::Read(owner.clone()),
-                Some(Some(pod)) if pod.runs_on(claim.address) => return Step::Wait(FOREIGN_POD_RECHECK),
+                Some(Some(pod)) if pod.is_foreign_pod() => return Step::Wait(FOREIGN_POD_RECHECK),
                 Some(_) => {}
             }
         }
@@ -158,7 +158,8 @@ impl<'a> Decider<'a> {
             .named_pool(claim)
             .is_none()
             .then(|| self.index.layout().pool_around(claim.address, Some(owner)))
-            .flatten();
+            .flatten()
+            .filter(|pool| !self.index.is_bystander(pool, owner, None));
         let refiled = unfiled.filter(|_| claim.pool.is_none() || self.case.stood >= self.settings.grace);
         if let Some(pool) = refiled {
             next.pool = Some(pool.id.name.clone());

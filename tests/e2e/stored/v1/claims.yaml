@@ -87,7 +87,19 @@ spec:
   origin: Reserved
   note: named in a firewall rule
 ---
-# To be freed: one for a create that was rejected twice, and one at an operator's wish.
+# To be freed: one whose pod under another IPAM is gone, one for a create that was rejected twice, and one at an
+# operator's wish.
+apiVersion: ipam.cadastre.dev/v1
+kind: IPAllocation
+metadata: {name: 10.9.0.12}
+spec:
+  address: 10.9.0.12
+  owner: pod/default/galactic
+  origin: Imported
+  releasePolicy: OnDelete
+  awaitingOwner: true
+  foreignPod: true
+---
 apiVersion: ipam.cadastre.dev/v1
 kind: IPAllocation
 metadata: {name: 10.96.7.5}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cadastre_core::{Address, Claim, Demand, Kind, Labels, Live, Owner, Request, ServiceDemand, choice};
+use cadastre_core::{Address, Claim, Demand, Kind, Live, Request, ServiceDemand, choice};
 use cadastre_ledger::{Anomaly, Index};
 
 use super::finding::{
@@ -12,14 +12,13 @@ use super::finding::{
 
 const RECREATE: &str = "delete that object and create it again, or change the pool";
 
-pub fn findings(index: &Index, service_labels: &BTreeMap<Owner, Labels>, governs_services: bool) -> Vec<Finding> {
+pub fn findings(index: &Index, governs_services: bool) -> Vec<Finding> {
     let mut found: Vec<_> = index.anomalies().iter().map(of_anomaly).collect();
     for live in Kind::ALL.into_iter().flat_map(|kind| index.live_of(kind)) {
         for address in &live.addresses {
             // Where Services are only observed, the API server puts them anywhere.
             let severity = if live.owner.kind() == Kind::Service && !governs_services { Warning } else { Error };
-            let finding =
-                overlap(index, live, *address).or_else(|| trespass(index, live, *address, service_labels, severity));
+            let finding = overlap(index, live, *address).or_else(|| trespass(index, live, *address, severity));
             found.extend(finding.map(|finding| finding.about(Some(&live.owner), Some(*address))));
         }
     }
@@ -46,13 +45,7 @@ fn overlap(index: &Index, live: &Live, address: Address) -> Option<Finding> {
     Some(Error.finding("RangeOverlap", format!("{address} of {} overlaps {other}", live.owner), advice))
 }
 
-fn trespass(
-    index: &Index,
-    live: &Live,
-    address: Address,
-    service_labels: &BTreeMap<Owner, Labels>,
-    severity: Severity,
-) -> Option<Finding> {
+fn trespass(index: &Index, live: &Live, address: Address, severity: Severity) -> Option<Finding> {
     let (owner, layout) = (&live.owner, index.layout());
     let claim = index.space().get(address).and_then(|slot| slot.claim());
     if claim.is_some_and(Claim::is_granted) || layout.api_server_address() == Some(address) {
@@ -67,11 +60,10 @@ fn trespass(
     }
     // A node's pools may overlap, and its labels change, so no pool is a boundary to it.
     let namespace_labels = index.namespace_labels(owner.namespace()?)?.clone();
-    let labels = live.pod().map(cadastre_core::PodFacts::label_map).or_else(|| service_labels.get(owner).cloned());
     // Selectors look at labels only, whatever the demand.
     let request = Request::new(owner.clone(), Demand::Service(ServiceDemand::default()));
-    let request = Request { labels: labels.unwrap_or_default(), namespace_labels, ..request };
-    let pool = layout.pool_around(address, Some(live)).filter(|pool| pool.fault.is_none())?;
+    let request = Request { labels: live.labels(), namespace_labels, ..request };
+    let pool = layout.pool_around(address, Some(live))?;
     let message = format!("{owner} has {address} from {}, but {}", pool.id, choice::mismatch(pool, &request)?);
     Some(severity.finding(
         "Trespasser",

@@ -184,7 +184,8 @@ pub async fn mend(
 
 pub fn awaiting_owners(index: &Index) -> Option<Finding> {
     let slots = index.space().iter().filter(|(_, slot)| slot.holders().is_empty());
-    let count = slots.filter(|(_, slot)| slot.claim().is_some_and(|claim| claim.awaiting_owner)).count();
+    let count =
+        slots.filter(|(_, slot)| slot.claim().is_some_and(|claim| claim.awaiting_owner && !claim.foreign_pod)).count();
     let message = format!("the owner has yet to come for {}", output::count(count, "imported or transferred claim"));
     let advice = "release those whose owners never will; `kubectl ipam list --state held -o wide` shows them";
     (count > 0).then(|| Note.finding("AwaitingOwner", message, advice))

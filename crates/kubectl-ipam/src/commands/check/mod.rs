@@ -11,7 +11,7 @@ mod webhook;
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
-use cadastre_core::{Kind, Rules, list};
+use cadastre_core::{Kind, list};
 use cadastre_ledger::Feed;
 use serde_json::json;
 
@@ -19,6 +19,7 @@ use self::finding::{Finding, Severity};
 use super::{Outcome, release::Patience};
 use crate::{
     connection::Connection,
+    editing::DryRun,
     hooks::Hooks,
     names,
     output::{self, Encoding},
@@ -48,8 +49,8 @@ pub struct Args {
     #[arg(long)]
     fix: bool,
     /// With --fix, change nothing
-    #[arg(long, requires = "fix")]
-    dry_run: bool,
+    #[arg(long, requires = "fix", value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "server")]
+    dry_run: Option<DryRun>,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
@@ -74,14 +75,6 @@ impl Args {
         let rest = async { tokio::join!(pods::list(&api), Surroundings::read(&api), Hooks::read(&api)) };
         let (is_installed, (plain_pods, surroundings, hooks)) = tokio::join!(session.load_what_exists(&feeds), rest);
         let (is_installed, plain_pods) = (is_installed?, plain_pods?);
-        let selects_services = session
-            .ledger
-            .index()
-            .layout()
-            .pools()
-            .iter()
-            .any(|pool| matches!(&pool.rules, Rules::Service(rules) if !rules.services.is_empty()));
-        let service_labels = if selects_services { session.service_labels().await? } else { BTreeMap::new() };
         let enforces = |kind| is_installed && hooks.as_ref().ok().is_none_or(|hooks| hooks.enforces(kind));
 
         let mut found = match &hooks {
@@ -103,7 +96,7 @@ impl Args {
         }
         found.extend(pools::waiting_nodes(&session, enforces(Kind::Node)).await);
         let index = session.ledger.index();
-        found.extend(addresses::findings(&index, &service_labels, enforces(Kind::Service)));
+        found.extend(addresses::findings(&index, enforces(Kind::Service)));
         found.extend(pods::findings(&index, &plain_pods));
         found.extend(pools::findings(&index));
         found.extend(network::findings(&index, &surroundings, enforces(Kind::Node)));
@@ -129,7 +122,7 @@ impl Args {
 
     async fn examine_claims(&self, session: &Session, is_reachable: bool) -> Result<Vec<Finding>> {
         let found = claims::discrepancies(session, self.claim_grace).await;
-        if !self.fix || self.dry_run {
+        if !self.fix || self.dry_run.is_some_and(|mode| mode != DryRun::None) {
             return Ok(found.iter().map(|(address, discrepancy)| discrepancy.finding(*address)).collect());
         }
         session.api.require_right("delete", "ipallocations").await?;

@@ -79,7 +79,7 @@ impl Args {
         }
         let Bundle { pools, mut claims, mut problems, .. } = bundle;
         let mut plan = Plan::default();
-        plan.warnings.extend(pin_to_running_pods(&session, &mut claims).await?);
+        mark_foreign_pods(&session, &mut claims).await?;
         plan.add_pools(&mut session.ledger.index(), &session.pool_objects, pools, self.conflicts, &mut problems);
         plan.add_claims(&session.ledger.index(), claims, self.conflicts, &mut problems);
         if is_installed && self.flags.sends() {
@@ -190,30 +190,21 @@ async fn write_pool(session: &Session, new: &NewPool, step: Step, flags: EditFla
     Ok(())
 }
 
-/// A pod that runs under another IPAM is not in the index, so its address would look spare, and the
-/// next pod of its Deployment would get it too. Such a claim is kept for that one pod instead.
-async fn pin_to_running_pods(session: &Session, claims: &mut [(Place, Claim)]) -> Result<Option<String>> {
-    let passes_on = |claim: &Claim| claim.workload.as_ref().map_or(claim.group.is_some(), |of| !of.stable_names);
-    let mut doubtful: Vec<_> = claims.iter_mut().map(|(_, claim)| claim).filter(|claim| passes_on(claim)).collect();
-    let checks = doubtful.iter_mut().map(|claim| async {
-        let is_unseen = |owner: &&cadastre_core::Owner| {
-            owner.kind() == Kind::Pod && !session.ledger.index().live(owner).is_some_and(|pod| pod.holds(claim.address))
-        };
-        let Some(owner) = claim.owner.as_ref().filter(is_unseen) else { return Ok(false) };
-        let pod = session.ledger.store().read_owner(owner).await?;
-        let runs = pod.as_ref().and_then(|pod| pod.pod()).is_some_and(|pod| !pod.finished);
-        if runs {
-            (claim.workload, claim.group) = (None, None);
+/// A pod that runs under another IPAM is not in the index, so its address would look spare.
+async fn mark_foreign_pods(session: &Session, claims: &mut [(Place, Claim)]) -> Result<()> {
+    let is_unseen = |claim: &&mut Claim| {
+        claim
+            .owner
+            .as_ref()
+            .filter(|owner| claim.awaiting_owner && owner.kind() == Kind::Pod)
+            .is_some_and(|pod| !session.ledger.index().live(pod).is_some_and(|pod| pod.holds(claim.address)))
+    };
+    let mut unseen: Vec<_> = claims.iter_mut().map(|(_, claim)| claim).filter(is_unseen).collect();
+    let checks = unseen.iter_mut().map(|claim| async {
+        if let Some(owner) = &claim.owner {
+            claim.foreign_pod = session.ledger.store().read_owner(owner).await?.is_some_and(|pod| pod.is_foreign_pod());
         }
-        anyhow::Ok(runs)
+        Ok(())
     });
-    let pinned =
-        output::with_counter("Looking for running pods", checks).await.into_iter().collect::<Result<Vec<_>>>()?;
-    let pinned = pinned.into_iter().filter(|runs| *runs).count();
-    Ok((pinned > 0).then(|| {
-        format!(
-            "{} cannot pass to other pods yet, since the pods named in them still run; once those are gone, import the same file again",
-            output::count(pinned, "claim")
-        )
-    }))
+    output::with_counter("Looking for running pods", checks).await.into_iter().collect()
 }

@@ -1,11 +1,11 @@
 //! `list -l`: an entry has its IPAllocation's labels, and over them its live owner's.
 //!
-//! The index keeps the labels of nodes and pods only, so those of Services and claims are read here.
+//! The index does not keep the labels of claims, so they are read here.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use cadastre_core::{Address, Kind, Labels, LiveDetail, Owner};
+use cadastre_core::{Address, Labels, Owner};
 
 use super::key;
 use crate::{
@@ -18,7 +18,6 @@ use crate::{
 #[derive(Default)]
 pub struct LabelFilter<'a> {
     query: Option<&'a LabelQuery>,
-    of_services: BTreeMap<Owner, Labels>,
     of_claims: BTreeMap<Address, Labels>,
     /// A departed owner has no labels, and its address should still be seen to go.
     shown: BTreeSet<(Address, Option<Owner>)>,
@@ -29,11 +28,11 @@ impl<'a> LabelFilter<'a> {
         if query.is_none() {
             return Ok(Self::default());
         }
-        let (of_services, claims) = tokio::try_join!(session.service_labels(), session.api.list_metadata(CLAIMS))?;
+        let claims = session.api.list_metadata(CLAIMS).await?;
         let of_claims = claims.iter().filter_map(|claim| {
             Some((Address::from_object_name(claim["metadata"]["name"].as_str()?)?, labels_of(claim)))
         });
-        Ok(Self { query, of_services, of_claims: of_claims.collect(), shown: BTreeSet::new() })
+        Ok(Self { query, of_claims: of_claims.collect(), shown: BTreeSet::new() })
     }
 
     /// Reads the labels of one entry again. A failed read leaves the old ones.
@@ -45,11 +44,6 @@ impl<'a> LabelFilter<'a> {
         if let Ok(Some(claim)) = session.api.get(CLAIMS, &address.object_name()).await {
             self.of_claims.insert(address, labels_of(&claim));
         }
-        if let Some(owner) = entry.claim.owner.as_ref().filter(|owner| owner.kind() == Kind::Service)
-            && let Ok(Some(service)) = session.ledger.store().read_object(owner).await
-        {
-            self.of_services.insert(owner.clone(), labels_of(&service));
-        }
     }
 
     pub fn matches(&mut self, session: &Session, entry: &Entry) -> bool {
@@ -57,11 +51,7 @@ impl<'a> LabelFilter<'a> {
         let mut labels = self.of_claims.get(&entry.claim.address).cloned().unwrap_or_default();
         let index = session.ledger.index();
         if let Some(live) = entry.claim.owner.as_ref().and_then(|owner| index.live(owner)) {
-            labels.extend(match &live.detail {
-                LiveDetail::Node(node) => node.labels.clone(),
-                LiveDetail::Pod(pod) => pod.label_map(),
-                LiveDetail::Service(_) => self.of_services.get(&live.owner).cloned().unwrap_or_default(),
-            });
+            labels.extend(live.labels());
         }
         let matches = query.matches(&labels);
         if matches {
