@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use cadastre_core::{
     Claim, Demand, Family, Kind, Live, LiveDetail, NodeDemand, NodeRules, Origin, Owner, PodDemand, PodFacts, PodRules,
-    Policy, Pool, Reason, Request, Rules, ServiceDemand, ServiceRules,
+    Policy, Pool, Request, Rules, ServiceDemand, ServiceRules,
 };
 use tokio::time::sleep;
 
@@ -113,7 +113,8 @@ fn a_reservation_gives_no_node_a_block_among_the_services() {
         let reservation = Claim::new("10.96.0.0/24".parse().unwrap(), Some(request.owner.clone()), Origin::Reserved);
         world.server().write_claim("plugin", None, &reservation).unwrap();
         sleep(MOMENT).await;
-        assert_eq!(replica.ledger.assign(request, false).await.unwrap_err().reason, Reason::OutOfRange);
+        let grant = replica.ledger.assign(request, false).await.unwrap();
+        assert_eq!(grant.addresses[0].address.to_string(), "10.9.0.0/24");
     });
 }
 
