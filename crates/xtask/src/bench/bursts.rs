@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cadastre_testkit::User;
 
 use super::load::{self, CLIENTS};
@@ -108,6 +108,7 @@ pub async fn writes(args: &Args, report: &mut Report) -> Result<()> {
             load::create(&plane.cluster, *kind, "burst", count, CLIENTS).await?;
             tokio::time::sleep(AFTERMATH).await;
             let writes = cadastres_writes(&plane.cluster).await? - before;
+            ensure!(writes >= float(count), "the API server's metrics show {writes} writes for {count} claims");
             println!("  {}s: {writes}", kind.name());
             series.0.push(writes / float(count));
         }
