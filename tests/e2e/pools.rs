@@ -75,7 +75,8 @@ async fn a_broken_pool_from_an_outage_closes_only_itself(scene: &mut Scene) -> R
     scene.add_pool(&service_pool("z-good", "10.96.1.0/24").spec(labelled("good"))).await?;
     scene.add_pool(&node_pool("nodes", "10.1.0.0/16", 24)).await?;
     scene.cadastre.kill();
-    scene.create(&service_pool("backwards", "10.96.3.9-10.96.3.1").spec(labelled("backwards"))).await?;
+    let backwards = pool(SERVICE_POOL, "backwards", json!({"ranges": ["10.96.3.9-10.96.3.1", "10.96.2.0/30"]}));
+    scene.create(&backwards.spec(labelled("backwards"))).await?;
     scene.create(&service_pool("overlapping", "10.96.1.0/25").spec(labelled("overlapping"))).await?;
     scene.patch(SERVICE_POOL, "older", &json!({"spec": {"ranges": ["10.96.1.200"]}})).await?;
     scene.create(&service_pool("typo", "10.0.0.0/8").spec(labelled("typo"))).await?;
@@ -93,7 +94,7 @@ async fn a_broken_pool_from_an_outage_closes_only_itself(scene: &mut Scene) -> R
     scene.until_reason(SERVICE_POOL, "z-good", "Ready", &[]).await?;
     assert_eq!(scene.born(&service("s").labelled("pool", "good")).await?, ["10.96.1.1"]);
     assert_eq!(scene.born(&node("a")).await?, ["10.1.0.0/24"]);
-    assert_eq!(scene.born(&service("unpooled")).await?, ["10.96.2.0"]);
+    assert_eq!(scene.born(&service("unpooled")).await?, ["10.96.2.4"]);
     scene.delete("Service", "unpooled").await?;
     let astray = service("t").labelled("pool", "overlapping");
     assert_refused(scene.create(&astray).await, "PoolClosed", &["overlapping"]);

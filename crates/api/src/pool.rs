@@ -1,7 +1,7 @@
 //! Reads a stored pool into the core's terms.
 //!
 //! Reading never fails. A pool with a mistake keeps what can be read and is marked faulty, so
-//! that it can say what is wrong and does not disturb the other pools.
+//! that it still fences off its ranges and does not disturb the other pools.
 
 use cadastre_core as core;
 use cadastre_core::{Address, Family, Kind, Policy, Pool, Range, RangeSet, Requirement, Rules, Selector};

@@ -75,6 +75,8 @@ impl std::fmt::Display for Source {
 pub struct Layout {
     /// By kind, then name.
     pools: Vec<Arc<Pool>>,
+    /// The pools that lie where another was first.
+    intruders: Vec<PoolId>,
     sources: Vec<Source>,
     service_cidrs: Vec<ServiceCidr>,
     /// What the API server accepts as a ClusterIP.
@@ -101,11 +103,13 @@ fn split_if_straddling(run: Range) -> Vec<Range> {
 impl Layout {
     pub fn new(mut pools: Vec<Pool>, service_cidrs: Vec<ServiceCidr>, node_ips: &RangeSet) -> Self {
         // An overlap that was admitted during an outage closes only the pool that brought it.
-        pools.sort_by(|a, b| (a.standing, a.created, &a.id).cmp(&(b.standing, b.created, &b.id)));
+        pools.sort_by_cached_key(|pool| (pool.fault.is_some(), pool.standing, pool.created, pool.id.clone()));
+        let mut intruders = Vec::new();
         for later in 0..pools.len() {
-            if pools[later].fault.is_none() {
-                let sound = pools[..later].iter().filter(|pool| pool.fault.is_none());
-                pools[later].fault = forbidden_overlap(&pools[later], sound, &service_cidrs);
+            let earlier = pools[..later].iter().filter(|pool| !intruders.contains(&pool.id));
+            if let Some(overlap) = forbidden_overlap(&pools[later], earlier, &service_cidrs) {
+                intruders.push(pools[later].id.clone());
+                pools[later].fault.get_or_insert(overlap);
             }
         }
         pools.sort_by(|a, b| a.id.cmp(&b.id));
@@ -113,6 +117,7 @@ impl Layout {
         let mut layout = Self {
             service_space: ready.flat_map(|cidr| &cidr.cidrs).filter_map(|cidr| cidr.hosts()).collect(),
             pools: pools.into_iter().map(Arc::new).collect(),
+            intruders,
             sources: Vec::new(),
             service_cidrs,
         };
@@ -125,7 +130,7 @@ impl Layout {
         let excluded =
             |pools: &mut dyn Iterator<Item = &Arc<Pool>>| pools.flat_map(|pool| pool.exclude.iter()).collect();
         let mut off_limits: RangeSet = excluded(&mut self.host_pools());
-        let excluded_from_blocks: RangeSet = excluded(&mut self.sound_pools());
+        let excluded_from_blocks: RangeSet = excluded(&mut self.respected_pools());
         // No one can use `::`, and leaving it out keeps every count within 128 bits.
         off_limits.insert(Range { family: Family::V6, first: 0, last: 0 });
         let mut service_space = self.service_space.without(&off_limits);
@@ -173,14 +178,18 @@ impl Layout {
         sources
     }
 
-    /// A faulty pool gives nothing, and takes nothing from the others. The index guards its holders.
     fn sound_pools(&self) -> impl Iterator<Item = &Arc<Pool>> {
         self.pools.iter().filter(|pool| pool.fault.is_none())
     }
 
-    /// The sound Service and pod pools.
+    /// The pools whose ranges and exclusions others must keep out of. A pool with a mistake in it
+    /// is still its tenant's, but an intruder takes nothing from anyone. The index guards its holders.
+    fn respected_pools(&self) -> impl Iterator<Item = &Arc<Pool>> {
+        self.pools.iter().filter(|pool| !self.intruders.contains(&pool.id))
+    }
+
     fn host_pools(&self) -> impl Iterator<Item = &Arc<Pool>> {
-        self.sound_pools().filter(|pool| pool.id.kind != Kind::Node)
+        self.respected_pools().filter(|pool| pool.id.kind != Kind::Node)
     }
 
     /// The ServiceCIDR, Service pool or pod pool that a node's block would overlap.
@@ -247,7 +256,7 @@ impl Layout {
     /// A node pool's exclusions only keep blocks out, so they leave Services and pods alone.
     pub fn excluded_by(&self, address: Address) -> Option<&Arc<Pool>> {
         let is_for_hosts = || !address.is_block() && self.host_territory(address).is_some();
-        self.sound_pools()
+        self.respected_pools()
             .find(|pool| pool.exclude.overlaps(address) && (pool.id.kind != Kind::Node || !is_for_hosts()))
     }
 
@@ -312,12 +321,14 @@ impl Layout {
                 skipped(format!("ServiceCIDR {}", cidr.name), &cidr.cidrs.iter().copied().collect(), &pool.id);
             }
         }
-        for other in self.sound_pools().filter(|other| (other.id.kind == Kind::Node) != (pool.id.kind == Kind::Node)) {
+        for other in
+            self.respected_pools().filter(|other| (other.id.kind == Kind::Node) != (pool.id.kind == Kind::Node))
+        {
             skipped(other.id.to_string(), &other.ranges, if pool.id.kind == Kind::Node { &pool.id } else { &other.id });
         }
         let binds_it =
             |other: &&Arc<Pool>| other.id != pool.id && (other.id.kind != Kind::Node || pool.id.kind == Kind::Node);
-        for other in self.sound_pools().filter(binds_it) {
+        for other in self.respected_pools().filter(binds_it) {
             let shared = pool.ranges.intersection(&other.exclude).without(&pool.exclude);
             remarks.extend((!shared.is_empty()).then(|| format!("{shared} is excluded by {}", other.id)));
         }
