@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{Address, Kind, Owner, UnixTime, Workload};
+use crate::{Address, Kind, Live, Owner, UnixTime, Workload};
 
 /// What becomes of an address when its owner is gone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -153,6 +153,11 @@ impl Claim {
     /// An operator put it here for its owner, which overrides the choice of pool.
     pub fn is_granted(&self) -> bool {
         self.origin == Origin::Reserved || self.awaiting_owner
+    }
+
+    /// Whether `pod` is the one that ran on the address under another IPAM, and still does.
+    pub fn is_on_foreign_pod(&self, pod: &Live) -> bool {
+        self.foreign_pod && pod.is_foreign_pod() && self.owner_uid.as_ref().is_none_or(|uid| *uid == pod.uid)
     }
 
     /// No request that was given the address can still be stored, by the claim's own account.

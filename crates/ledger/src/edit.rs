@@ -291,10 +291,11 @@ impl<S: Store> Ledger<S> {
         );
         suspects.dedup();
         // A pod that another IPAM numbered shows its address only in its status, if at all.
-        let is_foreign = stored.as_ref().is_some_and(|stored| stored.claim.foreign_pod);
         let has_it = |live: Live| {
             let shows_it = live.pod().is_some_and(|pod| !pod.finished && pod.real_ips.contains(&address));
-            live.holds(address) || shows_it || (is_foreign && live.is_foreign_pod())
+            live.holds(address)
+                || shows_it
+                || stored.as_ref().is_some_and(|stored| stored.claim.is_on_foreign_pod(&live))
         };
         let reserved = stored.as_ref().filter(|stored| stored.claim.origin == Origin::Reserved);
         let patch = r#"--type merge -p '{"spec": {"origin": "Adopted"}}'"#;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cadastre_core::{Kind, Live, Reason, Refusal, Request};
+use cadastre_core::{Kind, Reason, Refusal, Request};
 use futures::{StreamExt, stream};
 use tokio::time::timeout;
 
@@ -36,12 +36,11 @@ impl<S: Store> Ledger<S> {
             }
         }
         let foreign = self.planner(&self.state.lock(), request, attempt).foreign_pods_to_read();
-        let reads =
-            stream::iter(foreign).map(|(address, pod)| async move { (address, self.store.read_owner(&pod).await) });
-        for (address, read) in reads.buffer_unordered(CONCURRENT_READS).collect::<Vec<_>>().await {
+        let reads = stream::iter(foreign).map(|(claim, pod)| async move { (claim, self.store.read_owner(&pod).await) });
+        for (claim, read) in reads.buffer_unordered(CONCURRENT_READS).collect::<Vec<_>>().await {
             // In doubt the pod still runs.
             if let Ok(pod) = read {
-                attempt.foreign_pods.insert(address, pod.filter(Live::is_foreign_pod));
+                attempt.foreign_pods.insert(claim.address, pod.filter(|pod| claim.is_on_foreign_pod(pod)));
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Addresses that pass from one pod to another, within a workload or a group.
 
-use cadastre_core::{Address, Claim, Live, Need, Origin, Owner, Policy, RangeSet, Reason, Refusal, Workload};
+use cadastre_core::{Claim, Live, Need, Origin, Owner, Policy, RangeSet, Reason, Refusal, Workload};
 
 use super::Planner;
 use crate::Slot;
@@ -36,11 +36,11 @@ impl<'a> Planner<'a> {
     }
 
     /// The siblings that ran under another IPAM when their addresses were imported.
-    pub fn foreign_pods_to_read(&self) -> Vec<(Address, Owner)> {
+    pub fn foreign_pods_to_read(&self) -> Vec<(Claim, Owner)> {
         let unread = self
             .sibling_claims()
             .filter(|(_, claim)| claim.foreign_pod && !self.attempt.foreign_pods.contains_key(&claim.address));
-        unread.filter_map(|(_, claim)| Some((claim.address, claim.owner.clone()?))).collect()
+        unread.filter_map(|(_, claim)| Some((claim.clone(), claim.owner.clone()?))).collect()
     }
 
     /// The pod that has the claim's address: one of ours, or one that was read because it is not.

@@ -77,7 +77,7 @@ impl<'a> Decider<'a> {
         if let Some(owner) = &claim.owner {
             match self.case.reads.get(owner) {
                 None => return Step::Read(owner.clone()),
-                Some(Some(pod)) if pod.is_foreign_pod() => return Step::Wait(FOREIGN_POD_RECHECK),
+                Some(Some(pod)) if claim.is_on_foreign_pod(pod) => return Step::Wait(FOREIGN_POD_RECHECK),
                 Some(_) => {}
             }
         }

@@ -12,7 +12,7 @@ mod tests;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use cadastre_core::{Claim, Kind};
+use cadastre_core::{Claim, Kind, Live};
 use cadastre_ledger::{Feed, Store};
 
 use self::{
@@ -202,7 +202,8 @@ async fn mark_foreign_pods(session: &Session, claims: &mut [(Place, Claim)]) -> 
     let mut unseen: Vec<_> = claims.iter_mut().map(|(_, claim)| claim).filter(is_unseen).collect();
     let checks = unseen.iter_mut().map(|claim| async {
         if let Some(owner) = &claim.owner {
-            claim.foreign_pod = session.ledger.store().read_owner(owner).await?.is_some_and(|pod| pod.is_foreign_pod());
+            let pod = session.ledger.store().read_owner(owner).await?.filter(Live::is_foreign_pod);
+            (claim.foreign_pod, claim.owner_uid) = (pod.is_some(), pod.map(|pod| pod.uid));
         }
         Ok(())
     });
