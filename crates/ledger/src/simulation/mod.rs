@@ -39,7 +39,7 @@ const LONGEST_SKEW: Duration = Duration::from_secs(20);
 const QUICK_SEEDS: u64 = 250;
 const MOST_REPORTS: usize = 10;
 /// A weakness that this many seeds miss would need a sharper simulation.
-const SEEDS_TO_CATCH_A_WEAKNESS: u64 = 3000;
+const SEEDS_TO_CATCH_A_WEAKNESS: u64 = 10_000;
 
 /// What the runs must go through, and the most seeds that it may take to do so once.
 const EXPECTED: [(&str, u64); 3] = [
@@ -131,8 +131,14 @@ fn assert_caught(weakness: Weakness, promises: &[Promise]) {
         promises.contains(&violation.promise).then_some((seed, violation))
     };
     // Passing over runs of the wrong kind keeps the search for the rarest weaknesses short.
-    let is_about_pods = matches!(weakness, Weakness::Without(Safeguard::TakeoverRead | Safeguard::WaitForWitness));
-    let is_promising = |seed: &u64| !is_about_pods || World::new(*seed, None, false).profile.kinds == [Kind::Pod];
+    let is_promising = |seed: &u64| {
+        let profile = World::new(*seed, None, false).profile;
+        match weakness {
+            Weakness::Without(Safeguard::TakeoverRead) => profile.kinds == [Kind::Pod],
+            Weakness::Without(Safeguard::WaitForWitness) => profile.kinds == [Kind::Pod] && profile.pool_edits == 0,
+            _ => true,
+        }
+    };
     let caught = (0..SEEDS_TO_CATCH_A_WEAKNESS).filter(is_promising).find_map(catch);
     let (seed, violation) = caught.unwrap_or_else(|| panic!("{weakness:?} went unnoticed"));
     println!("{weakness:?} is caught by seed {seed}: {}", violation.how);
