@@ -175,6 +175,13 @@ impl Layout {
         sources.extend(
             self.service_families().into_iter().map(|family| Source::new(None, family, None, &unpooled, &bands)),
         );
+        // Inside a wider ServiceCIDR these are valid, but Kubernetes 1.33 still refuses them.
+        let own_ranges = self.default_service_cidr().into_iter().flat_map(|cidr| cidr.cidrs.iter().copied());
+        let edges = own_ranges.clone().collect::<RangeSet>().without(&own_ranges.filter_map(Range::hosts).collect());
+        for source in sources.iter_mut().filter(|source| !source.usable.intersection(&edges).is_empty()) {
+            source.tiers = source.tiers.iter().map(|tier| tier.without(&edges)).collect();
+            source.tiers.push(source.usable.intersection(&edges));
+        }
         sources
     }
 

@@ -33,9 +33,10 @@ pub async fn a_reservation_waits_for_its_owner_in_a_full_range(scene: &Scene) ->
 pub async fn overlaps_count_once_and_the_static_band_goes_last(scene: &Scene) -> Result<()> {
     scene.create(&service_cidr("wider", "10.43.0.0/27")).await?;
     scene.until_metric("cadastre_pool_capacity", &DEFAULT, 29.0).await?;
-    let above_the_band_first: Vec<u8> = (17..=30).chain(2..=16).collect();
-    assert_eq!(last_bytes_of_new_services(scene, "s", 29).await?, above_the_band_first);
-    scene.until_metric("cadastre_pool_free", &DEFAULT, 0.0).await
+    // The very last is .15, the broadcast address of the cluster's own range, which Kubernetes 1.33 refuses.
+    let above_the_band_first: Vec<u8> = (17..=30).chain(2..=14).chain([16]).collect();
+    assert_eq!(last_bytes_of_new_services(scene, "s", 28).await?, above_the_band_first);
+    scene.until_metric("cadastre_pool_free", &DEFAULT, 1.0).await
 }
 
 pub async fn a_terminating_service_cidr_gives_nothing_new(scene: &Scene) -> Result<()> {

@@ -25,13 +25,14 @@ async fn every_service_gets_its_addresses_from_its_own_pools() -> Result<()> {
         shapes::every_type_and_family_policy_is_served,
         shapes::a_second_create_is_a_conflict_and_a_generated_name_is_the_owner,
         shapes::updates_gain_and_lose_addresses,
-        shapes::conflicting_updates_all_succeed,
         choice::tenants_stay_in_their_own_pools,
         choice::labels_annotation_and_priority_choose_the_pool,
         choice::each_refusal_of_a_number_has_its_own_reason,
         choice::a_pool_outside_every_service_cidr_brings_its_own,
         choice::made_service_cidrs_stay_small_and_follow_their_pool,
         choice::observing_assigns_nothing,
+        // Last, since Kubernetes 1.33 can keep the addresses of the failed tries for minutes.
+        shapes::conflicting_updates_all_succeed,
     )
 }
 

@@ -36,6 +36,11 @@ const REQUESTS_AT_ONCE: usize = 8;
 const OVERTIME: Duration = Duration::from_mins(2);
 const SHORTEST_GRACE: Duration = Duration::from_secs(6);
 
+/// JSON, so that the checker can read what etcd holds. Kubernetes 1.33 also records ClusterIPs in a bitmap, in
+/// which a killed API server leaves entries that nothing can see or remove.
+const API_SERVER_FLAGS: [&str; 2] =
+    ["--storage-media-type=application/json", "--feature-gates=DisableAllocatorDualWrite=true"];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// How long to churn
@@ -82,9 +87,7 @@ pub async fn run(args: &Args) -> Result<()> {
     println!("Soaking for {} with seed {seed}.", format_duration(args.duration));
     let mut random = fastrand::Rng::with_seed(seed);
 
-    // In JSON, so that the checker can read what etcd holds.
-    let mut cluster =
-        Cluster::options().api_server_flags(["--storage-media-type=application/json"]).quiet().start().await?;
+    let mut cluster = Cluster::options().api_server_flags(API_SERVER_FLAGS).quiet().start().await?;
     let soak = Soak {
         duration: args.duration,
         began: OnceLock::new(),
