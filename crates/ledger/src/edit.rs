@@ -69,7 +69,7 @@ impl Index {
                 let of_a_node =
                     || self.nodes_at(address).next().map(|(node, ip)| format!("{ip}, the address of {}", node.owner));
                 if let Some(other) =
-                    unrecorded.and_then(|kind| self.foreign_territory(kind, address).or_else(of_a_node))
+                    unrecorded.and_then(|kind| self.layout().foreign_territory(kind, address).or_else(of_a_node))
                 {
                     let holder = claim.holder();
                     return Err(Reason::OutOfRange
@@ -85,16 +85,6 @@ impl Index {
                 }))
             }
         }
-    }
-
-    /// The pool or ServiceCIDR of another kind of owner that the address overlaps. Node pools
-    /// do not count, since they give way to the others.
-    pub fn foreign_territory(&self, kind: Kind, address: Address) -> Option<String> {
-        let mut pools = self.layout().pools().iter().filter(|pool| pool.id.kind != kind && pool.id.kind != Kind::Node);
-        let mut cidrs = self.layout().service_cidrs().iter().filter(|_| kind != Kind::Service);
-        let pool = pools.find(|pool| pool.ranges.overlaps(address)).map(|pool| pool.id.to_string());
-        let cidr = cidrs.find(|cidr| cidr.cidrs.iter().any(|range| range.overlaps(address)));
-        pool.or(cidr.map(|cidr| format!("ServiceCIDR {}", cidr.name)))
     }
 
     /// Why a claim that an operator has placed may not do what they hope.

@@ -162,8 +162,8 @@ impl<S: Store> Ledger<S> {
     pub(crate) async fn stands_alone(&self, stored: &Stored) -> Result<bool, Refusal> {
         let address = stored.claim.address;
         // Not only where we know of a node pool: our watch on the pools may be behind too.
-        let among_blocks =
-            address.is_block() || !self.index().first_service_range().is_some_and(|range| range.contains(address));
+        let among_blocks = address.is_block()
+            || !self.index().layout().first_service_range().is_some_and(|range| range.contains(address));
         if among_blocks && self.settings.keeps(Safeguard::WatchBarrier) {
             let mut delivered = self.claims_revision.subscribe();
             let barrier = delivered.wait_for(|revision| *revision >= stored.revision);

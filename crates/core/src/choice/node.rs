@@ -3,7 +3,9 @@
 use std::{cmp::Reverse, sync::Arc};
 
 use super::{Choice, Need};
-use crate::{Address, Claim, Layout, NodeDemand, NodeRules, Policy, Pool, Range, Reason, Refusal, Request, Rules};
+use crate::{
+    Address, Claim, Kind, Layout, NodeDemand, NodeRules, Policy, Pool, Range, Reason, Refusal, Request, Rules,
+};
 
 /// The fields are in order of precedence, and lower wins.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -73,7 +75,8 @@ pub(super) fn choose<'a>(
 
     let mut alternatives = Vec::new();
     let granted = own.iter().filter(|claim| claim.is_granted() && claim.address.is_block()).map(|claim| claim.address);
-    let mut granted: Vec<Address> = granted.filter(|block| layout.host_territory(*block).is_none()).collect();
+    let mut granted: Vec<Address> =
+        granted.filter(|block| layout.foreign_territory(Kind::Node, *block).is_none()).collect();
     granted.dedup_by_key(|block| block.family());
     if !granted.is_empty() && !pools.iter().any(|pool| granted.iter().all(|block| pool.ranges.contains(*block))) {
         alternatives.push(granted.iter().copied().map(exactly).collect());
@@ -103,7 +106,7 @@ pub(super) fn choose<'a>(
 
 /// A block that a Node brings may be anywhere but among the addresses of Services and pods.
 fn refuse_if_misplaced(layout: &Layout, block: Address) -> Result<(), Refusal> {
-    match layout.host_territory(block) {
+    match layout.foreign_territory(Kind::Node, block) {
         Some(other) => Err(Reason::OutOfRange
             .because(format!("podCIDR {block} overlaps {other}; leave podCIDR out, or choose a block outside it"))),
         None => Ok(()),

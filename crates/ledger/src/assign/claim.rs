@@ -45,7 +45,6 @@ impl<S: Store> Ledger<S> {
         if let Some(old) = old.filter(|old| is_ours(old) || !self.settings.keeps(Safeguard::Renewal)) {
             return Ok(Outcome::Won(old.clone()));
         }
-        self.index().refuse_if_over_services(pick.address)?;
         // A claim in use can be at rest too, and the pods' watch may not have shown its owner yet.
         // Any use after this read gives the claim a new version, which our write would fail on.
         if let Some(previous) = old.and_then(|old| old.claim.owner.as_ref()).filter(|owner| **owner != request.owner)

@@ -1,37 +1,13 @@
-//! What sets ClusterIPs apart: they have a range that no block may enter, and the API server keeps
-//! books of its own on them.
+//! What sets ClusterIPs apart: the API server keeps books of its own on them.
 
-use cadastre_core::{Address, Range, Reason, Refusal, Request};
+use cadastre_core::{Reason, Refusal, Request};
 use tokio::time::sleep;
 
 use super::{FIRST_WAIT, claim::Outcome};
 use crate::{
-    Index, Ledger, Store, StoreError,
+    Ledger, Store, StoreError,
     plan::{How, Pick},
 };
-
-const DEFAULT_SERVICE_CIDR: &str = "kubernetes";
-
-impl Index {
-    /// The one range that every replica knows of, however stale its watches: the API server makes
-    /// it as it first starts, and it cannot be edited. No replica gives out a block in it, so an
-    /// address in it needs no watch barrier.
-    pub(crate) fn first_service_range(&self) -> Option<Range> {
-        let default = self.layout().service_cidrs().iter().find(|cidr| cidr.name == DEFAULT_SERVICE_CIDR)?;
-        default.cidrs.first().copied()
-    }
-
-    /// Pools skip that range by themselves, but an operator's reservation overrides the pools.
-    pub(super) fn refuse_if_over_services(&self, address: Address) -> Result<(), Refusal> {
-        match self.first_service_range().filter(|range| address.is_block() && range.overlaps(address)) {
-            Some(range) => Err(Reason::OutOfRange.because(format!(
-                "the block {address} overlaps {range}, the range of ServiceCIDR {DEFAULT_SERVICE_CIDR}; \
-                 free it with `kubectl ipam release {address}`, and reserve one outside that range"
-            ))),
-            None => Ok(()),
-        }
-    }
-}
 
 impl<S: Store> Ledger<S> {
     /// The API server refuses a ClusterIP until its own record of it is gone, which happens a

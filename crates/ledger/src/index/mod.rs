@@ -135,19 +135,21 @@ impl Index {
             .or_else(|| self.layout.pool_around(address, slot.and_then(|slot| slot.holders().first()).map(Arc::as_ref)))
     }
 
-    /// Whether the pool's selectors match a live object. `None` until the watch has shown its namespace.
-    pub fn selects(&self, pool: &Pool, live: &Live) -> Option<bool> {
+    /// Why the pool's selectors do not match a live object. `None` until the watch has shown its namespace.
+    pub fn mismatch(&self, pool: &Pool, live: &Live) -> Option<String> {
         let namespace_labels = match live.owner.namespace() {
             Some(namespace) => self.namespace_labels(namespace)?.clone(),
             None => Labels::new(),
         };
-        let request = Request {
-            labels: live.labels(),
-            namespace_labels,
-            pools: live.pod().map(|pod| pod.pools.clone()).unwrap_or_default(),
-            ..Request::new(live.owner.clone(), Demand::Pod(PodDemand::default()))
-        };
-        Some(choice::mismatch(pool, &request).is_none())
+        // Selectors look at labels only, whatever the demand.
+        let request = Request::new(live.owner.clone(), Demand::Pod(PodDemand::default()));
+        choice::mismatch(pool, &Request { labels: live.labels(), namespace_labels, ..request })
+    }
+
+    /// Whether the object, if it were made again, is known not to draw on the pool.
+    pub(crate) fn would_not_draw_on(&self, pool: &Pool, live: &Live) -> bool {
+        let names_others = live.pod().is_some_and(|pod| !pod.pools.is_empty() && !pod.pools.contains(&pool.id.name));
+        names_others || self.mismatch(pool, live).is_some()
     }
 
     /// Whether `live` merely lies in the pool's range, as many Services do when a pool is made on a
@@ -155,7 +157,7 @@ impl Index {
     pub(crate) fn is_bystander(&self, pool: &Pool, live: &Live, claim: Option<&Claim>) -> bool {
         let was_given =
             claim.is_some_and(|claim| claim.origin == Origin::Assigned && claim.pool.as_ref() == Some(&pool.id.name));
-        !was_given && self.selects(pool, live) == Some(false)
+        !was_given && self.would_not_draw_on(pool, live)
     }
 
     pub(crate) fn named_pool(&self, claim: &Claim) -> Option<&Arc<Pool>> {

@@ -95,7 +95,7 @@ impl<'a> Planner<'a> {
                 (Some(source), _) => source.closed_because().is_none() && source.prefix_len() == address.prefix_len(),
                 (None, Kind::Node) => {
                     claim.is_granted()
-                        && self.index.layout().host_territory(address).is_none()
+                        && self.index.layout().foreign_territory(Kind::Node, address).is_none()
                         && !self.covers_a_node(address)
                 }
                 (None, Kind::Service) => claim.is_granted() && self.index.layout().service_space().contains(address),

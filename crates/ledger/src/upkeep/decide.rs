@@ -317,7 +317,7 @@ impl<'a> Decider<'a> {
         let asks_elsewhere = !pod.requested.is_empty() && !pod.requested.contains(address);
         let is_in_another_pool = || {
             pool.fault.is_none()
-                && self.index.selects(pool, live) == Some(false)
+                && self.index.would_not_draw_on(pool, live)
                 && !live.addresses.iter().any(|address| pool.ranges.contains(*address))
         };
         asks_elsewhere || is_in_another_pool()

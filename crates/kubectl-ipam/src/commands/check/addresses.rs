@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cadastre_core::{Address, Claim, Demand, Kind, Live, Request, ServiceDemand, choice};
+use cadastre_core::{Address, Claim, Kind, Live};
 use cadastre_ledger::{Anomaly, Index};
 
 use super::finding::{
@@ -40,7 +40,7 @@ fn of_anomaly(anomaly: &Anomaly) -> Finding {
 }
 
 fn overlap(index: &Index, live: &Live, address: Address) -> Option<Finding> {
-    let other = index.foreign_territory(live.owner.kind(), address)?;
+    let other = index.layout().foreign_territory(live.owner.kind(), address)?;
     let advice = "move one of the two ranges, then delete that object and create it again";
     Some(Error.finding("RangeOverlap", format!("{address} of {} overlaps {other}", live.owner), advice))
 }
@@ -59,12 +59,8 @@ fn trespass(index: &Index, live: &Live, address: Address, severity: Severity) ->
         ));
     }
     // A node's pools may overlap, and its labels change, so no pool is a boundary to it.
-    let namespace_labels = index.namespace_labels(owner.namespace()?)?.clone();
-    // Selectors look at labels only, whatever the demand.
-    let request = Request::new(owner.clone(), Demand::Service(ServiceDemand::default()));
-    let request = Request { labels: live.labels(), namespace_labels, ..request };
-    let pool = layout.pool_around(address, Some(live))?;
-    let message = format!("{owner} has {address} from {}, but {}", pool.id, choice::mismatch(pool, &request)?);
+    let pool = layout.pool_around(address, Some(live)).filter(|_| owner.kind() != Kind::Node)?;
+    let message = format!("{owner} has {address} from {}, but {}", pool.id, index.mismatch(pool, live)?);
     Some(severity.finding(
         "Trespasser",
         message,

@@ -107,7 +107,7 @@ pub fn findings(index: &Index, pods: &[Pod]) -> Vec<Finding> {
 
 fn intrusion(index: &Index, owner: &Owner, ip: Address) -> Option<Finding> {
     let advice = "keep the CNI's own IPAM out of that range, then delete the pod";
-    if let Some(other) = index.foreign_territory(Kind::Pod, ip) {
+    if let Some(other) = index.layout().foreign_territory(Kind::Pod, ip) {
         return Some(Error.finding("RangeOverlap", format!("{ip} of {owner} is in {other}"), advice));
     }
     let source =
