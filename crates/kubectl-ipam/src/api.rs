@@ -2,16 +2,15 @@
 
 use cadastre_api::{keys, pool_resource};
 use cadastre_core::{Kind, PoolId};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use cadastre_ledger::cluster::for_each_listed;
 use kube::{
     Client,
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
     core::{Request, request},
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-const PAGE_SIZE: u32 = 1000;
 const DENIED: &str = "permission denied";
 const FIELD_MANAGER: &str = "kubectl-ipam";
 
@@ -95,20 +94,10 @@ impl Api {
         params: ListParams,
         page: impl Fn(&ListParams) -> Built,
     ) -> Result<Vec<T>, ApiError> {
-        #[derive(Deserialize)]
-        struct Page<T> {
-            metadata: ListMeta,
-            items: Option<Vec<T>>,
-        }
-        let (mut params, mut objects) = (params.limit(PAGE_SIZE), Vec::new());
-        loop {
-            let Page { metadata, items } = self.send(page(&params)).await?;
-            objects.extend(items.into_iter().flatten());
-            params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(objects);
-            }
-        }
+        let mut objects = Vec::new();
+        let keep = |json: &str| serde_json::from_str(json).map(|object| objects.push(object));
+        for_each_listed(&self.client, params, page, keep).await.map_err(|error| self.failure(error))?;
+        Ok(objects)
     }
 
     pub async fn create(&self, collection: &str, object: &Value, dry_run: bool) -> Result<Value, ApiError> {

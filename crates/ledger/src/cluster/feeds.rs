@@ -15,15 +15,11 @@ use kube::{
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-use super::{ApiServer, collection, decode};
+use super::{ApiServer, Position, WATCH_SECONDS, collection, decode, for_each_listed, unless_silent};
 use crate::{Change, Feed, Ledger, Record, Revision};
 
-const PAGE_SIZE: u32 = 1000;
-/// The API server ends each watch after this long, so silence beyond it means a dead connection.
-const WATCH_SECONDS: u32 = 50;
-const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(3);
 
@@ -38,51 +34,29 @@ impl Health {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Position {
-    resource_version: String,
-    r#continue: String,
-}
-
 fn label_selector(feed: Feed) -> Option<String> {
     (feed == Feed::Owners(Kind::Pod)).then(|| format!("{}=true", keys::FLOATING_IP))
 }
 
-fn silent(_: tokio::time::error::Elapsed) -> kube::Error {
-    kube::Error::ReadEvents(std::io::Error::new(std::io::ErrorKind::TimedOut, "the API server stopped answering"))
-}
-
-fn decoded(feed: Feed, object: &RawValue) -> Option<Record> {
-    decode::record(feed, object.get())
+fn decoded(feed: Feed, json: &str) -> Option<Record> {
+    decode::record(feed, json)
         .inspect_err(|error| tracing::warn!(?feed, %error, "passing over an object that cannot be read"))
         .ok()
 }
 
 /// Lists one feed into the index, in pages, and returns where a watch would go on from.
 pub async fn list(ledger: &Ledger<ApiServer>, feed: Feed) -> Result<Revision, kube::Error> {
-    #[derive(Deserialize)]
-    struct Page<'a> {
-        metadata: Position,
-        #[serde(borrow)]
-        items: Option<Vec<&'a RawValue>>,
-    }
-    let mut params =
-        ListParams { limit: Some(PAGE_SIZE), label_selector: label_selector(feed), ..ListParams::default() };
+    let params = ListParams { label_selector: label_selector(feed), ..ListParams::default() };
     let mut records = Vec::new();
-    loop {
-        let request = Request::new(collection(feed)).list(&params).map_err(kube::Error::BuildRequest)?;
-        let text = timeout(SILENCE, ledger.store.client().request_text(request)).await.map_err(silent)??;
-        let page: Page = serde_json::from_str(&text).map_err(kube::Error::SerdeError)?;
-        let read = page.items.into_iter().flatten().filter_map(|item| decoded(feed, item));
-        records.extend(read.map(|record| ledger.index().shared(record)));
-        if page.metadata.r#continue.is_empty() {
-            let revision = decode::revision(&page.metadata.resource_version).map_err(kube::Error::SerdeError)?;
-            ledger.apply(Change::Replace { feed, records, revision });
-            return Ok(revision);
-        }
-        params.continue_token = Some(page.metadata.r#continue);
-    }
+    let request = |params: &ListParams| Request::new(collection(feed)).list(params);
+    let version = for_each_listed(ledger.store.client(), params, request, |json| {
+        records.extend(decoded(feed, json).map(|record| ledger.index().shared(record)));
+        Ok(())
+    })
+    .await?;
+    let revision = decode::revision(&version).map_err(kube::Error::SerdeError)?;
+    ledger.apply(Change::Replace { feed, records, revision });
+    Ok(revision)
 }
 
 /// Keeps one feed current, listing first unless it has been listed up to `from`. Never returns.
@@ -128,9 +102,9 @@ async fn watch(ledger: &Ledger<ApiServer>, feed: Feed, mut revision: Revision) -
         WatchParams { timeout: Some(WATCH_SECONDS), label_selector: label_selector(feed), ..WatchParams::default() };
     let request =
         Request::new(collection(feed)).watch(&params, &revision.to_string()).map_err(kube::Error::BuildRequest)?;
-    let stream = timeout(SILENCE, ledger.store.client().request_stream(request)).await.map_err(silent)??;
+    let stream = unless_silent(ledger.store.client().request_stream(request)).await??;
     let mut lines = std::pin::pin!(stream.lines());
-    while let Some(line) = timeout(SILENCE, lines.try_next()).await.map_err(silent)?.map_err(kube::Error::ReadEvents)? {
+    while let Some(line) = unless_silent(lines.try_next()).await?.map_err(kube::Error::ReadEvents)? {
         let Event { r#type, object } = match serde_json::from_str(&line) {
             Ok(event) => event,
             // The API server cuts off a watch that has fallen behind, even in mid-line.
@@ -142,8 +116,8 @@ async fn watch(ledger: &Ledger<ApiServer>, feed: Feed, mut revision: Revision) -
                 return Err(serde_json::from_str(object.get()).map_or_else(kube::Error::SerdeError, kube::Error::Api));
             }
             "BOOKMARK" => None,
-            "DELETED" => decoded(feed, object).map(Change::Remove),
-            _ => decoded(feed, object).map(Change::Put),
+            "DELETED" => decoded(feed, object.get()).map(Change::Remove),
+            _ => decoded(feed, object.get()).map(Change::Put),
         };
         let position = serde_json::from_str::<Versioned>(object.get())
             .and_then(|object| decode::revision(&object.metadata.resource_version));

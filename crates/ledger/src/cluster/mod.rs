@@ -2,16 +2,37 @@
 
 mod decode;
 mod feeds;
+mod pages;
 mod store;
 
 pub use feeds::{Health, follow, list};
+pub use pages::for_each_listed;
 pub use store::ApiServer;
+
+use std::{io, time::Duration};
 
 use cadastre_api::{IPAllocation, pool_resource};
 use cadastre_core::{Kind, Owner};
 use kube::{Resource, core::DynamicObject};
+use serde::Deserialize;
 
 use crate::Feed;
+
+/// The API server ends each watch after this long, so silence beyond it means a dead connection.
+const WATCH_SECONDS: u32 = 50;
+const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Position {
+    resource_version: String,
+    r#continue: String,
+}
+
+async fn unless_silent<T>(reply: impl Future<Output = T>) -> Result<T, kube::Error> {
+    let silent = |_| io::Error::new(io::ErrorKind::TimedOut, "the API server stopped answering");
+    tokio::time::timeout(SILENCE, reply).await.map_err(silent).map_err(kube::Error::ReadEvents)
+}
 
 fn collection(feed: Feed) -> String {
     match feed {
