@@ -10,6 +10,7 @@ async fn no_pool_edit_moves_an_address_or_harms_another_pool() -> Result<()> {
     play!(
         &mut Scene::start().await?,
         the_schema_says_what_is_wrong_even_in_an_outage,
+        a_claim_is_stored_only_under_the_name_that_guards_its_address,
         what_the_schema_cannot_see_is_refused_by_the_webhook,
         a_broken_pool_from_an_outage_closes_only_itself,
         ranges_can_be_cut_around_holders_but_not_through_them,
@@ -33,12 +34,45 @@ async fn the_schema_says_what_is_wrong_even_in_an_outage(scene: &mut Scene) -> R
         (service_pool("p", "10.96.1.1").spec(json!({"holdFor": "soon"})), "soon is not a duration"),
         (pod_pool("p", "10.9.0.0/24", "10.8.0.1"), "outside subnet"),
         (pod_pool("p", "10.9.0.0/24", "10.9.0.9").spec(json!({"gateway": "10.8.0.1"})), "gateway is outside subnet"),
-        (reservation("10.96.1.5", None).spec(json!({"address": "10.96.1.6"})), "must spell spec.address"),
-        (reservation("10.96.1.5", Some("service/web")), "service/NAMESPACE/NAME"),
-        (reservation("10.96.1.5", Some("node/a")), "a node holds a block"),
     ];
     for (manifest, advice) in mistakes {
         assert_says(&scene.create(&manifest).await.expect_err(advice).message, &[advice]);
+    }
+    Ok(())
+}
+
+async fn a_claim_is_stored_only_under_the_name_that_guards_its_address(scene: &Scene) -> Result<()> {
+    const V6: &str = "fd00-0096-0000-0000-0000-0000-0000-0000";
+    let (misnamed, misfit) = (Some("must spell spec.address"), Some("a node holds a block"));
+    let v6_block = &format!("{V6}-64");
+    for (name, address, owner, advice) in [
+        ("10.96.1.5", "10.96.1.5", None, None),
+        ("10.96.1.5", "10.96.1.5", Some("service/a/web"), None),
+        ("10.244.3.0-24", "10.244.3.0/24", None, None),
+        ("10.244.3.0-24", "10.244.3.0/24", Some("node/a"), None),
+        (V6, "fd00:96::", Some("pod/a/db"), None),
+        (v6_block, "fd00:96::/64", Some("node/a"), None),
+        ("10.96.1.5", "10.96.1.6", None, misnamed),
+        ("10.244.3.0", "10.244.3.0/24", None, misnamed),
+        (V6, "10.96.1.5", None, misnamed),
+        (V6, "fd00:96::1", None, misnamed),
+        (V6, "fd00:96::/64", None, misnamed),
+        (v6_block, "fd00:96::/65", None, misnamed),
+        ("fd00:96::1", "fd00:96::1", None, Some("metadata.name: Invalid value")),
+        ("fd00-96--0", "fd00:96::0", None, misnamed),
+        ("10.244.3.0-24", "10.244.3.0-24", None, Some("10.244.3.0-24 is not an address or block")),
+        ("10.244.3.0-33", "10.244.3.0/33", None, Some("10.244.3.0/33 is not an address or block")),
+        ("010.96.1.5", "010.96.1.5", None, Some("010.96.1.5 is not an address or block")),
+        ("10.244.3.7-24", "10.244.3.7/24", None, Some("10.244.3.7/24 has host bits set")),
+        ("10.96.1.5", "10.96.1.5", Some("service/web"), Some("service/NAMESPACE/NAME")),
+        ("10.96.1.5", "10.96.1.5", Some("node/a"), misfit),
+        ("10.244.3.0-24", "10.244.3.0/24", Some("pod/a/db"), misfit),
+    ] {
+        let claim = reservation(name, owner).spec(json!({"address": address}));
+        match (scene.dry_run(&claim).await, advice) {
+            (Err(refusal), Some(advice)) => assert_says(&refusal.message, &[advice]),
+            (answer, _) => assert!(answer.is_ok() && advice.is_none(), "{claim}: {answer:?}"),
+        }
     }
     Ok(())
 }

@@ -57,12 +57,8 @@ spec:
                 maxLength: 49
                 type: string
                 x-kubernetes-validations:
-                - messageExpression: self + ' is not an address or block; write 10.96.1.5 or 10.244.3.0/24'
-                  rule: isIP(self) || isCIDR(self)
-                - messageExpression: >-
-                    self + ' has host bits set; write the first address of the network, such as
-                    10.0.0.0/24'
-                  rule: "!isCIDR(self) || cidr(self) == cidr(self).masked()"
+                - messageExpression: "self + (isCIDR(self) ? ' has host bits set; write the first address of the network, such as 10.0.0.0/24' : ' is not an address or block; write 10.96.1.5 or 10.244.3.0/24')"
+                  rule: "self.contains('/') ? isCIDR(self) && cidr(self) == cidr(self).masked() : isIP(self)"
               awaitingOwner:
                 description: Imported or transferred, and kept until its owner has come.
                 type: boolean
@@ -190,13 +186,13 @@ spec:
             - message: >-
                 a node holds a block such as 10.244.3.0/24, and a Service or pod holds one
                 address; correct address or owner
-              rule: "!has(self.owner) || self.owner.startsWith('node/') == self.address.contains('/')"
+              rule: "self.address.contains('/') ? self.?owner.orValue('node/').startsWith('node/') : !self.?owner.orValue('').startsWith('node/')"
         required:
         - spec
         title: IPAllocation
         type: object
         x-kubernetes-validations:
         - message: "metadata.name must spell spec.address: 10.96.1.5, 10.244.3.0-24, or IPv6 in full with dashes, as in fd00-0096-0000-0000-0000-0000-0000-000a; `kubectl ipam reserve ADDRESS --dry-run -o yaml` writes it"
-          rule: "!self.spec.address.contains(':') ? self.metadata.name == self.spec.address.replace('/', '-') : self.metadata.name.matches('^([0-9a-f]{4}-){7}[0-9a-f]{4}(-(0|[1-9][0-9]*))?$') && (size(self.metadata.name) == 39 ? isIP(self.spec.address) && ip(self.spec.address) == ip(self.metadata.name.replace('-', ':')) : isCIDR(self.spec.address) && cidr(self.spec.address) == cidr(self.metadata.name.substring(0, 39).replace('-', ':') + '/' + self.metadata.name.substring(40)))"
+          rule: "self.metadata.name == self.spec.address.replace('/', '-') || self.spec.address.contains(':') && self.metadata.name.matches('^([0-9a-f]{4}-){7}[0-9a-f]{4}(-(0|[1-9][0-9]*))?$') && (size(self.metadata.name) == 39 ? isIP(self.spec.address) && ip(self.spec.address) == ip(self.metadata.name.replace('-', ':')) : isCIDR(self.spec.address) && cidr(self.spec.address) == cidr(self.metadata.name.substring(0, 39).replace('-', ':') + '/' + self.metadata.name.substring(40)))"
     served: true
     storage: true

@@ -11,12 +11,18 @@ use serde::{Deserialize, Serialize};
 use super::{pools::ReleasePolicy, rules};
 
 /// Uniqueness rests on the name, so a claim under any other name must not be stored.
-const NAMED_AFTER_ADDRESS: &str = "!self.spec.address.contains(':') \
-    ? self.metadata.name == self.spec.address.replace('/', '-') \
-    : self.metadata.name.matches('^([0-9a-f]{4}-){7}[0-9a-f]{4}(-(0|[1-9][0-9]*))?$') && (size(self.metadata.name) == 39 \
+///
+/// The API server goes through all of the spec's schema for each field that a rule reads, at every
+/// allocation. So this rule and the next read as few as they can.
+const NAMED_AFTER_ADDRESS: &str = "self.metadata.name == self.spec.address.replace('/', '-') \
+    || self.spec.address.contains(':') \
+    && self.metadata.name.matches('^([0-9a-f]{4}-){7}[0-9a-f]{4}(-(0|[1-9][0-9]*))?$') && (size(self.metadata.name) == 39 \
     ? isIP(self.spec.address) && ip(self.spec.address) == ip(self.metadata.name.replace('-', ':')) \
     : isCIDR(self.spec.address) && cidr(self.spec.address) == \
     cidr(self.metadata.name.substring(0, 39).replace('-', ':') + '/' + self.metadata.name.substring(40)))";
+
+const SUITS_ITS_OWNER: &str = "self.address.contains('/') \
+    ? self.?owner.orValue('node/').startsWith('node/') : !self.?owner.orValue('').startsWith('node/')";
 
 const HOW_TO_NAME: &str = "metadata.name must spell spec.address: 10.96.1.5, 10.244.3.0-24, or IPv6 in full with \
     dashes, as in fd00-0096-0000-0000-0000-0000-0000-000a; `kubectl ipam reserve ADDRESS --dry-run -o yaml` writes it";
@@ -50,7 +56,7 @@ pub struct WorkloadReference {
 #[kube(validation = Rule::new(NAMED_AFTER_ADDRESS).message(HOW_TO_NAME))]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = serde_json::json!([{
-    "rule": "!has(self.owner) || self.owner.startsWith('node/') == self.address.contains('/')",
+    "rule": SUITS_ITS_OWNER,
     "message": "a node holds a block such as 10.244.3.0/24, and a Service or pod holds one address; correct address or owner",
 }])))]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]

@@ -9,15 +9,14 @@ const MOST_RANGES: u32 = 2048;
 const FIRST: &str = "self.substring(0, self.indexOf('-'))";
 const LAST: &str = "self.substring(self.indexOf('-') + 1)";
 
+const HAS_HOST_BITS: &str = "has host bits set; write the first address of the network, such as 10.0.0.0/24";
+
 fn rule(rule: &str, message: &str) -> Value {
     json!({"rule": rule, "messageExpression": format!("self + ' {message}'")})
 }
 
 fn no_host_bits() -> Value {
-    rule(
-        "!isCIDR(self) || cidr(self) == cidr(self).masked()",
-        "has host bits set; write the first address of the network, such as 10.0.0.0/24",
-    )
+    rule("!isCIDR(self) || cidr(self) == cidr(self).masked()", HAS_HOST_BITS)
 }
 
 fn list_of_ranges(family_rule: Option<Value>) -> Schema {
@@ -80,9 +79,14 @@ pub fn ip(_: &mut SchemaGenerator) -> Schema {
     text(45, &[rule("isIP(self)", "is not an IP address; write it as 10.9.0.1")])
 }
 
+/// One rule for both mistakes, since each rule adds to the cost of every allocation.
 pub fn address(_: &mut SchemaGenerator) -> Schema {
-    let readable = rule("isIP(self) || isCIDR(self)", "is not an address or block; write 10.96.1.5 or 10.244.3.0/24");
-    text(49, &[readable, no_host_bits()])
+    let unreadable = "is not an address or block; write 10.96.1.5 or 10.244.3.0/24";
+    let rule = json!({
+        "rule": "self.contains('/') ? isCIDR(self) && cidr(self) == cidr(self).masked() : isIP(self)",
+        "messageExpression": format!("self + (isCIDR(self) ? ' {HAS_HOST_BITS}' : ' {unreadable}')"),
+    });
+    text(49, &[rule])
 }
 
 pub fn duration(_: &mut SchemaGenerator) -> Schema {

@@ -28,12 +28,20 @@ pub(super) fn claim(json: &str) -> Result<Stored, Error> {
         .ok_or_else(|| Error::custom(format!("IPAllocation {} is not named after an address", metadata.name)))?;
     let spec = spec.and_then(|spec| from_str::<IPAllocationSpec>(spec.get()).ok());
     let claim = spec.and_then(|spec| Claim::try_from(spec).ok()).filter(|claim| claim.address == address);
+    // One that we cannot read, perhaps from a later version, keeps its address and is left alone.
+    let unread =
+        || Claim { note: Some("this claim cannot be read".into()), ..Claim::new(address, None, Origin::Reserved) };
+    stored(claim.unwrap_or_else(unread), metadata)
+}
+
+/// A claim that we wrote, with the metadata that the API server gave it.
+pub(super) fn created(claim: &Claim, json: &str) -> Result<Stored, Error> {
+    stored(claim.clone(), from_str::<AnyObject>(json)?.metadata)
+}
+
+fn stored(claim: Claim, metadata: Meta) -> Result<Stored, Error> {
     Ok(Stored {
-        // One that we cannot read, perhaps from a later version, keeps its address and is left alone.
-        claim: claim.unwrap_or_else(|| Claim {
-            note: Some("this claim cannot be read".into()),
-            ..Claim::new(address, None, Origin::Reserved)
-        }),
+        claim,
         revision: revision(&metadata.resource_version)?,
         created: metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
         uid: metadata.uid,

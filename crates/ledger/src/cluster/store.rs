@@ -22,6 +22,9 @@ use crate::{Feed, Store, StoreError, Stored};
 /// So that a hung connection cannot hold up upkeep. Admission has a shorter deadline of its own.
 const PATIENCE: Duration = Duration::from_secs(20);
 const FIELD_MANAGER: &str = "cadastre";
+/// Spares the API server from converting and encoding a claim that we know already.
+const METADATA_ONLY: http::HeaderValue =
+    http::HeaderValue::from_static("application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json");
 
 pub struct ApiServer {
     client: Client,
@@ -136,7 +139,11 @@ impl Store for ApiServer {
     async fn create(&self, claim: &Claim) -> Result<Stored, StoreError> {
         let body = serde_json::to_vec(&IPAllocation::from(claim)).map_err(unreadable)?;
         let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
-        let created = self.send(Request::new(collection(Feed::Claims)).create(&params, body), decode::claim).await?;
+        let request = Request::new(collection(Feed::Claims)).create(&params, body).map(|mut request| {
+            request.headers_mut().insert(http::header::ACCEPT, METADATA_ONLY);
+            request
+        });
+        let created = self.send(request, |json| decode::created(claim, json)).await?;
         created.ok_or_else(|| StoreError::Refused("the IPAllocation CRD is not installed".into()))
     }
 

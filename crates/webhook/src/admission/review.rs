@@ -9,7 +9,7 @@ use cadastre_ledger::Grant;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::document::{annotate, set, text};
+use super::document::{annotate, remove, set, text};
 use crate::context::Context;
 
 /// What the API server does with `generateName`.
@@ -71,9 +71,11 @@ impl Call {
         struct Review {
             request: Call,
         }
-        serde_json::from_slice::<Review>(body)
-            .map(|review| review.request)
-            .map_err(|error| format!("this is not an AdmissionReview request: {error}"))
+        let Review { mut request } =
+            serde_json::from_slice(body).map_err(|error| format!("this is not an AdmissionReview request: {error}"))?;
+        // It is about half of an object. No hook reads it, so the patch comes out the same without it.
+        remove(&mut request.object, "/metadata", "managedFields");
+        Ok(request)
     }
 
     pub fn name(&self) -> &str {
