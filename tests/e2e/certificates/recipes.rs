@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::stored_certificate;
 use crate::chart::{find, render};
-use crate::fixtures::service;
+use crate::fixtures::{addresses, node, node_pool, service};
 use crate::serving::client::{Certificate, Connection, published_cas};
 
 fn recipe_file(recipe: &str, name: &str) -> Result<String> {
@@ -69,6 +69,14 @@ async fn own_secret_is_reloaded_unless_it_is_bad(cluster: &Cluster, cadastre: &m
     let issue = async |name: &str| follow(cluster.run("sh").env("SAN", name), "own-ca", 1, dir).await;
     cadastre.spawn()?;
     logs(cadastre, "Secret ipam-system/cadastre-own-tls: it does not exist").await?;
+    // Whoever issues the certificate may need a pod network first.
+    cluster.create(&node_pool("nodes", "10.244.0.0/24", 24)).await?;
+    cluster.create(&node("first")).await?;
+    eventually("a node gets its block while there is no certificate", async || {
+        ensure!(addresses(&cluster.get("Node", "first").await?) == ["10.244.0.0/24"]);
+        Ok(())
+    })
+    .await?;
     assert_ne!(cadastre.http_get("/readyz").await?.0, 200);
     follow(cluster.run("sh"), "own-ca", 0, dir).await?;
     issue("IP:127.0.0.1").await?;

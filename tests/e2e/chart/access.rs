@@ -5,8 +5,8 @@ use cadastre_testkit::{Cadastre, Cluster, NAMESPACE, Refusal, User, eventually, 
 use serde_json::{Value, json};
 
 use super::monitoring::assert_queried_metrics_exist;
-use super::{binding, floating, opted_in, pod, pools};
-use crate::fixtures::{Manifest, namespace, node, object, service};
+use super::pools;
+use crate::fixtures::*;
 
 const ADDRESSES: &str = "ipam.cadastre.dev/addresses";
 const FORGED: &str = r#"[{"address":"10.9.0.200/24"}]"#;
@@ -29,7 +29,7 @@ async fn only_the_webhook_writes_a_pods_addresses() -> Result<()> {
     cluster.patch("Namespace", "kube-system", &opted_in(json!({}))).await?;
     cluster.create(&node("a")).await?;
     eventually("the policy is in force", async || {
-        ensure!(cluster.dry_run(&forged(pod("x"))).await.is_err());
+        ensure!(cluster.dry_run(&forged(plain_pod("x"))).await.is_err());
         Ok(())
     })
     .await?;
@@ -37,23 +37,23 @@ async fn only_the_webhook_writes_a_pods_addresses() -> Result<()> {
         cluster.request("POST", &format!("/api/v1/namespaces/{namespace}/{path}"), Some(&binding)).await
     };
 
-    for bypassing in [pod("tenant/x"), floating(pod("x")), floating(pod("kube-system/x"))] {
+    for bypassing in [plain_pod("tenant/x"), floating_pod("x"), floating_pod("kube-system/x")] {
         assert_forbidden(cluster.create(&forged(bypassing)).await, "only Cadastre writes");
     }
-    cluster.create(&pod("plain")).await?;
+    cluster.create(&plain_pod("plain")).await?;
     for path in ["pods/plain/binding", "bindings"] {
-        assert_forbidden(bind("default", path, forged(binding("plain"))).await, "only Cadastre writes");
+        assert_forbidden(bind("default", path, forged(binding("plain", "a"))).await, "only Cadastre writes");
     }
-    bind("default", "bindings", binding("plain")).await?;
+    bind("default", "bindings", binding("plain", "a")).await?;
 
-    cluster.create(&pod("tenant/plain")).await?;
-    let pending = cluster.create(&forged(floating(pod("tenant/db")))).await?;
+    cluster.create(&plain_pod("tenant/plain")).await?;
+    let pending = cluster.create(&forged(floating_pod("tenant/db"))).await?;
     assert!(pending["metadata"]["annotations"][ADDRESSES].is_null());
     for (path, name) in [("bindings", "plain"), ("pods/db/binding", "db")] {
-        let refusal = bind("tenant", path, forged(binding(name))).await.unwrap_err();
+        let refusal = bind("tenant", path, forged(binding(name, "a"))).await.unwrap_err();
         assert!(refusal.message.contains("only Cadastre writes"), "{refusal}");
     }
-    bind("tenant", "pods/db/binding", binding("tenant/db")).await?;
+    bind("tenant", "pods/db/binding", binding("tenant/db", "a")).await?;
     let given = cluster.get("Pod", "tenant/db").await?["metadata"]["annotations"][ADDRESSES].clone();
     assert!(given.is_string() && given != FORGED, "{given}");
 

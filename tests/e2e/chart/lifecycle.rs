@@ -8,8 +8,8 @@ use cadastre_testkit::{Cluster, NAMESPACE, Port, Run, User, eventually, workspac
 use serde_json::{Value, json};
 use tokio::process::Child;
 
-use super::{floating, opted_in, pod, pools, template};
-use crate::fixtures::{Manifest, namespace, node, service};
+use super::{pools, template};
+use crate::fixtures::*;
 
 const CRD: &str = "serviceippools.ipam.cadastre.dev";
 
@@ -99,7 +99,7 @@ async fn whole_life(helm: &Path, release: &str, home: &str) -> Result<()> {
     assert!(claims.len() >= 2, "{claims:?}");
     helm("uninstall").ok().await?;
     cluster.create(&opted_in(namespace("tenant"))).await?;
-    for object in [service("tenant/later"), floating(pod("tenant/later")), node("later")] {
+    for object in [service("tenant/later"), floating_pod("tenant/later"), node("later")] {
         eventually("the cluster works without us", async || Ok(cluster.dry_run(&object).await?)).await?;
     }
     assert_eq!(cluster.list("IPAllocation", "").await?, claims);

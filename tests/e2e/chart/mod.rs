@@ -14,8 +14,6 @@ use cadastre_testkit::tools::Program;
 use cadastre_testkit::{NAMESPACE, Run, workspace};
 use serde_json::{Value, json};
 
-use crate::fixtures::{Manifest, object};
-
 /// `helm template` with no cluster.
 fn template(helm: &Path, values: &Value) -> Run {
     Run::new(helm)
@@ -32,22 +30,6 @@ pub async fn render(values: &Value) -> Result<Vec<Value>> {
 pub fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> Result<&'a Value> {
     let found = objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
     found.with_context(|| format!("the chart has no {kind} {name}"))
-}
-
-fn pod(path: &str) -> Value {
-    object("v1", "Pod", path).spec(json!({"containers": [{"name": "main", "image": "none"}]}))
-}
-
-fn binding(path: &str) -> Value {
-    object("v1", "Binding", path).with(json!({"target": {"kind": "Node", "name": "a"}}))
-}
-
-fn floating(pod: Value) -> Value {
-    pod.labelled("ipam.cadastre.dev/floating-ip", "true")
-}
-
-fn opted_in(manifest: Value) -> Value {
-    manifest.labelled("ipam.cadastre.dev/pod-ips", "enabled")
 }
 
 fn pools() -> Value {

@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use cadastre_testkit::{Cadastre, Cluster, NAMESPACE, Refusal, User, eventually};
 use serde_json::{Value, json};
 
-use super::{binding, floating, opted_in, pod, pools};
-use crate::fixtures::{Manifest, namespace, node, service, service_at};
+use super::pools;
+use crate::fixtures::*;
 
 /// Whether the request failed for want of the webhook. It must not fail for any other reason.
 #[track_caller]
@@ -16,7 +16,7 @@ fn needed_us<T>(outcome: Result<T, Refusal>) -> bool {
 }
 
 fn galaxy_pod() -> Value {
-    let mut pod = pod("tenant/galaxy");
+    let mut pod = plain_pod("tenant/galaxy");
     pod["spec"]["containers"][0]["resources"] = json!({"limits": {"tke.cloud.tencent.com/eni-ip": "1"}});
     pod
 }
@@ -61,21 +61,21 @@ async fn only_tenants_creates_need_us(admin: &User) -> Result<()> {
         (service("ingress/listed"), false),
         (service("new").spec(json!({"clusterIP": "None"})), false),
         (service("new").spec(json!({"type": "ExternalName", "externalName": "a.example"})), false),
-        (pod("tenant/plain"), false),
+        (plain_pod("tenant/plain"), false),
         (galaxy_pod(), false),
-        (floating(pod("tenant/db")), true),
-        (floating(pod("db")), false),
-        (floating(pod("kube-system/db")), false),
-        (floating(pod("ipam-system/db")), false),
+        (floating_pod("tenant/db"), true),
+        (floating_pod("db"), false),
+        (floating_pod("kube-system/db"), false),
+        (floating_pod("ipam-system/db"), false),
     ];
     for (object, expected) in creates {
         assert_eq!(needed_us(admin.dry_run(&object).await), expected, "{object}");
     }
     for (namespace, expected) in [("tenant", true), ("default", false), ("kube-system", false), (NAMESPACE, false)] {
-        admin.create(&pod(&format!("{namespace}/bound"))).await?;
+        admin.create(&plain_pod(&format!("{namespace}/bound"))).await?;
         for path in ["pods/bound/binding", "bindings"] {
             let path = format!("/api/v1/namespaces/{namespace}/{path}?dryRun=All");
-            let outcome = admin.request("POST", &path, Some(&binding(&format!("{namespace}/bound")))).await;
+            let outcome = admin.request("POST", &path, Some(&binding(&format!("{namespace}/bound"), "a"))).await;
             assert_eq!(needed_us(outcome), expected, "{path}");
         }
     }
@@ -121,14 +121,14 @@ async fn an_outage_stops_only_what_needs_an_address_from_us() -> Result<()> {
     cadastre.upgrade(&json!({"nodes": observe, "services": observe, "pods": {"galaxyCompat": true}})).ok().await?;
     becomes(service("web"), false).await?;
     assert!(needed_us(cluster.dry_run(&galaxy_pod()).await));
-    assert!(needed_us(cluster.dry_run(&floating(pod("tenant/db"))).await));
-    assert!(!needed_us(cluster.dry_run(&pod("tenant/plain")).await));
+    assert!(needed_us(cluster.dry_run(&floating_pod("tenant/db")).await));
+    assert!(!needed_us(cluster.dry_run(&plain_pod("tenant/plain")).await));
     let hooks = cluster.get("MutatingWebhookConfiguration", "cadastre").await?;
     assert_eq!(hooks["webhooks"][0]["name"], "nodes.ipam.cadastre.dev");
     assert!(hooks["webhooks"][0]["rules"].is_null());
 
     cluster.kubectl(["delete", "mutatingwebhookconfiguration", "cadastre"]).ok().await?;
-    becomes(floating(pod("tenant/db")), false).await?;
+    becomes(floating_pod("tenant/db"), false).await?;
     cadastre.upgrade(&json!({})).ok().await?;
     becomes(service("web"), true).await
 }

@@ -61,21 +61,13 @@ async fn start() -> Result<Scene> {
         let user = scene.as_user(role, None).await?;
         eventually("the role is bound", async || Ok(user.list("IPAllocation", "").await?)).await?;
     }
-    scene.create(&namespace("shop").labelled("ipam.cadastre.dev/pod-ips", "enabled").labelled("team", "a")).await?;
+    scene.create(&opted_in(namespace("shop")).labelled("team", "a")).await?;
     eventually("the API server knows that the namespace opted in", async || {
         anyhow::ensure!(scene.dry_run(&floating_pod("shop/probe")).await.is_err());
         Ok(())
     })
     .await?;
     Ok(scene)
-}
-
-fn plain_pod(path: &str) -> Value {
-    object("v1", "Pod", path).spec(json!({"containers": [{"name": "main", "image": "none"}]}))
-}
-
-fn floating_pod(path: &str) -> Value {
-    plain_pod(path).labelled("ipam.cadastre.dev/floating-ip", "true")
 }
 
 fn on_node(name: &str) -> Value {

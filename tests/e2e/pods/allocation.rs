@@ -5,7 +5,7 @@ use cadastre_testkit::eventually;
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::{bind, east_pool, flat_pool, plain_pod, pod, pod_on, west_pool};
+use super::{bind, east_pool, flat_pool, pod_on, west_pool};
 use crate::fixtures::*;
 
 const POOL_LABEL: &str = "pod-pool.ipam.cadastre.dev/";
@@ -25,7 +25,7 @@ pub async fn the_claim_is_made_at_binding_and_says_whose_it_is(scene: &Scene) ->
     scene.add_pool(&flat_pool("10.9.0.0/29", "WithWorkload").spec(routed)).await?;
     scene.add_pool(&pod_pool("six", "fd00:9::/64", "fd00:9::10-fd00:9::1f")).await?;
     let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "1", "controller": true});
-    let pending = scene.create(&pod("db-0").with(json!({"metadata": {"ownerReferences": [owner]}}))).await?;
+    let pending = scene.create(&floating_pod("db-0").with(json!({"metadata": {"ownerReferences": [owner]}}))).await?;
     assert!(addresses(&pending).is_empty() && affinity(&pending).is_empty());
     assert!(scene.claims().await?.is_empty());
 
@@ -41,7 +41,7 @@ pub async fn the_claim_is_made_at_binding_and_says_whose_it_is(scene: &Scene) ->
     assert!(claim["updatedAt"].is_string());
 
     assert_eq!(scene.born(&pod_on("west", "placed")).await?, ["10.9.0.3", "fd00:9::11"]);
-    scene.create(&pod("old-style")).await?;
+    scene.create(&floating_pod("old-style")).await?;
     scene.create(&object("v1", "Binding", "old-style").with(json!({"target": {"name": "west"}}))).await?;
     assert_eq!(scene.served("Pod", "old-style").await?, ["10.9.0.4", "fd00:9::12"]);
     scene.create(&plain_pod("bystander")).await?;
@@ -79,14 +79,14 @@ pub async fn affinity_leads_to_the_held_address_or_else_a_free_one(scene: &Scene
     scene.add_pool(&west_pool("10.9.2.10")).await?;
     let terms = ["ssd", "gpu"].map(|key| json!({"matchExpressions": [{"key": key, "operator": "Exists"}]}));
     let own = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}});
-    let choosy = scene.dry_run(&pod("choosy").spec(json!({"affinity": own}))).await?;
+    let choosy = scene.dry_run(&floating_pod("choosy").spec(json!({"affinity": own}))).await?;
     assert_eq!(affinity(&choosy), ["ssd+east", "ssd+west", "gpu+east", "gpu+west"]);
 
     assert_eq!(scene.born(&pod_on("east", "db")).await?, ["10.9.1.10"]);
     scene.force_delete("Pod", "db").await?;
     scene.until_held("10.9.1.10").await?;
-    assert_eq!(affinity(&scene.create(&pod("other")).await?), ["west"]);
-    assert_eq!(affinity(&scene.create(&pod("db")).await?), ["east"]);
+    assert_eq!(affinity(&scene.create(&floating_pod("other")).await?), ["west"]);
+    assert_eq!(affinity(&scene.create(&floating_pod("db")).await?), ["east"]);
 
     assert_refused(bind(scene, "other", "east").await, "Exhausted", &["east", "1 of 1 used"]);
     assert_refused(bind(scene, "db", "west").await, "Unreachable", &["10.9.1.10", "kubectl ipam release"]);
@@ -97,7 +97,7 @@ pub async fn affinity_leads_to_the_held_address_or_else_a_free_one(scene: &Scene
 pub async fn a_spare_address_draws_one_pod_and_only_one_that_can_run_there(scene: &Scene) -> Result<()> {
     scene.add_pool(&east_pool("10.9.1.10").spec(json!({"releasePolicy": "Never"}))).await?;
     scene.add_pool(&west_pool("10.9.2.10-10.9.2.19")).await?;
-    let member = |name: &str| pod(name).asking("group", "front");
+    let member = |name: &str| floating_pod(name).asking("group", "front");
     scene.create(&member("first").spec(json!({"nodeName": "east"}))).await?;
     eventually("a running sibling's address is not counted on", async || {
         ensure!(affinity(&scene.dry_run(&member("p")).await?) == ["west"]);
@@ -122,7 +122,7 @@ pub async fn requested_addresses_come_all_or_none(scene: &Scene) -> Result<()> {
     scene.add_pool(&flat_pool("10.9.0.10-10.9.0.99", "OnDelete")).await?;
     scene.add_pool(&east_pool("10.9.1.10-10.9.1.99")).await?;
     scene.add_pool(&west_pool("10.9.2.10-10.9.2.99")).await?;
-    let asking = |name, request| pod(name).asking("request", request);
+    let asking = |name, request| floating_pod(name).asking("request", request);
 
     scene.create(&asking("exact", r#"[["10.9.0.42"]]"#)).await?;
     assert_eq!(addresses(&bind(scene, "exact", "west").await?), ["10.9.0.42"]);
@@ -157,13 +157,13 @@ pub async fn exclusions_and_disabled_pools_give_nothing(scene: &Scene) -> Result
 pub async fn bad_requests_are_refused_at_create(scene: &Scene) -> Result<()> {
     scene.add_pool(&flat_pool("10.9.0.10-10.9.0.99", "OnDelete").spec(json!({"exclude": ["10.9.0.13"]}))).await?;
     scene.add_pool(&east_pool("10.9.1.10").spec(only_namespace("elsewhere"))).await?;
-    let asking = |request: &str| pod("p").asking("request", request);
+    let asking = |request: &str| floating_pod("p").asking("request", request);
     let refusals = [
-        (pod("p").asking("release-policy", "Sometimes"), "Invalid", "Sometimes"),
-        (pod("p").asking("pool", "nowhere"), "UnknownPool", "nowhere"),
-        (pod("p").asking("group", "a b"), "Invalid", "ipam.cadastre.dev/group"),
-        (pod("p").spec(json!({"hostNetwork": true})), "Invalid", "hostNetwork"),
-        (pod("p").annotated("k8s.v1.cni.cncf.io/networks", "[{"), "Invalid", "k8s.v1.cni.cncf.io/networks"),
+        (floating_pod("p").asking("release-policy", "Sometimes"), "Invalid", "Sometimes"),
+        (floating_pod("p").asking("pool", "nowhere"), "UnknownPool", "nowhere"),
+        (floating_pod("p").asking("group", "a b"), "Invalid", "ipam.cadastre.dev/group"),
+        (floating_pod("p").spec(json!({"hostNetwork": true})), "Invalid", "hostNetwork"),
+        (floating_pod("p").annotated("k8s.v1.cni.cncf.io/networks", "[{"), "Invalid", "k8s.v1.cni.cncf.io/networks"),
         (asking("[[10.9.0.10"), "Invalid", "JSON list of lists"),
         (asking(r#"["10.9.0.10"]"#), "Invalid", "JSON list of lists"),
         (asking("[[]]"), "Invalid", "0 ranges"),

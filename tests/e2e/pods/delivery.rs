@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use cadastre_testkit::eventually;
 use serde_json::{Value, json};
 
-use super::{bind, east_pool, flat_pool, plain_pod, pod, pod_on, west_pool};
+use super::{bind, east_pool, flat_pool, pod_on, west_pool};
 use crate::fixtures::*;
 
 const MULTUS: &str = "k8s.v1.cni.cncf.io/networks";
@@ -44,7 +44,7 @@ pub async fn each_cni_gets_its_annotation(scene: &Scene) -> Result<()> {
     for (number, (delivery, key, own, expected)) in deliveries.into_iter().enumerate() {
         scene.edit_pool(POD_POOL, "flat", json!({"delivery": delivery})).await?;
         let name = format!("p{number}");
-        scene.create(&pod(&name).annotated(key, own)).await?;
+        scene.create(&floating_pod(&name).annotated(key, own)).await?;
         assert_eq!(parsed(&bind(scene, &name, "east").await?, key), expected, "{delivery}");
     }
     Ok(())
@@ -54,7 +54,7 @@ pub async fn kube_ovn_is_served_at_create(scene: &Scene) -> Result<()> {
     let by_ovn = json!({"delivery": "KubeOVN"});
     scene.add_pool(&east_pool("10.9.1.10").spec(by_ovn.clone())).await?;
     scene.add_pool(&pod_pool("six", "fd00:9::/64", "fd00:9::a").spec(by_ovn)).await?;
-    let created = scene.create(&pod("p")).await?;
+    let created = scene.create(&floating_pod("p")).await?;
     assert_eq!(annotation(&created, "ovn.kubernetes.io/ip_address"), "10.9.1.10,fd00:9::a");
     assert_refused(bind(scene, "p", "west").await, "Unreachable", &["10.9.1.10", "west"]);
     assert_eq!(addresses(&bind(scene, "p", "east").await?), ["10.9.1.10", "fd00:9::a"]);
@@ -62,7 +62,7 @@ pub async fn kube_ovn_is_served_at_create(scene: &Scene) -> Result<()> {
     scene.until_nothing_is_claimed().await?;
 
     scene.add_pool(&west_pool("10.9.2.10").spec(json!({"delivery": "KubeOVN"}))).await?;
-    let in_the_west = pod("q").spec(json!({"nodeSelector": {"pod-pool.ipam.cadastre.dev/west": "true"}}));
+    let in_the_west = floating_pod("q").spec(json!({"nodeSelector": {"pod-pool.ipam.cadastre.dev/west": "true"}}));
     eventually("the pod's own selector decides its pool", async || {
         ensure!(addresses(&scene.dry_run(&in_the_west).await?) == ["10.9.2.10", "fd00:9::a"]);
         Ok(())

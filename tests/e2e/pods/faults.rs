@@ -10,17 +10,17 @@ use futures::{StreamExt, TryStreamExt, stream};
 use kube::api::{Api, ListParams, WatchParams};
 use serde_json::{Value, json};
 
-use super::{flat_pool, pod, workloads::workload};
+use super::{flat_pool, workloads::workload};
 use crate::fixtures::*;
 
 pub async fn a_deletion_during_an_outage_frees_the_address(scene: &mut Scene) -> Result<()> {
     scene.add_pool(&flat_pool("10.9.0.10", "OnDelete")).await?;
-    scene.create(&pod("old")).await?;
+    scene.create(&floating_pod("old")).await?;
     assert_eq!(scene.served("Pod", "old").await?, ["10.9.0.10"]);
     scene.cadastre.kill();
     scene.force_delete("Pod", "old").await?;
     scene.cadastre.restart().await?;
-    scene.create(&pod("new")).await?;
+    scene.create(&floating_pod("new")).await?;
     assert_eq!(scene.served("Pod", "new").await?, ["10.9.0.10"]);
     Ok(())
 }
@@ -29,7 +29,7 @@ pub async fn a_name_keeps_its_address_through_100_deletions(scene: &mut Scene) -
     scene.add_pool(&flat_pool("10.9.0.10", "WithWorkload")).await?;
     scene.create(&workload("StatefulSet", "db", 1)).await?;
     scene.served("Pod", "db-0").await?;
-    scene.create(&pod("rival")).await?;
+    scene.create(&floating_pod("rival")).await?;
     // This replica takes no calls. It only sweeps, on events that reach it several pods late.
     scene.cadastre.replicas[1].spawn()?;
     eventually("the sweeper is ready", async || {
@@ -79,7 +79,8 @@ async fn claimed_but_unbound(scene: &Scene) -> Result<Vec<Value>> {
 /// Creates pods, and kills the webhook as soon as it has stored a claim for one of them. Returns
 /// how many answers died with it.
 async fn crash_amid(scene: &mut Scene, numbers: std::ops::Range<usize>) -> Result<usize> {
-    let gated = |number| pod(&format!("p{number}")).spec(json!({"schedulingGates": [{"name": "example.org/wait"}]}));
+    let gated =
+        |number| floating_pod(&format!("p{number}")).spec(json!({"schedulingGates": [{"name": "example.org/wait"}]}));
     let creates = stream::iter(numbers.clone()).map(async |number| scene.create(&gated(number)).await);
     creates.buffer_unordered(16).try_collect::<Vec<_>>().await?;
 
@@ -112,7 +113,8 @@ pub async fn a_crash_between_claim_and_answer_wastes_nothing(scene: &mut Scene) 
         made += 50;
         ensure!(made < 1000, "no crash fell between a claim and its answer");
     }
-    let rest = stream::iter(made + 50..1000).map(async |number| scene.create(&pod(&format!("p{number}"))).await);
+    let rest =
+        stream::iter(made + 50..1000).map(async |number| scene.create(&floating_pod(&format!("p{number}"))).await);
     rest.buffer_unordered(8).try_collect::<Vec<_>>().await?;
 
     eventually("every pod is bound", async || {

@@ -17,16 +17,8 @@ use crate::fixtures::*;
 /// Two nodes, each in a subnet of its own.
 const NODES: [(&str, &str); 2] = [("east", "10.8.1.5"), ("west", "10.8.2.5")];
 
-fn plain_pod(path: &str) -> Value {
-    object("v1", "Pod", path).spec(json!({"containers": [{"name": "main", "image": "none"}]}))
-}
-
-fn pod(path: &str) -> Value {
-    plain_pod(path).labelled("ipam.cadastre.dev/floating-ip", "true")
-}
-
 fn pod_on(node: &str, path: &str) -> Value {
-    pod(path).spec(json!({"nodeName": node}))
+    floating_pod(path).spec(json!({"nodeName": node}))
 }
 
 fn east_pool(range: &str) -> Value {
@@ -42,14 +34,9 @@ fn flat_pool(range: &str, policy: &str) -> Value {
     pod_pool("flat", "10.9.0.0/24", range).spec(json!({"releasePolicy": policy}))
 }
 
-fn opted_in(manifest: Value) -> Value {
-    manifest.labelled("ipam.cadastre.dev/pod-ips", "enabled")
-}
-
 /// Does the scheduler's part, and returns the pod as it is then.
 async fn bind(scene: &Scene, name: &str, node: &str) -> Result<Value, Refusal> {
-    let binding = object("v1", "Binding", name).with(json!({"target": {"kind": "Node", "name": node}}));
-    scene.request("POST", &format!("{}/binding", scene.path("Pod", name).await?), Some(&binding)).await?;
+    scene.request("POST", &format!("{}/binding", scene.path("Pod", name).await?), Some(&binding(name, node))).await?;
     scene.get("Pod", name).await
 }
 
@@ -57,7 +44,7 @@ async fn start(cluster: ClusterOptions, cadastre: CadastreOptions) -> Result<Sce
     let mut scene = Scene::start_with(cluster, cadastre).await?;
     scene.patch("Namespace", "default", &opted_in(json!({}))).await?;
     eventually("the API server knows that the namespace opted in", async || {
-        let answer = scene.dry_run(&pod("probe")).await;
+        let answer = scene.dry_run(&floating_pod("probe")).await;
         anyhow::ensure!(answer.as_ref().is_err_and(|refusal| refusal.message.contains("NoPool")), "{answer:?}");
         Ok(())
     })

@@ -4,7 +4,7 @@ use anyhow::Result;
 use cadastre_testkit::eventually;
 use serde_json::{Value, json};
 
-use super::{bind, flat_pool, opted_in, pod, pod_on};
+use super::{bind, flat_pool, pod_on};
 use crate::fixtures::*;
 
 pub async fn a_finished_pod_lets_go(scene: &Scene) -> Result<()> {
@@ -26,9 +26,9 @@ pub async fn a_finished_pod_lets_go(scene: &Scene) -> Result<()> {
 
 pub async fn a_binding_cannot_land_on_a_replacement(scene: &Scene) -> Result<()> {
     scene.add_pool(&flat_pool("10.9.0.10", "OnDelete")).await?;
-    let old = scene.create(&pod("p")).await?;
+    let old = scene.create(&floating_pod("p")).await?;
     scene.force_delete("Pod", "p").await?;
-    scene.create(&pod("p")).await?;
+    scene.create(&floating_pod("p")).await?;
     let late = json!({"metadata": {"uid": old["metadata"]["uid"]}, "target": {"name": "east"}});
     let late = object("v1", "Binding", "p").with(late);
     let answer = scene.request("POST", "/api/v1/namespaces/default/pods/p/binding", Some(&late)).await;

@@ -4,12 +4,13 @@ use anyhow::{Result, ensure};
 use cadastre_testkit::eventually;
 use serde_json::{Value, json};
 
-use super::{east_pool, flat_pool, pod, west_pool};
+use super::{east_pool, flat_pool, west_pool};
 use crate::fixtures::*;
 
 pub fn workload(kind: &str, name: &str, replicas: u32) -> Value {
-    let template =
-        pod("").labelled("app", name).with(json!({"apiVersion": null, "kind": null, "metadata": {"name": null}}));
+    let template = floating_pod("")
+        .labelled("app", name)
+        .with(json!({"apiVersion": null, "kind": null, "metadata": {"name": null}}));
     let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template});
     object("apps/v1", kind, name).spec(spec)
 }
@@ -133,7 +134,7 @@ pub async fn pending_pods_turn_away_from_a_pool_that_has_filled_up(scene: &Scene
     let names = ["p0", "p1", "p2", "p3", "p4"];
     for name in names {
         let gated = json!({"containers": [container], "schedulingGates": [{"name": "example.org/wait"}]});
-        scene.create(&pod(name).spec(gated)).await?;
+        scene.create(&floating_pod(name).spec(gated)).await?;
     }
     let mut given = Vec::new();
     for name in names {

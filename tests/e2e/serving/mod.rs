@@ -115,6 +115,10 @@ async fn a_stalled_api_server_gets_an_answer_in_time_and_a_lost_one_ends_readine
     cluster.api_server().kill();
     readiness_becomes(&cadastre, false).await?;
     assert_eq!(cadastre.http_get("/healthz").await?.0, 200, "a restart would not help");
+    // Otherwise the API server would keep to this replica, however many others are ready.
+    connection.send(&service_review("unready", "2s")).await?;
+    let (head, _) = connection.answer().await?;
+    assert!(head.contains("connection: close"), "{head}");
     cluster.restart_api_server().await?;
     readiness_becomes(&cadastre, true).await?;
     cadastre.wait_until_called().await?;

@@ -18,7 +18,7 @@ async fn what_version_1_stored_opens_whole_and_means_the_same() -> Result<()> {
     for owner in sample(include_str!("v1/owners.yaml")) {
         cluster.create(&owner).await?;
     }
-    cluster.patch("Namespace", "default", &json!({}).labelled("ipam.cadastre.dev/pod-ips", "enabled")).await?;
+    cluster.patch("Namespace", "default", &opted_in(json!({}))).await?;
     let cadastre = Cadastre::options().short_grace().install(&cluster).await?;
     for object in [include_str!("v1/pools.yaml"), include_str!("v1/claims.yaml")].into_iter().flat_map(sample) {
         let stored = cluster.create_with(&object, "fieldValidation=Strict").await?.object;
@@ -43,8 +43,7 @@ async fn what_version_1_stored_opens_whole_and_means_the_same() -> Result<()> {
     assert_eq!(scene.born(&node("absent").labelled("zone", "east")).await?, ["fd00:244::/64", "10.244.2.0/24"]);
     assert_eq!(scene.born(&service("reserved")).await?, ["10.96.7.20"]);
     assert_eq!(scene.born(&service("imported").spec(json!({"ipFamilies": ["IPv6"]}))).await?, ["fd00:96::702"]);
-    let db = object("v1", "Pod", "db-1").labelled("ipam.cadastre.dev/floating-ip", "true");
-    let db = db.spec(json!({"nodeName": "worker", "containers": [{"name": "main", "image": "none"}]}));
+    let db = floating_pod("db-1").spec(json!({"nodeName": "worker"}));
     assert_eq!(scene.born(&db).await?, ["10.9.0.11"]);
     Ok(())
 }

@@ -18,6 +18,8 @@ fn only_updates_that_gain_an_address_make_a_request() {
         (&single, &external, false),
         (&single, &prefers, true),
         (&prefers, &prefers, false),
+        (&prefers, &json!({"type": "NodePort"}), true),
+        (&single, &json!({"type": "NodePort"}), false),
         (&prefers, &json!({"ipFamilies": ["IPv4", "IPv6"]}), true),
         (&external, &json!({"type": "ClusterIP"}), true),
         (&external, &json!({"clusterIP": "None"}), false),
