@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cadastre_testkit::User;
+use futures::future::try_join_all;
 
+use super::floor::Duties;
 use super::load::{self, CLIENTS};
 use super::objects::{self, Kind};
 use super::plane::{Allocator, Plane};
 use super::report::Target::{AtLeast, AtMost};
 use super::report::{Report, Series, float};
-use super::{Args, seed};
+use super::{Args, profile, seed};
 
 const BURST: usize = 1000;
 const OF_THE_FLOOR: f64 = 0.9;
@@ -26,28 +28,31 @@ struct Figures {
 }
 
 impl Figures {
-    async fn measure(&mut self, allocator: Allocator, kind: Kind, present: usize, count: usize) -> Result<()> {
-        let mut plane = Plane::start(allocator).await?;
-        if present > 0 {
-            let services = seed::services(&mut plane, present).await?;
-            seed::store(&mut plane, services).await?;
-        }
-        load::warm_up(&plane.cluster, kind).await?;
-        if allocator == Allocator::Controller {
-            // Its rate limit allows a burst of 30, which comes back at 20 a second.
-            tokio::time::sleep(Duration::from_secs(2)).await;
-        }
-        plane.settle().await?;
+    async fn measure(&mut self, plane: &mut Plane, kind: Kind, prefix: &str, count: usize) -> Result<()> {
         let before = plane.cpu()?;
-        let timing = load::create(&plane.cluster, kind, "burst", count, CLIENTS).await?;
+        let timing = load::create(&plane.cluster, kind, prefix, count, CLIENTS).await?;
         for ((series, before), after) in self.cpu.iter_mut().zip(before).zip(plane.cpu()?) {
             series.0.push((after - before) / float(count));
         }
         self.rate.0.push(timing.rate());
         self.p99.0.push(timing.milliseconds.percentile(99));
-        println!("  {}: {:.0} a second", allocator.name(), timing.rate());
         Ok(())
     }
+}
+
+async fn prepare(allocator: Allocator, kind: Kind, present: usize) -> Result<Plane> {
+    let mut plane = Plane::start(allocator).await?;
+    if present > 0 {
+        let services = seed::services(&mut plane, present).await?;
+        seed::store(&mut plane, services).await?;
+    }
+    load::warm_up(&plane.cluster, kind).await?;
+    if allocator == Allocator::Controller {
+        // Its rate limit allows a burst of 30, which comes back at 20 a second.
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+    plane.collect_garbage().await?;
+    Ok(plane)
 }
 
 /// Each allocator in turn, beginning with another in each round.
@@ -61,10 +66,21 @@ async fn compare<const N: usize>(
     println!("\n{count} {}s from {CLIENTS} clients, with {present} present", kind.name());
     let mut figures = allocators.map(|_| Figures::default());
     for round in 0..usize::from(args.rounds) {
-        for place in (0..N).map(|turn| (round + turn) % N) {
-            // Its rate limit sets its speed, so further rounds would only take a minute each.
-            if round == 0 || allocators[place] != Allocator::Controller {
-                figures[place].measure(allocators[place], kind, present, count).await?;
+        // Its rate limit sets its speed, so further rounds would only take a minute each.
+        let takes_part = |place: &usize| round == 0 || allocators[*place] != Allocator::Controller;
+        let order: Vec<usize> = (0..N).map(|turn| (round + turn) % N).filter(takes_part).collect();
+        // The machine's speed drifts, so no control plane starts between two bursts of a round.
+        let mut planes = try_join_all(order.iter().map(|place| prepare(allocators[*place], kind, present))).await?;
+        try_join_all(planes.iter_mut().map(Plane::settle)).await?;
+        for (place, plane) in order.iter().zip(&mut planes) {
+            figures[*place].measure(plane, kind, "burst", count).await?;
+            plane.settle().await?;
+        }
+        if let Some(dir) = args.profiles.as_ref().filter(|_| round + 1 == usize::from(args.rounds)) {
+            for (place, plane) in order.iter().zip(&planes) {
+                let name = format!("{} {present} {}.pprof", kind.name(), allocators[*place].name());
+                let name = name.to_lowercase().replace(',', "").replace(' ', "-");
+                profile::save(&plane.cluster, kind, &dir.join(name)).await?;
             }
         }
     }
@@ -76,8 +92,33 @@ async fn compare<const N: usize>(
     Ok(figures)
 }
 
+/// What each step from the floor to Cadastre costs. Many short turns even out the machine's drift,
+/// which is larger than most of the steps.
+pub async fn steps(args: &Args) -> Result<()> {
+    let [write, claim, watch] = [Duties::Write, Duties::Claim, Duties::Watch].map(Allocator::Floor);
+    let allocators = [Allocator::UnlimitedController, write, claim, watch, Allocator::Cadastre];
+    let (count, turns) = (args.scaled(BURST / 4), 4 * usize::from(args.rounds));
+    println!("\n{turns} turns of {count} Nodes from {CLIENTS} clients");
+    let mut planes = try_join_all(allocators.map(|allocator| prepare(allocator, Kind::Node, 0))).await?;
+    try_join_all(planes.iter_mut().map(Plane::settle)).await?;
+    let mut figures = allocators.map(|_| Figures::default());
+    for turn in 0..turns {
+        for place in (turn..).take(allocators.len()).map(|place| place % allocators.len()) {
+            figures[place].measure(&mut planes[place], Kind::Node, &format!("turn-{turn}"), count).await?;
+        }
+    }
+    println!("| Allocator | Rate over the floor's | CPU ms per create: API server | etcd | Allocator | Clients |");
+    for (allocator, Figures { rate, cpu, .. }) in allocators.iter().zip(&figures) {
+        // A short turn may or may not meet a garbage collection, and the mean counts those in.
+        let cpu = cpu.each_ref().map(|series| format!("{:.2}", series.mean()));
+        println!("| {} | {} | {} |", allocator.name(), rate.over(&figures[1].rate), cpu.join(" | "));
+    }
+    Ok(())
+}
+
 pub async fn nodes(args: &Args, report: &mut Report) -> Result<()> {
-    let allocators = [Allocator::Controller, Allocator::UnlimitedController, Allocator::Floor, Allocator::Cadastre];
+    let allocators =
+        [Allocator::Controller, Allocator::UnlimitedController, Allocator::Floor(Duties::Write), Allocator::Cadastre];
     let [limited, unlimited, floor, ours] = compare(args, allocators, Kind::Node, 0).await?;
     report.judge("Nodes: rate over built-in", &ours.rate.over(&limited.rate), AtLeast(15.0));
     report.judge("Nodes: rate over built-in, limit lifted", &ours.rate.over(&unlimited.rate), AtLeast(1.0));
@@ -87,7 +128,7 @@ pub async fn nodes(args: &Args, report: &mut Report) -> Result<()> {
 }
 
 pub async fn services(args: &Args, present: usize, target: f64, report: &mut Report) -> Result<()> {
-    let allocators = [Allocator::ApiServer, Allocator::Floor, Allocator::Cadastre];
+    let allocators = [Allocator::ApiServer, Allocator::Floor(Duties::Write), Allocator::Cadastre];
     let [built_in, floor, ours] = compare(args, allocators, Kind::Service, present).await?;
     let what = |other| format!("Services, {present} present: rate over {other}");
     report.judge(&what("built-in"), &ours.rate.over(&built_in.rate), AtLeast(target));

@@ -6,6 +6,7 @@ pub mod floor;
 mod load;
 mod objects;
 mod plane;
+mod profile;
 mod report;
 mod search;
 mod seed;
@@ -13,6 +14,7 @@ mod size;
 mod usage;
 
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Instant;
 
@@ -28,17 +30,22 @@ pub struct Args {
     #[arg(value_name = "WORK")]
     works: Vec<Work>,
     /// How many times to measure each
-    #[arg(long, default_value = "3", value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, default_value = "5", value_parser = value_parser!(u16).range(1..))]
     rounds: u16,
     /// The size of each work, in percent of the size that its target is set for
     #[arg(long, value_name = "PERCENT", default_value = "100", value_parser = value_parser!(u16).range(1..=100))]
     scale: u16,
+    /// After the last round of `nodes`, `services` and `crowded`, save the API servers' CPU profiles here
+    #[arg(long, value_name = "DIR")]
+    profiles: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Work {
     /// 1,000 Nodes from 32 clients
     Nodes,
+    /// What each step from the floor to Cadastre costs a Node
+    Steps,
     /// 1,000 Services from 32 clients
     Services,
     /// The same with 9,000 Services present
@@ -68,6 +75,7 @@ pub async fn run(args: &Args) -> Result<()> {
     for work in if args.works.is_empty() { Work::value_variants() } else { &args.works } {
         match work {
             Work::Nodes => bursts::nodes(args, &mut report).await?,
+            Work::Steps => bursts::steps(args).await?,
             Work::Services => bursts::services(args, 0, 1.0, &mut report).await?,
             Work::Crowded => bursts::services(args, args.scaled(9000), 1.5, &mut report).await?,
             Work::Writes => bursts::writes(args, &mut report).await?,

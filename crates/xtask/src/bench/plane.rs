@@ -8,8 +8,9 @@ use cadastre_testkit::{Cadastre, Cluster, Port, eventually_within};
 use serde_json::Value;
 use tokio::process::Child;
 
+use super::floor::{self, Duties};
 use super::objects::{self, NODE_RANGE, SERVICE_RANGE};
-use super::{floor, usage};
+use super::usage;
 
 /// The control plane is at rest once it uses under a fifth of a core for this long.
 const REST: Duration = Duration::from_millis(300);
@@ -21,7 +22,7 @@ pub enum Allocator {
     /// kube-controller-manager's, for Nodes.
     Controller,
     UnlimitedController,
-    Floor,
+    Floor(Duties),
     Cadastre,
 }
 
@@ -30,7 +31,9 @@ impl Allocator {
         match self {
             Self::ApiServer | Self::Controller => "built-in",
             Self::UnlimitedController => "built-in, limit lifted",
-            Self::Floor => "floor",
+            Self::Floor(Duties::Write) => "floor",
+            Self::Floor(Duties::Claim) => "floor, writing real claims",
+            Self::Floor(Duties::Watch) => "floor, writing real claims and watching",
             Self::Cadastre => "Cadastre",
         }
     }
@@ -61,7 +64,7 @@ impl Plane {
             Allocator::UnlimitedController => {
                 Some(plane.controller(&["--kube-api-qps=100000", "--kube-api-burst=100000"]).await?)
             }
-            Allocator::Floor => Some(floor::start(&plane.cluster, &plane.port).await?),
+            Allocator::Floor(duties) => Some(floor::start(&plane.cluster, &plane.port, duties).await?),
             Allocator::ApiServer | Allocator::Cadastre => None,
         };
         Ok(plane)
@@ -95,6 +98,13 @@ impl Plane {
         let allocator = replicas.chain(self.other.as_ref().and_then(Child::id)).map(usage::cpu).sum::<Result<f64>>()?;
         let [api_server, etcd] = [self.cluster.api_server().pid(), self.cluster.etcd().pid()].map(usage::cpu);
         Ok([api_server?, etcd?, allocator.abs(), usage::cpu(std::process::id())?])
+    }
+
+    /// So that no burst pays for the garbage of its control plane's start.
+    pub async fn collect_garbage(&self) -> Result<()> {
+        let request = http::Request::get("/debug/pprof/heap?gc=1").body(Vec::new())?;
+        let heap_profile = self.cluster.client().request_stream(request).await?;
+        Ok(futures::io::copy_buf(heap_profile, &mut futures::io::sink()).await.map(drop)?)
     }
 
     /// Waits until earlier work no longer weighs on what comes next.

@@ -34,6 +34,10 @@ impl Series {
         f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
     }
 
+    pub fn mean(&self) -> f64 {
+        self.0.iter().sum::<f64>() / float(self.0.len())
+    }
+
     /// By nearest rank.
     pub fn percentile(&self, percent: usize) -> f64 {
         self.sorted()[(self.0.len() * percent).div_ceil(100).saturating_sub(1)]

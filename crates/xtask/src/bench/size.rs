@@ -23,64 +23,119 @@ const COLLECTIONS: [&str; 5] = [
     "/apis/ipam.cadastre.dev/v1/ipallocations",
 ];
 
+/// Seconds of waiting, and seconds of CPU in our own program.
 #[derive(Default)]
-struct Figures {
+struct Times {
+    elapsed: Series,
+    own: Series,
+}
+
+/// The rounds share one population, which none of them changes.
+struct Population {
+    plane: Plane,
+    addresses: usize,
+    /// Runs for each figure. One run on a small cluster is over before the API server collects its garbage.
+    repeats: usize,
     list: Series,
-    ready: Series,
-    check: Series,
+    ready: Times,
+    check: Times,
     memory: Series,
-    memory_after_relist: Series,
 }
 
 pub async fn run(args: &Args, report: &mut Report) -> Result<()> {
-    let tenth = measure(args, args.scaled(500)).await?;
-    let full = measure(args, args.scaled(500) * 10).await?;
+    let nodes = args.scaled(500);
+    let (mut tenth, mut full) = (Population::seed(nodes, 10).await?, Population::seed(nodes * 10, 1).await?);
+    for _ in 0..args.rounds {
+        tenth.time_listing().await?;
+        full.time_listing().await?;
+        full.time_start().await?;
+        tenth.time_start().await?;
+        tenth.time_check().await?;
+        full.time_check().await?;
+    }
+    println!("\n| Addresses | Listing, s | Ready, s | Own CPU, s | Check, s | Own CPU, s | Peak MiB |");
+    for Population { addresses, list, ready, check, memory, .. } in [&tenth, &full] {
+        let (Times { elapsed: ready, own: webhook }, Times { elapsed: check, own: plugin }) = (ready, check);
+        println!("| {addresses} | {list} | {ready} | {webhook} | {check} | {plugin} | {memory} |");
+    }
+    let after_relist = Series(vec![memory_after_relist(&mut full.plane).await?]);
     report.judge("Large cluster: the webhook's peak memory, MiB", &full.memory, AtMost(200.0));
-    report.judge("Large cluster: the same after listing again", &full.memory_after_relist, AtMost(200.0));
-    for (what, full_time, tenth_time) in
-        [("to ready", &full.ready, &tenth.ready), ("of `check`", &full.check, &tenth.check)]
-    {
-        report.judge(&format!("Large cluster: time {what} over listing"), &full_time.over(&full.list), AtMost(2.0));
-        report.judge(&format!("Large cluster: time {what} over a tenth's"), &full_time.over(tenth_time), AtMost(10.0));
+    report.judge("Large cluster: the same after listing again", &after_relist, AtMost(200.0));
+    for (what, large, small) in [("to ready", &full.ready, &tenth.ready), ("of `check`", &full.check, &tenth.check)] {
+        let (over_listing, growth) = (large.elapsed.over(&full.list), large.elapsed.over(&small.elapsed));
+        report.judge(&format!("Large cluster: time {what} over listing"), &over_listing, AtMost(2.0));
+        report.judge(&format!("Large cluster: time {what} over a tenth's"), &growth, AtMost(10.0));
+        println!("Our own CPU time {what} is {} times a tenth's.", large.own.over(&small.own));
     }
     println!("The listing itself takes {} times a tenth's.", full.list.over(&tenth.list));
     Ok(())
 }
 
-/// The rounds share one population, which none of them changes.
-async fn measure(args: &Args, nodes: usize) -> Result<Figures> {
-    let (services, pods) = (2 * nodes, 10 * nodes);
-    println!("\n{nodes} Nodes, {services} Services and {pods} pods");
-    let mut plane = Plane::with_cadastre(1, objects::pools_with_pods()).await?;
-    let copies = [
-        seed::nodes(&mut plane, nodes).await?,
-        seed::services(&mut plane, services).await?,
-        seed::pods(&mut plane, pods, nodes).await?,
-    ];
-    seed::store(&mut plane, copies.into_iter().flatten()).await?;
+impl Population {
+    async fn seed(nodes: usize, repeats: usize) -> Result<Self> {
+        let (services, pods) = (2 * nodes, 10 * nodes);
+        println!("\n{nodes} Nodes, {services} Services and {pods} pods");
+        let mut plane = Plane::with_cadastre(1, objects::pools_with_pods()).await?;
+        let copies = [
+            seed::nodes(&mut plane, nodes).await?,
+            seed::services(&mut plane, services).await?,
+            seed::pods(&mut plane, pods, nodes).await?,
+        ];
+        seed::store(&mut plane, copies.into_iter().flatten()).await?;
+        let (list, ready, check, memory) = Default::default();
+        Ok(Self { plane, addresses: nodes + services + pods, repeats, list, ready, check, memory })
+    }
 
-    let mut figures = Figures::default();
-    for _ in 0..args.rounds {
-        plane.cadastre()?.kill();
-        let listing = async |plane: &mut Plane| {
-            try_join_all(COLLECTIONS.map(|collection| list(&plane.cluster, collection))).await.map(drop)
-        };
-        figures.list.0.push(seconds(&mut plane, listing).await?);
-        figures.ready.0.push(seconds(&mut plane, async |plane| start(plane.cadastre()?).await).await?);
-        let check = async |plane: &mut Plane| plane.cluster.kubectl(["ipam", "check"]).ok().await.map(drop);
-        figures.check.0.push(seconds(&mut plane, check).await?);
+    /// Adds the mean of the repeats to `times`. `work` returns its program's milliseconds of CPU.
+    async fn time(
+        plane: &mut Plane,
+        repeats: usize,
+        times: &mut Times,
+        work: impl AsyncFn(&mut Plane) -> Result<f64>,
+    ) -> Result<()> {
+        plane.settle().await?;
+        let (began, mut own) = (Instant::now(), 0.0);
+        for _ in 0..repeats {
+            own += work(plane).await?;
+        }
+        times.elapsed.0.push(began.elapsed().as_secs_f64() / float(repeats));
+        times.own.0.push(own / 1000.0 / float(repeats));
+        Ok(())
+    }
 
-        let replica = plane.cadastre()?;
-        figures.memory.0.push(usage::peak_memory(replica.process()?.pid())?);
+    async fn time_listing(&mut self) -> Result<()> {
+        self.plane.cadastre()?.kill();
+        let mut times = Times::default();
+        Self::time(&mut self.plane, self.repeats, &mut times, async |plane| {
+            try_join_all(COLLECTIONS.map(|collection| list(&plane.cluster, collection))).await.map(|_| 0.0)
+        })
+        .await?;
+        self.list.0.extend(times.elapsed.0);
+        Ok(())
+    }
+
+    async fn time_start(&mut self) -> Result<()> {
+        Self::time(&mut self.plane, self.repeats, &mut self.ready, async |plane| {
+            start(plane.cadastre()?).await?;
+            usage::cpu(plane.cadastre()?.process()?.pid())
+        })
+        .await
+    }
+
+    async fn time_check(&mut self) -> Result<()> {
+        Self::time(&mut self.plane, self.repeats, &mut self.check, async |plane| {
+            let before = usage::cpu_of_ended_children()?;
+            plane.cluster.kubectl(["ipam", "check"]).ok().await?;
+            Ok(usage::cpu_of_ended_children()? - before)
+        })
+        .await?;
+        let replica = self.plane.cadastre()?;
+        self.memory.0.push(usage::peak_memory(replica.process()?.pid())?);
         // One more is the API server's own Service.
         let in_use = replica.metrics().await?.get("cadastre_claims", &[("state", "in-use")]).unwrap_or_default();
-        ensure!((in_use - float(nodes + services + pods + 1)).abs() < 0.5, "the webhook counts {in_use} claims in use");
+        ensure!((in_use - float(self.addresses + 1)).abs() < 0.5, "the webhook counts {in_use} claims in use");
+        Ok(())
     }
-    figures.memory_after_relist.0.push(memory_after_relist(&mut plane).await?);
-    let Figures { list, ready, check, memory, memory_after_relist } = &figures;
-    println!("| Listing, s | Ready, s | Check, s | Peak MiB | After listing again |");
-    println!("| {list} | {ready} | {check} | {memory} | {memory_after_relist} |");
-    Ok(figures)
 }
 
 /// A restart of the API server breaks every watch, and the webhook lists all again beside its index.
@@ -96,13 +151,6 @@ async fn memory_after_relist(plane: &mut Plane) -> Result<f64> {
     .await?;
     plane.settle().await?;
     usage::peak_memory(plane.cadastre()?.process()?.pid())
-}
-
-async fn seconds(plane: &mut Plane, work: impl AsyncFnOnce(&mut Plane) -> Result<()>) -> Result<f64> {
-    plane.settle().await?;
-    let began = Instant::now();
-    work(plane).await?;
-    Ok(began.elapsed().as_secs_f64())
 }
 
 /// Asks more often than [`Replica::wait_ready`], whose pauses would show in the figure.
