@@ -67,7 +67,7 @@ impl Cli {
             Command::List(args) => args.run(connection).await,
             Command::Whois(args) => args.run(connection).await,
             Command::Explain(args) => args.run(connection).await,
-            Command::Check(args) => args.run(connection).await,
+            Command::Check(args) => Box::pin(args.run(connection)).await,
             Command::Create(args) => args.run(connection).await,
             Command::Delete(args) => args.run(connection).await,
             Command::Disable(args) => args.run(connection, true).await,

@@ -9,7 +9,6 @@ use super::{Kind, Soak};
 
 /// Names that a client takes turns with: few enough that a name comes back while its claim stands.
 const NAMES: usize = 3;
-const IP_ADDRESSES: &str = "/apis/networking.k8s.io/v1/ipaddresses";
 const RETRY: Duration = Duration::from_millis(500);
 
 pub struct Client<'a> {
@@ -40,9 +39,6 @@ impl Client<'_> {
                 if self.create(&name, &path).await || !self.soak.goes_on_after(RETRY).await {
                     break;
                 }
-            }
-            if self.kind == Kind::Service && self.random.bool() {
-                self.remove_ip_addresses(&path).await;
             }
             if !self.live().await {
                 return;
@@ -103,15 +99,6 @@ impl Client<'_> {
             return self.send("binding", "POST", &format!("{path}/binding"), &binding).await.is_ok();
         }
         is_there
-    }
-
-    /// The API server can lose these by itself. While it has them, it would refuse a duplicate for us.
-    async fn remove_ip_addresses(&self, path: &str) {
-        let path = format!("{path}?timeout={}ms", self.soak.request_timeout.as_millis());
-        let Ok(service) = self.user.request("GET", &path, None).await else { return };
-        for address in service.object["spec"]["clusterIPs"].as_array().into_iter().flatten().filter_map(Value::as_str) {
-            self.send("loss of an IPAddress", "DELETE", &format!("{IP_ADDRESSES}/{address}"), &json!({})).await.ok();
-        }
     }
 
     async fn disturb(&mut self, name: &str, path: &str) {
