@@ -1,6 +1,6 @@
 //! The clients. Each keeps one object alive at a time, so that together they just fill the pools.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cadastre_testkit::{Refusal, User};
 use serde_json::{Value, json};
@@ -19,11 +19,16 @@ pub struct Client<'a> {
     pub random: fastrand::Rng,
 }
 
+/// The ClusterIP that the API server's own allocator refused.
+pub fn address_in_use(message: &str) -> Option<&str> {
+    message.split_once(": provided IP is already allocated")?.0.rsplit(' ').next()
+}
+
 /// A refusal in a few words, for the tally.
 fn summary(refusal: &Refusal) -> String {
     match refusal.code {
         0 => "no answer".into(),
-        422 if refusal.message.contains("already allocated") => "422, ClusterIP still on the API server's books".into(),
+        422 if address_in_use(&refusal.message).is_some() => "422, ClusterIP still on the API server's books".into(),
         code => format!("{code} {}", refusal.reason),
     }
 }
@@ -60,10 +65,38 @@ impl Client<'_> {
     async fn send(&self, what: &str, method: &str, path: &str, body: &Value) -> Result<(), Refusal> {
         let path = format!("{path}?timeout={}ms", self.soak.request_timeout.as_millis());
         let _turn = self.soak.turns.acquire().await;
+        let sent = Instant::now();
         let result = self.user.request(method, &path, Some(body)).await.map(drop);
+        // An update's claim may end sooner, with its Service.
+        if let Err(refusal) = &result
+            && method == "POST"
+            && let Some((address, details)) = address_in_use(&refusal.message).zip(refusal.details.as_ref())
+        {
+            self.object_if_another_has(&details.name, address, sent).await;
+        }
         let outcome = result.as_ref().map_or_else(summary, |()| "ok".into());
         self.soak.requests.add(format!("{} {what}: {outcome}", self.kind.name()));
         result
+    }
+
+    /// The API server refuses a second Service on one address, so the checker would never see it.
+    ///
+    /// An address that went to a create may go to no other Service until the grace has passed.
+    async fn object_if_another_has(&self, name: &str, address: &str, sent: Instant) {
+        let timeout = self.soak.request_timeout.as_millis();
+        let path = format!("{}?timeout={timeout}ms", Kind::Service.collection());
+        let Ok(services) = self.user.request("GET", &path, None).await else { return };
+        let has_it = |service: &&Value| {
+            service["spec"]["clusterIPs"].as_array().is_some_and(|ips| ips.contains(&json!(address)))
+        };
+        let holders = services.object["items"].as_array().into_iter().flatten().filter(has_it);
+        let mut names = holders.filter_map(|service| service["metadata"]["name"].as_str());
+        if let Some(other) = names.find(|other| *other != name)
+            && sent.elapsed() < self.soak.grace
+        {
+            let objection = format!("duplicate: {address} was given to Service {name}, while {other} had it");
+            self.soak.refused_duplicate.set(objection).ok();
+        }
     }
 
     async fn post(&self, what: &str, object: &Value) -> bool {

@@ -8,7 +8,7 @@ use cadastre_testkit::{User, eventually_within};
 use serde_json::{Value, json};
 
 use super::objects::ROOM;
-use super::{Kind, Soak, checker};
+use super::{Kind, Soak, checker, churn};
 
 /// Cadastre promises to free an unused claim within the grace and this.
 const SLACK: Duration = Duration::from_secs(30);
@@ -101,6 +101,20 @@ async fn fill(admin: &User, kind: Kind) -> Result<()> {
         Ok(reply) => ensure!(checker::addresses(kind, &reply.object)?.is_empty(), "one more fits: {}", reply.object),
         Err(refusal) => ensure!(refusal.reason == "Exhausted", "one more {} got: {refusal}", kind.name()),
     }
+    Ok(())
+}
+
+/// The clients know a duplicate ClusterIP by the API server's wording. Cadastre must be down, or it would refuse first.
+pub async fn check_wording_of_a_refused_duplicate(admin: &User) -> Result<()> {
+    let address = admin.get("Service", "default/kubernetes").await?["spec"]["clusterIP"].take();
+    let service = json!({"metadata": {"name": "planted"}, "spec": {"clusterIP": address, "ports": [{"port": 80}]}});
+    let answer = admin.request("POST", "/api/v1/namespaces/kube-system/services", Some(&service)).await;
+    let refusal = answer.err().context("the API server stored a second Service on its own address")?;
+    let name = refusal.details.as_ref().map(|details| details.name.as_str());
+    ensure!(
+        (churn::address_in_use(&refusal.message), name) == (address.as_str(), Some("planted")),
+        "the clients would not know this for a duplicate: {refusal}"
+    );
     Ok(())
 }
 

@@ -19,7 +19,7 @@ use futures::TryStreamExt;
 use futures::future::join_all;
 use humantime::{format_duration, parse_duration};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, SetOnce, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::checker::Checker;
@@ -69,6 +69,8 @@ struct Soak {
     calm: Duration,
     etcd: Etcd,
     checker: Mutex<Checker>,
+    /// One that only the API server kept from being stored.
+    refused_duplicate: SetOnce<String>,
     faults: Tally,
     requests: Tally,
     turns: Semaphore,
@@ -97,6 +99,7 @@ pub async fn run(args: &Args) -> Result<()> {
         calm: (args.duration / 15).clamp(Duration::from_secs(1), Duration::from_secs(15)),
         etcd: Etcd::of(&cluster)?,
         checker: Mutex::default(),
+        refused_duplicate: SetOnce::new(),
         faults: Tally::default(),
         requests: Tally::default(),
         turns: Semaphore::new(REQUESTS_AT_ONCE),
@@ -128,6 +131,7 @@ pub async fn run(args: &Args) -> Result<()> {
 
     // The checker reads in order, so by catching this it also shows that it has judged all before.
     cadastre.kill();
+    ending::check_wording_of_a_refused_duplicate(&admin).await?;
     ending::plant_duplicate(&admin).await?;
     let objection = timeout(OVERTIME, objection).await.context("the checker missed a planted duplicate")?;
     ensure!(
@@ -155,11 +159,14 @@ impl Soak {
         Ok((cadastre, proxies))
     }
 
-    /// Feeds the checker until it objects or can no longer see.
+    /// Feeds the checker until it or a client objects, or it can no longer see.
     async fn first_objection(&self) -> anyhow::Error {
         let judge = |(revision, entry)| std::future::ready(self.checker.lock().apply(revision, entry));
         let judged = async { self.etcd.history().await?.try_for_each(judge).await };
-        judged.await.err().unwrap_or_else(|| anyhow!("etcd closed the checker's watch"))
+        tokio::select! {
+            judged = judged => judged.err().unwrap_or_else(|| anyhow!("etcd closed the checker's watch")),
+            duplicate = self.refused_duplicate.wait() => anyhow!("{duplicate}"),
+        }
     }
 
     async fn churn(
