@@ -25,8 +25,8 @@ pub struct Circumstances {
     pub moved_away: bool,
     /// `None` if the workload is gone.
     pub scale: Option<Scale>,
-    /// How many of the workload's like claims rank before this one: those in use, then lower addresses.
-    pub claims_ahead: usize,
+    /// A workload of interchangeable pods has all the addresses that it is entitled to without this one.
+    pub is_surplus: bool,
     pub group_is_running: bool,
 }
 
@@ -69,7 +69,7 @@ fn workload_wants(claim: &Claim, circumstances: &Circumstances) -> bool {
     if workload.stable_names {
         claim.owner.as_ref().is_some_and(|pod| scale.includes(pod.name()))
     } else {
-        scale.entitlement().is_none_or(|most| circumstances.claims_ahead < most)
+        !circumstances.is_surplus
     }
 }
 
@@ -121,12 +121,11 @@ mod tests {
 
     #[test]
     fn interchangeable_pods_keep_replicas_plus_surge() {
-        let kept = |claims_ahead, scale| {
-            retention(&claim("db-x", Policy::WithWorkload, false), &Circumstances { claims_ahead, ..scale })
+        let kept = |is_surplus| {
+            retention(&claim("db-x", Policy::WithWorkload, false), &Circumstances { is_surplus, ..scaled(2, 1, 0) })
         };
-        assert_eq!(kept(2, scaled(2, 1, 0)), Retention::WithWorkload);
-        assert_eq!(kept(3, scaled(2, 1, 0)), Retention::Free);
-        assert_eq!(kept(0, scaled(0, 1, 0)), Retention::Free);
+        assert_eq!([false, true].map(kept), [Retention::WithWorkload, Retention::Free]);
+        assert_eq!([2, 0].map(|replicas| scaled(replicas, 1, 0).scale.unwrap().entitlement()), [Some(3), Some(0)]);
     }
 
     #[test]

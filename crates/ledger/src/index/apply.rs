@@ -1,9 +1,12 @@
 //! How the index takes in what the watches deliver.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use cadastre_api::PoolRecord;
-use cadastre_core::{Address, ClaimState, Kind, Labels, Layout, Live, Owner, RangeSet, ServiceCidr};
+use cadastre_core::{Address, Claim, ClaimState, Kind, Labels, Layout, Live, Owner, RangeSet, ServiceCidr};
 use tokio::time::Instant;
 
 use super::{Handout, Index, Key, Slot};
@@ -201,7 +204,7 @@ impl Index {
         let slot = self.space.occupy(address);
         slot.since = Instant::now();
         if let Some(old) = std::mem::replace(&mut slot.stored, new.cloned()) {
-            self.set_pending(&old, false);
+            self.file(&old.claim, Standing::default());
             for key in Key::of(&old.claim) {
                 if let Some(addresses) = self.claims_by.get_mut(&key) {
                     addresses.retain(|other| *other != address);
@@ -286,7 +289,8 @@ impl Index {
                 stood: slot.stood(),
                 witness: self.departure(address).map(Arc::as_ref),
             };
-            self.set_pending(&stored, slot.state() == ClaimState::Pending && !handout.landed());
+            let is_pending = slot.state() == ClaimState::Pending && !handout.landed();
+            self.file(&stored.claim, Standing { is_pending, is_occupied: !slot.holders.is_empty() });
         } else if slot.holders.is_empty() {
             self.space.release(address);
             self.generations.freed_blocks += u64::from(address.is_block());
@@ -295,15 +299,30 @@ impl Index {
         self.generations.anything += 1;
     }
 
-    fn set_pending(&mut self, stored: &Stored, is_pending: bool) {
-        let Some(requester) = &stored.claim.requester else { return };
-        if is_pending {
-            self.pending.entry(requester.clone()).or_default().insert(stored.claim.address);
-        } else if let Some(addresses) = self.pending.get_mut(requester) {
-            addresses.remove(&stored.claim.address);
-            if addresses.is_empty() {
-                self.pending.remove(requester);
-            }
+    fn file(&mut self, claim: &Claim, Standing { is_pending, is_occupied }: Standing) {
+        if let Some(requester) = &claim.requester {
+            set_member(&mut self.pending, requester, claim.address, is_pending);
+        }
+        for key in Key::shared(claim) {
+            set_member(&mut self.occupied, &key, claim.address, is_occupied);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Standing {
+    is_pending: bool,
+    is_occupied: bool,
+}
+
+/// Leaves no empty set behind.
+fn set_member<K: Ord + Clone>(sets: &mut BTreeMap<K, BTreeSet<Address>>, key: &K, address: Address, is_member: bool) {
+    if is_member {
+        sets.entry(key.clone()).or_default().insert(address);
+    } else if let Some(addresses) = sets.get_mut(key) {
+        addresses.remove(&address);
+        if addresses.is_empty() {
+            sets.remove(key);
         }
     }
 }

@@ -2,6 +2,8 @@
 
 mod apply;
 mod slot;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,8 +13,8 @@ use std::{
 pub use apply::{Change, Feed, Record};
 use cadastre_api::PoolRecord;
 use cadastre_core::{
-    Address, Claim, Demand, Kind, Labels, Layout, Live, Origin, Owner, PodDemand, Pool, PoolId, Range, RangeSet,
-    Request, ServiceCidr, Space, Workload, choice,
+    Address, Claim, Demand, Family, Kind, Labels, Layout, Live, Origin, Owner, PodDemand, Pool, PoolId, Range,
+    RangeSet, Request, ServiceCidr, Space, Workload, choice,
 };
 pub(crate) use slot::Handout;
 pub use slot::Slot;
@@ -34,13 +36,25 @@ pub struct Generations {
 enum Key {
     Owner(Owner),
     Workload(String),
+    /// A workload's addresses that can stand in for one another: of one family, and at one position.
+    Alike(String, Family, u8),
     Group(String),
 }
 
 impl Key {
     fn of(claim: &Claim) -> impl Iterator<Item = Self> {
+        claim.owner.clone().map(Self::Owner).into_iter().chain(Self::alike(claim)).chain(Self::shared(claim))
+    }
+
+    fn alike(claim: &Claim) -> Option<Self> {
+        let workload = claim.workload.as_ref().filter(|workload| !workload.stable_names)?;
+        Some(Self::Alike(workload.to_string(), claim.address.family(), claim.position))
+    }
+
+    /// The keys that it has in common with other pods' claims.
+    fn shared(claim: &Claim) -> impl Iterator<Item = Self> {
         let workload = claim.workload.as_ref().map(|workload| Self::Workload(workload.to_string()));
-        [claim.owner.clone().map(Self::Owner), workload, claim.group.clone().map(Self::Group)].into_iter().flatten()
+        workload.into_iter().chain(claim.group.clone().map(Self::Group))
     }
 }
 
@@ -53,6 +67,9 @@ pub struct Index {
     space: Space<Slot>,
     live: BTreeMap<Owner, Arc<Live>>,
     claims_by: BTreeMap<Key, Vec<Address>>,
+    /// By workload and by group: claims whose address a live object has. Upkeep asks for these once
+    /// for every held address, and must not go through all the others that are held.
+    occupied: BTreeMap<Key, BTreeSet<Address>>,
     /// By requester: claims that no stored object has backed yet.
     pending: BTreeMap<String, BTreeSet<Address>>,
     /// The object that last gave up each address, and when. It outlives the slot, because the
@@ -109,7 +126,10 @@ impl Index {
     /// The nodes that have this address as their own.
     pub fn nodes_at(&self, address: impl Into<Range>) -> impl Iterator<Item = (&Arc<Live>, Address)> {
         let range = address.into();
-        self.live_of(Kind::Node).flat_map(move |node| {
+        // An import asks this for each of its claims, and the answer is nearly always none.
+        let is_any =
+            self.node_ips.range(Address::from(range.first_ip())..).next().is_some_and(|(ip, _)| range.contains(*ip));
+        self.live_of(Kind::Node).take_while(move |_| is_any).flat_map(move |node| {
             let own = node.node().into_iter().flat_map(|facts| &facts.own_ips);
             own.filter(move |ip| range.contains(**ip)).map(move |ip| (node, *ip))
         })
@@ -164,9 +184,16 @@ impl Index {
         self.layout.pool(claim.kind()?, claim.pool.as_ref()?).filter(|pool| pool.ranges.contains(claim.address))
     }
 
-    fn slots_by(&self, key: &Key) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_> {
-        let slots = self.claims_by.get(key).into_iter().flatten().filter_map(|address| self.space.get(*address));
+    fn claims_at<'a, A>(&'a self, addresses: Option<&'a A>) -> impl Iterator<Item = (&'a Slot, &'a Claim)> + use<'a, A>
+    where
+        &'a A: IntoIterator<Item = &'a Address>,
+    {
+        let slots = addresses.into_iter().flatten().filter_map(|address| self.space.get(*address));
         slots.filter_map(|slot| Some((slot, slot.claim()?)))
+    }
+
+    fn slots_by(&self, key: &Key) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_> {
+        self.claims_at::<Vec<Address>>(self.claims_by.get(key))
     }
 
     /// In numerical order, as are the next two.
@@ -180,6 +207,20 @@ impl Index {
 
     pub(crate) fn claims_of_group(&self, group: &str) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_> {
         self.slots_by(&Key::Group(group.into()))
+    }
+
+    /// The addresses of the claim's workload that can stand in for its own, in order and with that one.
+    pub(crate) fn alike(&self, claim: &Claim) -> &[Address] {
+        Key::alike(claim).and_then(|key| self.claims_by.get(&key)).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn running_in_workload(&self, workload: &Workload) -> impl Iterator<Item = &Arc<Live>> + use<'_> {
+        let occupied = self.claims_at::<BTreeSet<Address>>(self.occupied.get(&Key::Workload(workload.to_string())));
+        occupied.filter_map(|(slot, _)| slot.rightful_holder())
+    }
+
+    pub(crate) fn occupied_in_group(&self, group: &str) -> impl Iterator<Item = &Claim> + use<'_> {
+        self.claims_at::<BTreeSet<Address>>(self.occupied.get(&Key::Group(group.into()))).map(|(_, claim)| claim)
     }
 
     /// Whatever stands in the way of `owner` having `address`, other than a claim on exactly it.

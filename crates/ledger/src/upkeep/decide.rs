@@ -276,39 +276,45 @@ impl<'a> Decider<'a> {
     }
 
     fn circumstances(&self, claim: &Claim) -> Circumstances {
-        let siblings = || claim.workload.iter().flat_map(|workload| self.index.claims_of_workload(workload));
-        let ranks_before = |(slot, other): &(&Slot, &Claim)| {
-            let is_busy = !slot.holders().is_empty()
-                || other
-                    .owner
-                    .as_ref()
-                    .and_then(|owner| self.index.live(owner))
-                    .is_some_and(|pod| pod.can_still_gain());
-            let is_alike = other.address != claim.address
-                && other.address.family() == claim.address.family()
-                && other.position == claim.position;
-            is_alike && (is_busy || (other.owner_seen && other.address < claim.address))
-        };
-        let mut group = claim.group.iter().flat_map(|group| self.index.claims_of_group(group));
+        let mut group = claim.group.iter().flat_map(|group| self.index.occupied_in_group(group));
         let pool = self.index.named_pool(claim);
         let shared = pool.and_then(|pool| pool.pod_rules()).is_some_and(|rules| rules.shared_groups);
-        let is_interchangeable = claim.workload.as_ref().is_some_and(|workload| !workload.stable_names);
-        let successors: Vec<&Live> = if is_interchangeable {
-            siblings().filter_map(|(slot, _)| slot.rightful_holder()).map(Arc::as_ref).collect()
-        } else {
-            claim.owner.iter().filter_map(|owner| self.known(owner)).filter(|pod| !pod.addresses.is_empty()).collect()
-        };
+        let scale = claim.workload.as_ref().and_then(|workload| *self.case.scales.get(workload)?);
         Circumstances {
             now: self.case.now,
             hold_for: self.hold_for(claim),
             quarantine: self.is_on_lost_node(claim).then_some(self.settings.quarantine),
-            moved_away: !successors.is_empty()
-                && pool.is_some_and(|pool| successors.iter().all(|pod| self.has_left(pod, claim.address, pool))),
-            scale: claim.workload.as_ref().and_then(|workload| *self.case.scales.get(workload)?),
-            claims_ahead: if is_interchangeable { siblings().filter(ranks_before).count() } else { 0 },
-            group_is_running: group
-                .any(|(slot, other)| !slot.holders().is_empty() && (shared || other.namespace() == claim.namespace())),
+            moved_away: self.keeps_after_deletion(claim) && pool.is_some_and(|pool| self.has_moved_away(claim, pool)),
+            scale,
+            is_surplus: scale.and_then(Scale::entitlement).is_some_and(|most| self.is_surplus(claim, most)),
+            group_is_running: group.any(|other| shared || other.namespace() == claim.namespace()),
         }
+    }
+
+    /// Whether `most` of the workload's like claims rank before this one: those in use, then lower addresses.
+    fn is_surplus(&self, claim: &Claim, most: usize) -> bool {
+        let alike = self.index.alike(claim);
+        let ranks_before = |slot: &&Slot| {
+            let Some(other) = slot.claim().filter(|other| other.address != claim.address) else { return false };
+            let owner = other.owner.as_ref().and_then(|owner| self.index.live(owner));
+            let is_busy = !slot.holders().is_empty() || owner.is_some_and(|pod| pod.can_still_gain());
+            is_busy || (other.owner_seen && other.address < claim.address)
+        };
+        // Counting is only for the moment after a scale-down. Otherwise there are not that many.
+        let others = alike.len() - usize::from(alike.binary_search(&claim.address).is_ok());
+        let ahead = alike.iter().filter_map(|address| self.index.space().get(*address)).filter(ranks_before);
+        others >= most && ahead.take(most).count() == most
+    }
+
+    /// Whether the claim's pod or workload runs, and only on addresses that rule this one out.
+    fn has_moved_away(&self, claim: &Claim, pool: &Pool) -> bool {
+        let has_left = |pod: &Live| self.has_left(pod, claim.address, pool);
+        if let Some(workload) = claim.workload.as_ref().filter(|workload| !workload.stable_names) {
+            let mut successors = self.index.running_in_workload(workload).peekable();
+            return successors.peek().is_some() && successors.all(|pod| has_left(pod));
+        }
+        let successor = claim.owner.as_ref().and_then(|owner| self.known(owner));
+        successor.is_some_and(|pod| !pod.addresses.is_empty() && has_left(pod))
     }
 
     /// Whether `live` is a pod that runs on other addresses, and could not be given this one.
