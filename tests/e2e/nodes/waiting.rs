@@ -17,7 +17,13 @@ pub async fn a_full_pool_is_named_and_a_new_one_serves(scene: &Scene) -> Result<
 
     scene.add_pool(&node_pool("more", "10.1.0.0/24", 24)).await?;
     assert_eq!(scene.served("Node", "b").await?, ["10.1.0.0/24"]);
-    scene.until_metric("cadastre_nodes_waiting", &[], 0.0).await
+    scene.until_metric("cadastre_nodes_waiting", &[], 0.0).await?;
+
+    assert!(scene.born(&node("c")).await?.is_empty());
+    scene.until_event("c", "CIDRNotAvailable", &["tiny", "more"]).await?;
+    scene.delete("Node", "a").await?;
+    assert_eq!(scene.served("Node", "c").await?, ["10.0.0.0/24"]);
+    Ok(())
 }
 
 pub async fn nodes_from_an_outage_are_served(scene: &mut Scene) -> Result<()> {

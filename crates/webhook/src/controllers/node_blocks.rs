@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use cadastre_api::{keys, objects::NodeObject};
 use cadastre_core::{Live, Owner, Reason, Refusal, Request};
-use cadastre_ledger::StoreError;
+use cadastre_ledger::{Generations, StoreError};
 use futures::StreamExt;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -25,6 +25,8 @@ struct Waiting {
     node: Arc<Live>,
     due: Instant,
     backoff: Duration,
+    /// No pool would serve it, however much room there was.
+    is_hopeless: bool,
     /// The last event, and when it was written.
     told: Option<(String, Instant)>,
 }
@@ -38,24 +40,26 @@ enum Failure {
 
 pub async fn run(context: Arc<Context>) {
     let mut queue = BTreeMap::<Owner, Waiting>::new();
-    let mut supply = None;
+    let mut before = Generations::default();
     loop {
         let seen = {
             let index = context.ledger.index();
             let seen = index.generations();
-            // A new pool or a freed block is worth a try at once, whatever the back-off.
-            let has_new_supply =
-                supply.replace((seen.layout, seen.freed_blocks)) != Some((seen.layout, seen.freed_blocks));
             let mut old = std::mem::take(&mut queue);
             for node in
                 index.blockless_nodes().iter().filter_map(|node| index.live(node)).filter(|node| node.deleted.is_none())
             {
                 let waiting = match old.remove(&node.owner).filter(|waiting| waiting.node.uid == node.uid) {
-                    Some(waiting) if waiting.node == *node && !has_new_supply => waiting,
+                    Some(waiting) if waiting.node == *node && seen.layout == before.layout => {
+                        // A freed block is worth one try at once. It serves one node, so the others keep their back-off.
+                        let may_gain = seen.freed_blocks != before.freed_blocks && !waiting.is_hopeless;
+                        Waiting { due: if may_gain { Instant::now() } else { waiting.due }, ..waiting }
+                    }
                     earlier => Waiting {
                         node: node.clone(),
                         due: Instant::now(),
                         backoff: FIRST_BACKOFF,
+                        is_hopeless: false,
                         told: earlier.and_then(|waiting| waiting.told),
                     },
                 };
@@ -63,6 +67,7 @@ pub async fn run(context: Arc<Context>) {
             }
             seen
         };
+        before = seen;
 
         let mut due: Vec<&mut Waiting> = queue.values_mut().filter(|waiting| waiting.due <= Instant::now()).collect();
         // In an order of our own, so that replicas seldom serve the same node at once.
@@ -81,7 +86,7 @@ async fn attend(context: &Context, waiting: &mut Waiting) {
     let result = serve(context, &waiting.node.owner).await;
     waiting.due = Instant::now() + waiting.backoff;
     waiting.backoff = (waiting.backoff * 2).min(LONGEST_BACKOFF);
-    let is_hopeless = matches!(
+    waiting.is_hopeless = matches!(
         &result,
         Err(Failure::NotAvailable(Refusal { reason: Reason::NoPool | Reason::WaitingForLabels, .. }))
     );
@@ -99,7 +104,7 @@ async fn attend(context: &Context, waiting: &mut Waiting) {
         }
         waiting.told = Some((note, Instant::now()));
     }
-    if is_hopeless {
+    if waiting.is_hopeless {
         waiting.due = Instant::now() + UNTIL_SOMETHING_CHANGES;
     }
 }
