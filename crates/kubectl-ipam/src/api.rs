@@ -1,5 +1,7 @@
 //! Requests for plain JSON objects, and one plain sentence for each way that they fail.
 
+use std::time::Duration;
+
 use cadastre_api::{keys, pool_resource};
 use cadastre_core::{Kind, PoolId};
 use cadastre_ledger::cluster::for_each_listed;
@@ -11,6 +13,8 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+/// For a list. The client has the limit that the user chose.
+pub const NO_LIMIT: Duration = Duration::MAX;
 const DENIED: &str = "permission denied";
 const FIELD_MANAGER: &str = "kubectl-ipam";
 
@@ -96,7 +100,7 @@ impl Api {
     ) -> Result<Vec<T>, ApiError> {
         let mut objects = Vec::new();
         let keep = |json: &str| serde_json::from_str(json).map(|object| objects.push(object));
-        for_each_listed(&self.client, params, page, keep).await.map_err(|error| self.failure(error))?;
+        for_each_listed(&self.client, params, NO_LIMIT, page, keep).await.map_err(|error| self.failure(error))?;
         Ok(objects)
     }
 

@@ -14,7 +14,7 @@ use kube::api::ListParams;
 use serde_json::Value;
 
 use crate::{
-    api::{Api, ApiError, pools_path},
+    api::{Api, ApiError, NO_LIMIT, pools_path},
     connection::Connection,
     editing::EditFlags,
     names::{self, PoolName},
@@ -92,7 +92,10 @@ impl Session {
 
     async fn list(&self, feed: Feed) -> Result<Listed, ApiError> {
         let Feed::Pools(kind) = feed else {
-            return cluster::list(&self.ledger, feed).await.map(Listed::UpTo).map_err(|error| self.api.failure(error));
+            return cluster::list(&self.ledger, feed, NO_LIMIT)
+                .await
+                .map(Listed::UpTo)
+                .map_err(|error| self.api.failure(error));
         };
         let objects = self.api.list(&pools_path(kind), ListParams::default()).await?;
         let records: Vec<_> = objects.iter().map(|object| Arc::new(PoolRecord::read(kind, object))).collect();

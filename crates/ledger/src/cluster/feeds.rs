@@ -17,9 +17,12 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep};
 
-use super::{ApiServer, Position, WATCH_SECONDS, collection, decode, for_each_listed, unless_silent};
+use super::{ApiServer, Position, collection, decode, for_each_listed, within};
 use crate::{Change, Feed, Ledger, Record, Revision};
 
+/// The API server ends each watch after this long, so silence beyond it means a dead connection.
+const WATCH_SECONDS: u32 = 50;
+const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(3);
 
@@ -44,12 +47,12 @@ fn decoded(feed: Feed, json: &str) -> Option<Record> {
         .ok()
 }
 
-/// Lists one feed into the index, in pages, and returns where a watch would go on from.
-pub async fn list(ledger: &Ledger<ApiServer>, feed: Feed) -> Result<Revision, kube::Error> {
+/// Lists one feed into the index, and returns where a watch would go on from. `patience` is for each page.
+pub async fn list(ledger: &Ledger<ApiServer>, feed: Feed, patience: Duration) -> Result<Revision, kube::Error> {
     let params = ListParams { label_selector: label_selector(feed), ..ListParams::default() };
     let mut records = Vec::new();
     let request = |params: &ListParams| Request::new(collection(feed)).list(params);
-    let version = for_each_listed(ledger.store.client(), params, request, |json| {
+    let version = for_each_listed(ledger.store.client(), params, patience, request, |json| {
         records.extend(decoded(feed, json).map(|record| ledger.index().shared(record)));
         Ok(())
     })
@@ -66,7 +69,7 @@ pub async fn follow(ledger: &Ledger<ApiServer>, feed: Feed, mut from: Option<Rev
         let began = Instant::now();
         let result = match from {
             Some(revision) => watch(ledger, feed, revision).await,
-            None => list(ledger, feed).await.inspect(|_| {
+            None => list(ledger, feed, SILENCE).await.inspect(|_| {
                 health.0.lock().remove(&feed);
             }),
         };
@@ -102,9 +105,9 @@ async fn watch(ledger: &Ledger<ApiServer>, feed: Feed, mut revision: Revision) -
         WatchParams { timeout: Some(WATCH_SECONDS), label_selector: label_selector(feed), ..WatchParams::default() };
     let request =
         Request::new(collection(feed)).watch(&params, &revision.to_string()).map_err(kube::Error::BuildRequest)?;
-    let stream = unless_silent(ledger.store.client().request_stream(request)).await??;
+    let stream = within(SILENCE, ledger.store.client().request_stream(request)).await??;
     let mut lines = std::pin::pin!(stream.lines());
-    while let Some(line) = unless_silent(lines.try_next()).await?.map_err(kube::Error::ReadEvents)? {
+    while let Some(line) = within(SILENCE, lines.try_next()).await?.map_err(kube::Error::ReadEvents)? {
         let Event { r#type, object } = match serde_json::from_str(&line) {
             Ok(event) => event,
             // The API server cuts off a watch that has fallen behind, even in mid-line.

@@ -18,10 +18,6 @@ use serde::Deserialize;
 
 use crate::Feed;
 
-/// The API server ends each watch after this long, so silence beyond it means a dead connection.
-const WATCH_SECONDS: u32 = 50;
-const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Position {
@@ -29,9 +25,9 @@ struct Position {
     r#continue: String,
 }
 
-async fn unless_silent<T>(reply: impl Future<Output = T>) -> Result<T, kube::Error> {
+async fn within<T>(patience: Duration, reply: impl Future<Output = T>) -> Result<T, kube::Error> {
     let silent = |_| io::Error::new(io::ErrorKind::TimedOut, "the API server stopped answering");
-    tokio::time::timeout(SILENCE, reply).await.map_err(silent).map_err(kube::Error::ReadEvents)
+    tokio::time::timeout(patience, reply).await.map_err(silent).map_err(kube::Error::ReadEvents)
 }
 
 fn collection(feed: Feed) -> String {

@@ -1,10 +1,12 @@
 //! A long list, page by page.
 
+use std::time::Duration;
+
 use kube::{Client, api::ListParams, core::request};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Position, unless_silent};
+use super::{Position, within};
 
 /// A Node may be forty times the size of a claim, so pages are measured in bytes. Small pages are
 /// slow, since etcd counts the rest of the list for each, and large ones take memory on both sides.
@@ -18,10 +20,11 @@ fn next_page_size(objects: usize, bytes: usize) -> u32 {
     u32::try_from(fitting).unwrap_or(u32::MAX).clamp(SMALLEST_PAGE, LARGEST_PAGE)
 }
 
-/// Hands `each` the JSON of every object, and returns the list's resourceVersion.
+/// Hands `each` the JSON of every object, and returns the list's resourceVersion. `patience` is for each page.
 pub async fn for_each_listed(
     client: &Client,
     params: ListParams,
+    patience: Duration,
     request: impl Fn(&ListParams) -> Result<http::Request<Vec<u8>>, request::Error>,
     mut each: impl FnMut(&str) -> Result<(), serde_json::Error>,
 ) -> Result<String, kube::Error> {
@@ -33,7 +36,8 @@ pub async fn for_each_listed(
     }
     let mut params = params.limit(FIRST_PAGE);
     loop {
-        let text = unless_silent(client.request_text(request(&params).map_err(kube::Error::BuildRequest)?)).await??;
+        let text =
+            within(patience, client.request_text(request(&params).map_err(kube::Error::BuildRequest)?)).await??;
         let Page { metadata, items } = serde_json::from_str(&text).map_err(kube::Error::SerdeError)?;
         let items = items.unwrap_or_default();
         items.iter().try_for_each(|item| each(item.get())).map_err(kube::Error::SerdeError)?;
