@@ -9,6 +9,6 @@ async fn churn_under_faults_gives_no_address_twice_and_leaks_none() -> Result<()
     workspace::program("ipam-webhook")?;
     let soak = Run::new(workspace::program("xtask")?).args(["soak", "--duration=15s", "--claim-grace=6s"]);
     let report = soak.env(workspace::BUILD_DIR_VARIABLE, workspace::build_dir()?).ok().await?;
-    assert!(report.contains("The checker caught a duplicate that was planted last."), "{report}");
+    assert!(report.contains("each caught a duplicate that was planted last."), "{report}");
     Ok(())
 }

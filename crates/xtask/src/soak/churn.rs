@@ -20,7 +20,7 @@ pub struct Client<'a> {
 }
 
 /// The ClusterIP that the API server's own allocator refused.
-pub fn address_in_use(message: &str) -> Option<&str> {
+fn address_in_use(message: &str) -> Option<&str> {
     message.split_once(": provided IP is already allocated")?.0.rsplit(' ').next()
 }
 
@@ -99,7 +99,7 @@ impl Client<'_> {
         }
     }
 
-    async fn post(&self, what: &str, object: &Value) -> bool {
+    pub async fn post(&self, what: &str, object: &Value) -> bool {
         let result = self.send(what, "POST", &self.kind.collection(), object).await;
         result.err().is_none_or(|refusal| refusal.is_already_exists())
     }

@@ -7,8 +7,9 @@ use anyhow::{Context, Result, ensure};
 use cadastre_testkit::{User, eventually_within};
 use serde_json::{Value, json};
 
-use super::objects::ROOM;
-use super::{Kind, Soak, checker, churn};
+use super::churn::Client;
+use super::objects::{NAMESPACE, ROOM};
+use super::{Kind, Soak, checker};
 
 /// Cadastre promises to free an unused claim within the grace and this.
 const SLACK: Duration = Duration::from_secs(30);
@@ -68,7 +69,7 @@ async fn claims_match(soak: &Soak, admin: &User, when: &str) -> Result<()> {
 /// ClusterIP, and takes minutes to repair that.
 async fn remove_stray_ip_addresses(admin: &User) -> Result<()> {
     let mut strays = admin.list("IPAddress", "").await?;
-    strays.retain(|record| record["spec"]["parentRef"]["namespace"] == super::objects::NAMESPACE);
+    strays.retain(|record| record["spec"]["parentRef"]["namespace"] == NAMESPACE);
     for stray in &strays {
         match admin.delete("IPAddress", name(stray)).await {
             Err(refusal) if !refusal.is_not_found() => return Err(refusal.into()),
@@ -104,18 +105,20 @@ async fn fill(admin: &User, kind: Kind) -> Result<()> {
     Ok(())
 }
 
-/// The clients know a duplicate ClusterIP by the API server's wording. Cadastre must be down, or it would refuse first.
-pub async fn check_wording_of_a_refused_duplicate(admin: &User) -> Result<()> {
-    let address = admin.get("Service", "default/kubernetes").await?["spec"]["clusterIP"].take();
-    let service = json!({"metadata": {"name": "planted"}, "spec": {"clusterIP": address, "ports": [{"port": 80}]}});
-    let answer = admin.request("POST", "/api/v1/namespaces/kube-system/services", Some(&service)).await;
-    let refusal = answer.err().context("the API server stored a second Service on its own address")?;
-    let name = refusal.details.as_ref().map(|details| details.name.as_str());
-    ensure!(
-        (churn::address_in_use(&refusal.message), name) == (address.as_str(), Some("planted")),
-        "the clients would not know this for a duplicate: {refusal}"
-    );
-    Ok(())
+/// Has a client ask for another Service's address, with the webhook out of the way.
+pub async fn plant_refused_duplicate(soak: &Soak, admin: &User) -> Result<()> {
+    admin.delete("MutatingWebhookConfiguration", "cadastre").await?;
+    let mut service = Kind::Service.object("planted");
+    let taken = admin.get("Service", &format!("{NAMESPACE}/last-0")).await?;
+    service["spec"]["clusterIP"] = taken["spec"]["clusterIP"].clone();
+    let client = Client { soak, user: admin, kind: Kind::Service, number: 0, random: fastrand::Rng::new() };
+    eventually_within(SLACK, "a client notices a planted duplicate", async || {
+        client.post("create that is planted", &service).await;
+        let objection = soak.refused_duplicate.get().context("it has not")?;
+        ensure!(objection.contains("Service planted, while last-0"), "{objection}");
+        Ok(())
+    })
+    .await
 }
 
 /// Stores a Node with another's block. Cadastre must be down, or it would refuse.

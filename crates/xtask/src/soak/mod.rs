@@ -131,14 +131,16 @@ pub async fn run(args: &Args) -> Result<()> {
 
     // The checker reads in order, so by catching this it also shows that it has judged all before.
     cadastre.kill();
-    ending::check_wording_of_a_refused_duplicate(&admin).await?;
     ending::plant_duplicate(&admin).await?;
     let objection = timeout(OVERTIME, objection).await.context("the checker missed a planted duplicate")?;
     ensure!(
         objection.to_string().starts_with("duplicate") && objection.to_string().contains("/planted got"),
         objection
     );
-    println!("The checker caught a duplicate that was planted last.\nPassed: no duplicate and no leak.");
+    ending::plant_refused_duplicate(&soak, &admin).await?;
+    println!(
+        "The checker and a client each caught a duplicate that was planted last.\nPassed: no duplicate and no leak."
+    );
     Ok(())
 }
 
