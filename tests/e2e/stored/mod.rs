@@ -1,5 +1,5 @@
 //! A sample of everything that a release stores. Later versions must read these files as they are:
-//! add a folder for a new format, and never edit an old one.
+//! add a folder for a new format, and never edit a file.
 
 use anyhow::Result;
 use cadastre_testkit::{Cadastre, Cluster};
@@ -20,9 +20,14 @@ async fn what_version_1_stored_opens_whole_and_means_the_same() -> Result<()> {
     }
     cluster.patch("Namespace", "default", &opted_in(json!({}))).await?;
     let cadastre = Cadastre::options().short_grace().install(&cluster).await?;
-    for object in [include_str!("v1/pools.yaml"), include_str!("v1/claims.yaml")].into_iter().flat_map(sample) {
+    let files = [include_str!("v1/pools.yaml"), include_str!("v1/claims.yaml"), include_str!("v1/bookkeeping.yaml")];
+    for object in files.into_iter().flat_map(sample) {
         let stored = cluster.create_with(&object, "fieldValidation=Strict").await?.object;
         assert_eq!(stored["spec"], object["spec"]);
+        if let Some(status) = object.get("status") {
+            let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
+            assert_eq!(cluster.patch_status(kind, name, &json!({"status": status})).await?["status"], *status);
+        }
     }
     let mut scene = Scene::of(cluster, cadastre);
     scene.cadastre.restart().await?;
@@ -45,5 +50,13 @@ async fn what_version_1_stored_opens_whole_and_means_the_same() -> Result<()> {
     assert_eq!(scene.born(&service("imported").spec(json!({"ipFamilies": ["IPv6"]}))).await?, ["fd00:96::702"]);
     let db = floating_pod("db-1").spec(json!({"nodeName": "worker"}));
     assert_eq!(scene.born(&db).await?, ["10.9.0.11"]);
-    Ok(())
+
+    let asking = |name, pool| service(name).asking("pool", pool).labelled("pool", pool);
+    assert_eq!(scene.born(&asking("far", "outside")).await?, ["10.97.0.1"]);
+    assert_refused(scene.create(&asking("closed", "intruder")).await, "PoolClosed", &["outside"]);
+    scene.delete("Service", "far").await?;
+    for pool in ["intruder", "outside"] {
+        scene.delete(SERVICE_POOL, pool).await?;
+    }
+    scene.until_gone("ServiceCIDR", "cadastre-outside-10.97.0.0-29").await
 }
