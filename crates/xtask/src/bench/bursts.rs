@@ -16,8 +16,8 @@ use super::{Args, profile, seed};
 
 const BURST: usize = 1000;
 const OF_THE_FLOOR: f64 = 0.9;
-/// Longer than Cadastre waits before it adopts an object or writes a pool's status.
-const AFTERMATH: Duration = Duration::from_millis(1500);
+/// Longer than Cadastre waits before it adopts an object, writes a pool's status or surveys its index.
+const AFTERMATH: Duration = Duration::from_millis(2200);
 
 #[derive(Default)]
 struct Figures {
@@ -55,6 +55,14 @@ async fn prepare(allocator: Allocator, kind: Kind, present: usize) -> Result<Pla
     Ok(plane)
 }
 
+/// So that what an allocator puts off does not weigh on the next one's turn.
+async fn let_rest(allocator: Allocator, plane: &mut Plane) -> Result<()> {
+    if allocator == Allocator::Cadastre {
+        tokio::time::sleep(AFTERMATH).await;
+    }
+    plane.settle().await
+}
+
 /// Each allocator in turn, beginning with another in each round.
 async fn compare<const N: usize>(
     args: &Args,
@@ -74,7 +82,7 @@ async fn compare<const N: usize>(
         try_join_all(planes.iter_mut().map(Plane::settle)).await?;
         for (place, plane) in order.iter().zip(&mut planes) {
             figures[*place].measure(plane, kind, "burst", count).await?;
-            plane.settle().await?;
+            let_rest(allocators[*place], plane).await?;
         }
         if let Some(dir) = args.profiles.as_ref().filter(|_| round + 1 == usize::from(args.rounds)) {
             for (place, plane) in order.iter().zip(&planes) {
@@ -105,6 +113,7 @@ pub async fn steps(args: &Args) -> Result<()> {
     for turn in 0..turns {
         for place in (turn..).take(allocators.len()).map(|place| place % allocators.len()) {
             figures[place].measure(&mut planes[place], Kind::Node, &format!("turn-{turn}"), count).await?;
+            let_rest(allocators[place], &mut planes[place]).await?;
         }
     }
     println!("| Allocator | Rate over the floor's | CPU ms per create: API server | etcd | Allocator | Clients |");

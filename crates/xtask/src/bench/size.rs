@@ -1,12 +1,12 @@
 //! A large cluster: the webhook's memory, its time to ready, and `kubectl ipam check`.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use cadastre_ledger::cluster::for_each_listed;
 use cadastre_testkit::{Replica, User, eventually_within};
 use futures::future::try_join_all;
-use serde_json::{Value, value::RawValue};
+use kube::{api::ListParams, core::Request};
 use tokio::time::sleep;
 
 use super::plane::Plane;
@@ -100,7 +100,8 @@ impl Population {
         }
         times.elapsed.0.push(began.elapsed().as_secs_f64() / float(repeats));
         times.own.0.push(own / 1000.0 / float(repeats));
-        Ok(())
+        // What follows from this work must not weigh on the other population's figure.
+        plane.settle().await
     }
 
     async fn time_listing(&mut self) -> Result<()> {
@@ -165,17 +166,8 @@ async fn start(replica: &mut Replica) -> Result<()> {
     Ok(())
 }
 
-/// Fetches every page as JSON, and reads no more of it than the token for the next.
+/// In the same pages as Cadastre, but without reading the objects.
 async fn list(user: &User, collection: &str) -> Result<()> {
-    let mut token = String::new();
-    loop {
-        let request = http::Request::get(format!("{collection}?limit=1000&continue={token}")).body(Vec::new())?;
-        let text = user.client().request_text(request).await?;
-        let page: HashMap<&str, &RawValue> = serde_json::from_str(&text)?;
-        let metadata: Value = serde_json::from_str(page.get("metadata").map_or("", |metadata| metadata.get()))?;
-        match metadata["continue"].as_str() {
-            None | Some("") => return Ok(()),
-            Some(next) => next.clone_into(&mut token),
-        }
-    }
+    let page = |params: &ListParams| Request::new(collection).list(params);
+    Ok(for_each_listed(&user.client(), ListParams::default(), PATIENCE, page, |_| Ok(())).await.map(drop)?)
 }
