@@ -47,10 +47,8 @@ async fn prepare(allocator: Allocator, kind: Kind, present: usize) -> Result<Pla
         seed::store(&mut plane, services).await?;
     }
     load::warm_up(&plane.cluster, kind).await?;
-    if allocator == Allocator::Controller {
-        // Its rate limit allows a burst of 30, which comes back at 20 a second.
-        tokio::time::sleep(Duration::from_secs(2)).await;
-    }
+    // In that time the controller's allowance of 30 requests comes back too, at 20 a second.
+    tokio::time::sleep(AFTERMATH).await;
     plane.collect_garbage().await?;
     Ok(plane)
 }

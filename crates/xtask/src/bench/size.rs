@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use cadastre_ledger::cluster::for_each_listed;
-use cadastre_testkit::{Replica, User, eventually_within};
+use cadastre_testkit::{Cadastre, Replica, User, eventually_within};
 use futures::future::try_join_all;
 use kube::{api::ListParams, core::Request};
 use tokio::time::sleep;
@@ -91,23 +91,26 @@ impl Population {
         plane: &mut Plane,
         repeats: usize,
         times: &mut Times,
+        prepare: fn(&mut Cadastre),
         work: impl AsyncFn(&mut Plane) -> Result<f64>,
     ) -> Result<()> {
         plane.settle().await?;
-        let (began, mut own) = (Instant::now(), 0.0);
+        let (mut elapsed, mut own) = (Duration::ZERO, 0.0);
         for _ in 0..repeats {
+            prepare(plane.cadastre()?);
+            let began = Instant::now();
             own += work(plane).await?;
+            elapsed += began.elapsed();
         }
-        times.elapsed.0.push(began.elapsed().as_secs_f64() / float(repeats));
+        times.elapsed.0.push(elapsed.as_secs_f64() / float(repeats));
         times.own.0.push(own / 1000.0 / float(repeats));
         // What follows from this work must not weigh on the other population's figure.
         plane.settle().await
     }
 
     async fn time_listing(&mut self) -> Result<()> {
-        self.plane.cadastre()?.kill();
         let mut times = Times::default();
-        Self::time(&mut self.plane, self.repeats, &mut times, async |plane| {
+        Self::time(&mut self.plane, self.repeats, &mut times, Cadastre::kill, async |plane| {
             try_join_all(COLLECTIONS.map(|collection| list(&plane.cluster, collection))).await.map(|_| 0.0)
         })
         .await?;
@@ -116,7 +119,7 @@ impl Population {
     }
 
     async fn time_start(&mut self) -> Result<()> {
-        Self::time(&mut self.plane, self.repeats, &mut self.ready, async |plane| {
+        Self::time(&mut self.plane, self.repeats, &mut self.ready, Cadastre::kill, async |plane| {
             start(plane.cadastre()?).await?;
             usage::cpu(plane.cadastre()?.process()?.pid())
         })
@@ -124,11 +127,17 @@ impl Population {
     }
 
     async fn time_check(&mut self) -> Result<()> {
-        Self::time(&mut self.plane, self.repeats, &mut self.check, async |plane| {
-            let before = usage::cpu_of_ended_children()?;
-            plane.cluster.kubectl(["ipam", "check"]).ok().await?;
-            Ok(usage::cpu_of_ended_children()? - before)
-        })
+        Self::time(
+            &mut self.plane,
+            self.repeats,
+            &mut self.check,
+            |_| (),
+            async |plane| {
+                let before = usage::cpu_of_ended_children()?;
+                plane.cluster.kubectl(["ipam", "check"]).ok().await?;
+                Ok(usage::cpu_of_ended_children()? - before)
+            },
+        )
         .await?;
         let replica = self.plane.cadastre()?;
         self.memory.0.push(usage::peak_memory(replica.process()?.pid())?);
