@@ -44,6 +44,7 @@ async fn a_node_that_cannot_be_served_joins_and_is_served_later() -> Result<()> 
     play!(
         &mut Scene::start().await?,
         waiting::a_full_pool_is_named_and_a_new_one_serves,
+        waiting::a_reservation_serves_a_node_that_no_pool_selects,
         waiting::nodes_from_an_outage_are_served,
         waiting::a_node_waits_for_its_labels,
         waiting::a_refused_patch_is_reported_and_tried_again,

@@ -26,6 +26,14 @@ pub async fn a_full_pool_is_named_and_a_new_one_serves(scene: &Scene) -> Result<
     Ok(())
 }
 
+pub async fn a_reservation_serves_a_node_that_no_pool_selects(scene: &Scene) -> Result<()> {
+    scene.create(&node("a")).await?;
+    scene.until_event("a", "CIDRNotAvailable", &["no NodeCIDRPool selects"]).await?;
+    scene.create(&reservation("10.7.0.0/24", Some("node/a"))).await?;
+    assert_eq!(scene.served("Node", "a").await?, ["10.7.0.0/24"]);
+    Ok(())
+}
+
 pub async fn nodes_from_an_outage_are_served(scene: &mut Scene) -> Result<()> {
     scene.add_pool(&node_pool("p", "10.0.0.0/20", 24)).await?;
     scene.cadastre.kill();

@@ -201,6 +201,13 @@ impl Index {
         if self.space.get(address).and_then(Slot::stored) == new {
             return;
         }
+        // Only a new grant counts: the controller renews the claim at each try, and would wake itself.
+        let grantee = |stored: &Arc<Stored>| stored.claim.owner.clone().filter(|_| stored.claim.is_granted());
+        if let Some(node) = new.and_then(grantee).filter(|owner| self.blockless.contains(owner))
+            && self.space.get(address).and_then(Slot::stored).and_then(grantee) != Some(node)
+        {
+            self.generations.granted_blocks += 1;
+        }
         let slot = self.space.occupy(address);
         slot.since = Instant::now();
         if let Some(old) = std::mem::replace(&mut slot.stored, new.cloned()) {

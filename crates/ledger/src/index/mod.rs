@@ -29,6 +29,8 @@ pub struct Generations {
     pub layout: u64,
     pub nodes: u64,
     pub freed_blocks: u64,
+    /// Blocks that an operator has set aside for a node which is waiting.
+    pub granted_blocks: u64,
 }
 
 /// The keys by which claims are found, other than their address.
@@ -47,7 +49,7 @@ impl Key {
     }
 
     fn alike(claim: &Claim) -> Option<Self> {
-        let workload = claim.workload.as_ref().filter(|workload| !workload.stable_names)?;
+        let workload = claim.workload.as_ref()?;
         Some(Self::Alike(workload.to_string(), claim.address.family(), claim.position))
     }
 

@@ -15,7 +15,7 @@ use crate::{admission::node, context::Context, events};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
-/// For a node that only a change to itself or to a pool can help, which wakes it anyway.
+/// For a node that only a change to itself, a pool or its reservations can help, which wakes it anyway.
 const UNTIL_SOMETHING_CHANGES: Duration = Duration::from_mins(10);
 /// Nodes served before looking at the queue again, so that a new one need not wait for thousands.
 const BATCH: usize = 128;
@@ -25,10 +25,17 @@ struct Waiting {
     node: Arc<Live>,
     due: Instant,
     backoff: Duration,
-    /// No pool would serve it, however much room there was.
-    is_hopeless: bool,
+    /// Why the last try found no block, if that is how it ended.
+    refused: Option<Reason>,
     /// The last event, and when it was written.
     told: Option<(String, Instant)>,
+}
+
+impl Waiting {
+    /// No pool would serve it, however much room there was.
+    fn is_hopeless(&self) -> bool {
+        matches!(self.refused, Some(Reason::NoPool | Reason::WaitingForLabels))
+    }
 }
 
 enum Failure {
@@ -45,21 +52,22 @@ pub async fn run(context: Arc<Context>) {
         let seen = {
             let index = context.ledger.index();
             let seen = index.generations();
+            let has_new_supply = (seen.layout, seen.granted_blocks) != (before.layout, before.granted_blocks);
             let mut old = std::mem::take(&mut queue);
             for node in
                 index.blockless_nodes().iter().filter_map(|node| index.live(node)).filter(|node| node.deleted.is_none())
             {
                 let waiting = match old.remove(&node.owner).filter(|waiting| waiting.node.uid == node.uid) {
-                    Some(waiting) if waiting.node == *node && seen.layout == before.layout => {
+                    Some(waiting) if waiting.node == *node && !has_new_supply => {
                         // A freed block is worth one try at once. It serves one node, so the others keep their back-off.
-                        let may_gain = seen.freed_blocks != before.freed_blocks && !waiting.is_hopeless;
+                        let may_gain = seen.freed_blocks != before.freed_blocks && !waiting.is_hopeless();
                         Waiting { due: if may_gain { Instant::now() } else { waiting.due }, ..waiting }
                     }
                     earlier => Waiting {
                         node: node.clone(),
                         due: Instant::now(),
                         backoff: FIRST_BACKOFF,
-                        is_hopeless: false,
+                        refused: None,
                         told: earlier.and_then(|waiting| waiting.told),
                     },
                 };
@@ -76,20 +84,26 @@ pub async fn run(context: Arc<Context>) {
         futures::stream::iter(due).for_each_concurrent(CONCURRENCY, |waiting| attend(&context, waiting)).await;
 
         let next = queue.values().map(|waiting| waiting.due.saturating_duration_since(Instant::now())).min();
-        until_changed(&context, seen, |now| (now.nodes, now.layout, now.freed_blocks), next.unwrap_or(LONGEST_BACKOFF))
-            .await;
+        until_changed(
+            &context,
+            seen,
+            |now| (now.nodes, now.layout, now.freed_blocks, now.granted_blocks),
+            next.unwrap_or(LONGEST_BACKOFF),
+        )
+        .await;
         sleep(FIRST_BACKOFF / 5).await;
     }
 }
 
 async fn attend(context: &Context, waiting: &mut Waiting) {
     let result = serve(context, &waiting.node.owner).await;
+    let refused = if let Err(Failure::NotAvailable(refusal)) = &result { Some(refusal.reason) } else { None };
+    // A long wait for room says nothing about how soon a failed write is worth another try.
+    if std::mem::replace(&mut waiting.refused, refused).is_some() && refused.is_none() {
+        waiting.backoff = FIRST_BACKOFF;
+    }
     waiting.due = Instant::now() + waiting.backoff;
     waiting.backoff = (waiting.backoff * 2).min(LONGEST_BACKOFF);
-    waiting.is_hopeless = matches!(
-        &result,
-        Err(Failure::NotAvailable(Refusal { reason: Reason::NoPool | Reason::WaitingForLabels, .. }))
-    );
     let (reason, note) = match result {
         Ok(()) | Err(Failure::Raced) => return,
         Err(Failure::NotAvailable(refusal)) => ("CIDRNotAvailable", refusal.message),
@@ -104,7 +118,7 @@ async fn attend(context: &Context, waiting: &mut Waiting) {
         }
         waiting.told = Some((note, Instant::now()));
     }
-    if waiting.is_hopeless {
+    if waiting.is_hopeless() {
         waiting.due = Instant::now() + UNTIL_SOMETHING_CHANGES;
     }
 }
