@@ -10,7 +10,7 @@ use super::{Position, within};
 
 /// A Node may be forty times the size of a claim, so pages are measured in bytes. Small pages are
 /// slow, since etcd counts the rest of the list for each, and large ones take memory on both sides.
-const PAGE_BYTES: usize = 4 << 20;
+const PAGE_BYTES: usize = 2 << 20;
 const FIRST_PAGE: u32 = 500;
 const SMALLEST_PAGE: u32 = 100;
 const LARGEST_PAGE: u32 = 5000;
@@ -54,7 +54,7 @@ mod tests {
 
     #[test]
     fn a_page_has_fewer_objects_the_larger_they_are() {
-        for (object_bytes, size) in [(100, LARGEST_PAGE), (1024, 4096), (32 << 10, 128), (1 << 20, SMALLEST_PAGE)] {
+        for (object_bytes, size) in [(100, LARGEST_PAGE), (1024, 2048), (16 << 10, 128), (1 << 20, SMALLEST_PAGE)] {
             assert_eq!(next_page_size(500, 500 * object_bytes), size);
         }
         assert_eq!(next_page_size(0, 0), SMALLEST_PAGE);
