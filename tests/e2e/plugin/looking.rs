@@ -111,3 +111,14 @@ pub async fn explain_agrees_with_admission_and_writes_nothing(scene: &mut Scene)
     assert!(scene.claims().await?.keys().eq(&before));
     Ok(())
 }
+
+/// `-l` takes the claims from the ledger's list and their labels from the plugin's own.
+pub async fn a_list_of_several_pages_is_read_whole(scene: &Scene) -> Result<()> {
+    let addresses: Vec<String> = (0..600).map(|number| format!("10.50.{}.{}", number / 200, number % 200)).collect();
+    for batch in addresses.chunks(50) {
+        let create = async |address: &String| scene.create(&reservation(address, None).labelled("bulk", "yes")).await;
+        futures::future::try_join_all(batch.iter().map(create)).await?;
+    }
+    assert_eq!(Ipam::viewer(scene).await?.listed("-l bulk=yes").await?, addresses);
+    Ok(())
+}

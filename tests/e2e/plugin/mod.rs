@@ -25,6 +25,7 @@ async fn an_operator_looks_and_edits() -> Result<()> {
         claims::a_reservation_passes_between_owners_and_is_never_taken_from_one,
         claims::a_claim_in_flight_is_left_to_the_webhook,
         feel::it_behaves_in_a_terminal_a_pipe_and_a_shell,
+        looking::a_list_of_several_pages_is_read_whole,
     )
 }
 
