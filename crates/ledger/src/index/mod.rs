@@ -186,16 +186,19 @@ impl Index {
         self.layout.pool(claim.kind()?, claim.pool.as_ref()?).filter(|pool| pool.ranges.contains(claim.address))
     }
 
-    fn claims_at<'a, A>(&'a self, addresses: Option<&'a A>) -> impl Iterator<Item = (&'a Slot, &'a Claim)> + use<'a, A>
-    where
-        &'a A: IntoIterator<Item = &'a Address>,
-    {
-        let slots = addresses.into_iter().flatten().filter_map(|address| self.space.get(*address));
-        slots.filter_map(|slot| Some((slot, slot.claim()?)))
+    fn claims_at<'a>(
+        &'a self,
+        addresses: impl Iterator<Item = &'a Address>,
+    ) -> impl Iterator<Item = (&'a Slot, &'a Claim)> {
+        addresses.filter_map(|address| self.space.get(*address)).filter_map(|slot| Some((slot, slot.claim()?)))
     }
 
     fn slots_by(&self, key: &Key) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_> {
-        self.claims_at::<Vec<Address>>(self.claims_by.get(key))
+        self.claims_at(self.claims_by.get(key).into_iter().flatten())
+    }
+
+    fn occupied_by(&self, key: &Key) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_> {
+        self.claims_at(self.occupied.get(key).into_iter().flatten())
     }
 
     /// In numerical order, as are the next two.
@@ -211,18 +214,35 @@ impl Index {
         self.slots_by(&Key::Group(group.into()))
     }
 
-    /// The addresses of the claim's workload that can stand in for its own, in order and with that one.
-    pub(crate) fn alike(&self, claim: &Claim) -> &[Address] {
-        Key::alike(claim).and_then(|key| self.claims_by.get(&key)).map_or(&[], Vec::as_slice)
+    /// The workload's claims that can stand in for one of this family and position.
+    pub(crate) fn claims_alike(
+        &self,
+        workload: &Workload,
+        family: Family,
+        position: u8,
+    ) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_> {
+        self.slots_by(&Key::Alike(workload.to_string(), family, position))
+    }
+
+    /// Whether `most` of the workload's like claims rank before this one: those in use, then lower addresses.
+    pub(crate) fn is_surplus(&self, claim: &Claim, most: usize) -> bool {
+        let alike = Key::alike(claim).and_then(|key| self.claims_by.get(&key)).map_or(&[][..], Vec::as_slice);
+        let ranks_before = |(slot, other): &(&Slot, &Claim)| {
+            let owner = other.owner.as_ref().and_then(|owner| self.live(owner));
+            let is_busy = !slot.holders().is_empty() || owner.is_some_and(|pod| pod.can_still_gain());
+            other.address != claim.address && (is_busy || (other.owner_seen && other.address < claim.address))
+        };
+        // Counting is only for the moment after a scale-down. Otherwise there are not that many.
+        let others = alike.len() - usize::from(alike.binary_search(&claim.address).is_ok());
+        others >= most && self.claims_at(alike.iter()).filter(ranks_before).take(most).count() == most
     }
 
     pub(crate) fn running_in_workload(&self, workload: &Workload) -> impl Iterator<Item = &Arc<Live>> + use<'_> {
-        let occupied = self.claims_at::<BTreeSet<Address>>(self.occupied.get(&Key::Workload(workload.to_string())));
-        occupied.filter_map(|(slot, _)| slot.rightful_holder())
+        self.occupied_by(&Key::Workload(workload.to_string())).filter_map(|(slot, _)| slot.rightful_holder())
     }
 
     pub(crate) fn occupied_in_group(&self, group: &str) -> impl Iterator<Item = &Claim> + use<'_> {
-        self.claims_at::<BTreeSet<Address>>(self.occupied.get(&Key::Group(group.into()))).map(|(_, claim)| claim)
+        self.occupied_by(&Key::Group(group.into())).map(|(_, claim)| claim)
     }
 
     /// Whatever stands in the way of `owner` having `address`, other than a claim on exactly it.

@@ -9,10 +9,32 @@ fn live(owner: &str, addresses: &[&str], detail: LiveDetail) -> Record {
     Record::Live(Arc::new(Live { owner, uid, addresses, tokens, policy: None, deleted: None, detail }))
 }
 
+fn deployment() -> Workload {
+    let [api_version, kind, namespace, name] = ["apps/v1", "Deployment", "a", "web"].map(String::from);
+    Workload { api_version, kind, namespace, name, stable_names: false }
+}
+
+#[test]
+fn a_claim_is_surplus_once_its_workloads_entitlement_ranks_before_it() {
+    let mut index = Index::default();
+    let claims = ["10.9.0.1", "10.9.0.2", "10.9.0.3", "10.9.0.4", "fd00::1"].map(|address| {
+        let claim = Claim::new(address.parse().unwrap(), None, Origin::Assigned);
+        let claim = Claim { workload: Some(deployment()), owner_seen: true, ..claim };
+        let stored = Stored { claim: claim.clone(), uid: String::new(), revision: 1, created: 0 };
+        index.apply(Change::Put(Record::Claim(Arc::new(stored))));
+        claim
+    });
+    let surplus = |index: &Index, most| claims.each_ref().map(|claim| index.is_surplus(claim, most));
+    assert_eq!(surplus(&index, 4), [false; 5]);
+    assert_eq!(surplus(&index, 3), [false, false, false, true, false]);
+    assert_eq!(surplus(&index, 0), [true; 5]);
+    index.apply(Change::Put(live("pod/a/web-x", &["10.9.0.4"], LiveDetail::Pod(PodFacts::default()))));
+    assert_eq!(surplus(&index, 3)[..3], [false, false, true]);
+}
+
 #[test]
 fn what_runs_in_a_workload_or_group_follows_pods_and_claims_in_either_order() {
-    let [api_version, kind, namespace, name] = ["apps/v1", "Deployment", "a", "web"].map(String::from);
-    let workload = Workload { api_version, kind, namespace, name, stable_names: false };
+    let workload = deployment();
     let claim = |group: &str, revision| {
         let claim = Claim::new("10.9.0.1".parse().unwrap(), "pod/a/web-x".parse().ok(), Origin::Assigned);
         let claim = Claim { workload: Some(workload.clone()), group: Some(group.into()), ..claim };

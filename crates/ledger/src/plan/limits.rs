@@ -25,11 +25,9 @@ impl<'a> Planner<'a> {
             let offered = |address: Address| {
                 need.sources.iter().chain(&need.out_of_reach).any(|source| source.usable.contains(address))
             };
-            let alike = self.index.claims_of_workload(workload).filter(|(_, claim)| {
-                let same_place = claim.position == pick.position && claim.address.family() == pick.address.family();
-                same_place && claim.policy != Policy::OnDelete && offered(claim.address)
-            });
-            let alike: Vec<_> = alike.collect();
+            let alike = self.index.claims_alike(workload, pick.address.family(), pick.position);
+            let alike: Vec<_> =
+                alike.filter(|(_, claim)| claim.policy != Policy::OnDelete && offered(claim.address)).collect();
             let coming_back = alike.iter().find(|(slot, claim)| match self.pod_on(slot, claim) {
                 Some(pod) => pod.deleted.is_some_and(|due| self.now < due.saturating_add(STUCK_AFTER_SECONDS)),
                 None => !claim.is_at_rest() || self.scratch.in_flight.contains_key(&claim.address),

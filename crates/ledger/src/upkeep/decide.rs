@@ -280,30 +280,17 @@ impl<'a> Decider<'a> {
         let pool = self.index.named_pool(claim);
         let shared = pool.and_then(|pool| pool.pod_rules()).is_some_and(|rules| rules.shared_groups);
         let scale = claim.workload.as_ref().and_then(|workload| *self.case.scales.get(workload)?);
+        let is_interchangeable = claim.workload.as_ref().is_some_and(|workload| !workload.stable_names);
         Circumstances {
             now: self.case.now,
             hold_for: self.hold_for(claim),
             quarantine: self.is_on_lost_node(claim).then_some(self.settings.quarantine),
             moved_away: self.keeps_after_deletion(claim) && pool.is_some_and(|pool| self.has_moved_away(claim, pool)),
             scale,
-            is_surplus: scale.and_then(Scale::entitlement).is_some_and(|most| self.is_surplus(claim, most)),
+            is_surplus: is_interchangeable
+                && scale.and_then(Scale::entitlement).is_some_and(|most| self.index.is_surplus(claim, most)),
             group_is_running: group.any(|other| shared || other.namespace() == claim.namespace()),
         }
-    }
-
-    /// Whether `most` of the workload's like claims rank before this one: those in use, then lower addresses.
-    fn is_surplus(&self, claim: &Claim, most: usize) -> bool {
-        let alike = self.index.alike(claim);
-        let ranks_before = |slot: &&Slot| {
-            let Some(other) = slot.claim().filter(|other| other.address != claim.address) else { return false };
-            let owner = other.owner.as_ref().and_then(|owner| self.index.live(owner));
-            let is_busy = !slot.holders().is_empty() || owner.is_some_and(|pod| pod.can_still_gain());
-            is_busy || (other.owner_seen && other.address < claim.address)
-        };
-        // Counting is only for the moment after a scale-down. Otherwise there are not that many.
-        let others = alike.len() - usize::from(alike.binary_search(&claim.address).is_ok());
-        let ahead = alike.iter().filter_map(|address| self.index.space().get(*address)).filter(ranks_before);
-        others >= most && ahead.take(most).count() == most
     }
 
     /// Whether the claim's pod or workload runs, and only on addresses that rule this one out.
