@@ -28,10 +28,10 @@ use super::objects::Kind;
 
 const GROUP: &str = "floor.example.org";
 const CLAIMS: &str = "/apis/ipam.cadastre.dev/v1/ipallocations";
-const WATCHED: [&str; 4] = [CLAIMS, "/api/v1/nodes", "/api/v1/services", "/apis/networking.k8s.io/v1/ipaddresses"];
+const WATCHED: [&str; 2] = [CLAIMS, "/api/v1/nodes"];
 
-/// Each includes the one before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+/// Each includes the one before it. Those beyond the first are for Nodes only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Duties {
     /// Write one small object
     Write,
@@ -85,7 +85,7 @@ async fn drain(client: kube::Client, collection: &str) {
         anyhow::Ok(futures::io::copy_buf(events, &mut futures::io::sink()).await?)
     };
     loop {
-        // The API server restarts while a population is seeded.
+        // The claims' CRD may not be served yet.
         if watch().await.is_err() {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
@@ -126,11 +126,7 @@ async fn admit(
         (format!("/apis/{GROUP}/v1/marks"), mark)
     } else {
         let token = format!("{number:016x}");
-        let mut annotations = json!({keys::CLAIM_TOKENS: token});
-        if field == "clusterIP" {
-            annotations[keys::LAST_ADDRESSES] = json!(address);
-        }
-        patch.push(json!({"op": "add", "path": "/metadata/annotations", "value": annotations}));
+        patch.push(json!({"op": "add", "path": "/metadata/annotations", "value": {keys::CLAIM_TOKENS: token}}));
         (CLAIMS.to_owned(), claim(request, &name, &address, &token))
     };
     let write = async {
@@ -147,8 +143,7 @@ async fn admit(
 
 /// With the fields that Cadastre writes.
 fn claim(request: &Value, name: &str, address: &str, token: &str) -> Value {
-    let parts = [&request["kind"]["kind"], &request["namespace"], &request["name"]];
-    let owner = parts.into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join("/").to_lowercase();
+    let owner = format!("node/{}", request["name"].as_str().unwrap_or_default());
     let spec = json!({
         "address": address,
         "pool": "floor",
