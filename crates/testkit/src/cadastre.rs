@@ -1,7 +1,7 @@
 //! Cadastre on a throwaway control plane: the real chart, with the webhook outside the cluster.
 
 use std::ops::{Deref, DerefMut};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,6 +24,7 @@ pub struct CadastreOptions {
     flags: Vec<String>,
     replicas: usize,
     program: Option<PathBuf>,
+    chart: PathBuf,
 }
 
 impl CadastreOptions {
@@ -56,6 +57,12 @@ impl CadastreOptions {
         self
     }
 
+    /// Another chart to install. [`Cadastre::upgrade`] still goes to the working tree's.
+    pub fn chart(mut self, path: impl Into<PathBuf>) -> Self {
+        self.chart = path.into();
+        self
+    }
+
     /// Installs the chart, starts the webhook, and waits until the API server calls it.
     pub async fn start(self, admin: &User) -> Result<Cadastre> {
         let mut cadastre = self.install(admin).await?;
@@ -69,7 +76,7 @@ impl CadastreOptions {
         let mut ports = (0..self.replicas).map(|_| Port::reserve()).collect::<Result<Vec<_>>>()?;
         let front = (self.replicas > 1).then(Port::reserve).transpose()?;
         let url = format!("https://{}", front.as_ref().unwrap_or(&ports[0]).address());
-        helm(admin, "install", &url, &self.values).arg("--create-namespace").ok().await?;
+        helm(admin, "install", &self.chart, &url, &self.values).arg("--create-namespace").ok().await?;
         eventually("the CRDs are served", async || {
             for kind in ["NodeCIDRPool", "ServiceIPPool", "PodIPPool", "IPAllocation"] {
                 admin.list(kind, "limit=1").await?;
@@ -101,10 +108,10 @@ impl CadastreOptions {
     }
 }
 
-fn helm(admin: &User, verb: &str, url: &str, values: &Value) -> Run {
+fn helm(admin: &User, verb: &str, chart: &Path, url: &str, values: &Value) -> Run {
     admin
         .helm([verb, "cadastre"])
-        .arg(workspace::chart())
+        .arg(chart)
         .args(["-n", NAMESPACE, "--values", "-", "--set", "replicaCount=0", "--set"])
         .arg(format!("webhook.url={url}"))
         .stdin(values.to_string())
@@ -125,7 +132,7 @@ impl Cadastre {
     }
 
     pub fn options() -> CadastreOptions {
-        CadastreOptions { values: json!({}), flags: Vec::new(), replicas: 1, program: None }
+        CadastreOptions { values: json!({}), flags: Vec::new(), replicas: 1, program: None, chart: workspace::chart() }
     }
 
     /// The chart's `webhook.url`.
@@ -135,7 +142,7 @@ impl Cadastre {
 
     /// The `helm upgrade` of this release to `values`, yet to be run.
     pub fn upgrade(&self, values: &Value) -> Run {
-        helm(&self.admin, "upgrade", &self.url, values)
+        helm(&self.admin, "upgrade", &workspace::chart(), &self.url, values)
     }
 
     /// Kills every replica.
@@ -203,8 +210,9 @@ pub struct Replica {
     pub flags: Vec<String>,
     /// The kubeconfig of the next start.
     pub kubeconfig: PathBuf,
+    /// The program of the next start, if it is not the working tree's.
+    pub program: Option<PathBuf>,
     name: String,
-    program: Option<PathBuf>,
     account: User,
     daemon: Option<Daemon>,
     listen: Port,
@@ -256,6 +264,14 @@ impl Replica {
     pub async fn restart(&mut self) -> Result<()> {
         self.spawn()?;
         self.wait_ready().await
+    }
+
+    /// Ends the process as Kubernetes ends a pod: it gets no new calls, and then SIGTERM.
+    pub async fn shut_down(&mut self) -> Result<()> {
+        self.in_rotation.store(false, Ordering::Relaxed);
+        let status = self.process()?.terminate().await?;
+        ensure!(status.success(), "{} ended with {status}", self.name);
+        Ok(())
     }
 
     /// Ends the process with SIGKILL.

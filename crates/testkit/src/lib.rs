@@ -30,6 +30,7 @@ mod metrics;
 mod pki;
 mod port;
 pub mod real_nodes;
+pub mod released;
 mod run;
 mod sandbox;
 pub mod tools;

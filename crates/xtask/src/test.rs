@@ -4,6 +4,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use cadastre_testkit::released::{NoHistory, Released};
 use cadastre_testkit::tools::{self, HELM_3, KUBERNETES_VARIABLE, OLDEST_KUBERNETES, Program};
 use cadastre_testkit::{real_nodes, workspace};
 use clap::ValueEnum;
@@ -34,13 +35,18 @@ enum Tier {
     ApiServer,
     /// The same on the oldest Kubernetes that is supported
     OldestKubernetes,
+    /// An upgrade from the released version under load, and a rollback; needs git history
+    Upgrade,
     /// The image and the chart on real kubelets; needs root
     RealNodes,
 }
 
 enum Outcome {
     Passed,
+    /// The machine lacks something. CI installs what it needs, so there this is a failure.
     Skipped(String),
+    /// This copy of the source lacks something, which not even CI can install.
+    NotApplicable(String),
 }
 
 pub async fn run(args: &Args) -> Result<()> {
@@ -60,10 +66,11 @@ pub async fn run(args: &Args) -> Result<()> {
         let started = Instant::now();
         let verdict = match run_tier(tier, &args.test_args).await {
             Ok(Outcome::Passed) => "ok".to_owned(),
+            Ok(Outcome::NotApplicable(reason)) => format!("SKIPPED: {reason}"),
             Ok(Outcome::Skipped(reason)) if !in_ci() => format!("SKIPPED: {reason}"),
             Ok(Outcome::Skipped(reason)) => {
                 failed = true;
-                format!("FAILED, as CI may skip nothing: {reason}")
+                format!("FAILED, as CI may not skip this: {reason}")
             }
             Err(error) => {
                 failed = true;
@@ -83,6 +90,7 @@ async fn run_tier(tier: Tier, test_args: &[String]) -> Result<Outcome> {
         Tier::Unit => foreground(cargo_test().args(["--exclude", "cadastre-tests", "--"]).args(test_args))?,
         Tier::ApiServer => return api_server(&Program::KubeApiserver.version(), test_args).await,
         Tier::OldestKubernetes => return api_server(OLDEST_KUBERNETES, test_args).await,
+        Tier::Upgrade => return upgrade(test_args).await,
         Tier::RealNodes => return on_real_nodes(test_args).await,
     }
     Ok(Outcome::Passed)
@@ -137,6 +145,17 @@ async fn api_server(version: &str, test_args: &[String]) -> Result<Outcome> {
     foreground(end_to_end().env(KUBERNETES_VARIABLE, version).args(skip).args(test_args))?;
     let reason = "the certificate recipes only, since openssl is not on PATH; the rest passed";
     Ok(if has_openssl { Outcome::Passed } else { Outcome::Skipped(reason.to_owned()) })
+}
+
+async fn upgrade(test_args: &[String]) -> Result<Outcome> {
+    // This goes first, so that the released version can reuse the dependencies that it compiles.
+    cargo::build_with_tests()?;
+    if let Err(error) = Released::fetch().await {
+        return Ok(Outcome::NotApplicable(error.downcast::<NoHistory>()?.to_string()));
+    }
+    fetch_control_plane(&Program::KubeApiserver.version()).await?;
+    foreground(cargo_test().args(["--test", "upgrade", "--", "--include-ignored"]).args(test_args))?;
+    Ok(Outcome::Passed)
 }
 
 async fn on_real_nodes(test_args: &[String]) -> Result<Outcome> {

@@ -36,6 +36,20 @@ pub fn on_path(name: &str) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(name)).find(|path| path.is_file())
 }
 
+/// The folder that outside programs are kept in.
+pub(crate) fn cache_dir() -> Result<PathBuf> {
+    path_in("CADASTRE_CACHE_DIR")
+        .or_else(|| Some(path_in("XDG_CACHE_HOME")?.join("cadastre")))
+        .or_else(|| Some(std::env::home_dir()?.join(".cache/cadastre")))
+        .context("there is no home folder: set CADASTRE_CACHE_DIR")
+}
+
+/// A relative path starts at the top of the source tree, since tests run in another folder than their caller.
+fn path_in(variable: &str) -> Option<PathBuf> {
+    let path = std::env::var_os(variable).filter(|value| !value.is_empty())?;
+    Some(crate::workspace::root().join(path))
+}
+
 struct Sources {
     cache: PathBuf,
     folder: Option<PathBuf>,
@@ -46,16 +60,9 @@ struct Sources {
 
 impl Sources {
     fn from_environment() -> Result<Self> {
-        let path = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let cache = path("CADASTRE_CACHE_DIR")
-            .or_else(|| Some(path("XDG_CACHE_HOME")?.join("cadastre")))
-            .or_else(|| Some(std::env::home_dir()?.join(".cache/cadastre")))
-            .context("there is no home folder: set CADASTRE_CACHE_DIR")?;
-        // Tests run in another folder than the command that started them.
-        let root = crate::workspace::root();
         Ok(Self {
-            cache: root.join(cache),
-            folder: path("CADASTRE_TOOLS_DIR").map(|folder| root.join(folder)),
+            cache: cache_dir()?,
+            folder: path_in("CADASTRE_TOOLS_DIR"),
             conda: ["micromamba", "mamba", "conda"].into_iter().find_map(on_path),
             mirror: std::env::var("CADASTRE_DOWNLOAD_MIRROR").ok(),
         })
