@@ -95,9 +95,9 @@ async fn run(options: Options) -> Result<()> {
     tokio::spawn(release::hand_over_crds(client.clone()));
 
     let certificate = async {
-        let tls = tls::start(client, &options.namespace, &options.tls).await?;
+        let started = tls::start(client, &options.namespace, &options.tls).await?;
         sleep(BUNDLE_SETTLING).await;
-        anyhow::Ok(tls)
+        anyhow::Ok(started)
     };
     let ledger = async {
         context.ledger.until_listed().await;
@@ -106,7 +106,7 @@ async fn run(options: Options) -> Result<()> {
         controllers::spawn(&mut tasks, &context);
         Ok(())
     };
-    let (tls, ()) = tokio::select! {
+    let ((tls, keeper), ()) = tokio::select! {
         started = async { tokio::try_join!(certificate, ledger) } => started?,
         () = &mut stop => return Ok(()),
     };
@@ -123,6 +123,7 @@ async fn run(options: Options) -> Result<()> {
     };
     tokio::select! {
         served = server::serve(listener, tls, &options.server, admission::router(context.clone()), drain) => served,
+        ended = keeper => Err(anyhow!("the task that renews the certificate ended: {ended:?}")),
         ended = tasks.join_next() => Err(anyhow!("a background task ended: {ended:?}")),
     }
 }

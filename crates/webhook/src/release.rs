@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
+use backon::{ExponentialBuilder, Retryable};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::ResourceExt;
@@ -21,12 +22,11 @@ const LONGEST_RETRY: Duration = Duration::from_mins(10);
 
 /// Marks the CRDs as part of the Helm release that installed us, if one did. Tries until that is done.
 pub async fn hand_over_crds(client: kube::Client) {
-    let mut retry = Duration::from_secs(1);
-    while let Err(error) = mark_crds(&client).await {
+    let backoff = ExponentialBuilder::new().with_max_delay(LONGEST_RETRY).without_max_times();
+    let marked = (|| mark_crds(&client)).retry(backoff).notify(|error, _| {
         tracing::warn!(error = format!("{error:#}"), "the CRDs are not part of the Helm release yet");
-        tokio::time::sleep(retry).await;
-        retry = (retry * 2).min(LONGEST_RETRY);
-    }
+    });
+    drop(marked.await);
 }
 
 async fn mark_crds(client: &kube::Client) -> anyhow::Result<()> {

@@ -3,45 +3,34 @@
 mod client_auth;
 mod connections;
 
-use std::future::ready;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use axum::http::{HeaderValue, Request, Version, header};
-use hyper::body::Incoming;
-use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use hyper_util::server::conn::auto;
-use hyper_util::service::TowerToHyperService;
+use axum_server::{Handle, Server};
+use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::watch;
-use tokio::task::JoinSet;
-use tokio::time::{interval, sleep, timeout};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::time::{sleep, timeout};
 
 use crate::tls::Tls;
-use client_auth::Handshaker;
-use connections::{Connections, Slot};
+use client_auth::{ClientCas, Handshaker};
+use connections::Connections;
 
 const BACKLOG: u32 = 4096;
 const MAX_HEADER_BYTES: u16 = 32 * 1024;
 const MAX_STREAMS: u32 = 250;
 /// Only kubelets and metrics scrapers have business on the plain port.
 const MAX_PLAIN_CONNECTIONS: usize = 128;
-const CLIENT_CA_RELOAD: Duration = Duration::from_secs(5);
-/// The API server does not retry a POST on a connection that we closed just as it was sent. So a drain first spends
-/// this long asking clients, in each answer, to close their connections themselves.
+/// Failed handshakes are how a wrong CA shows, but anyone can cause them, so they must not flood the log.
+const WARNING_INTERVAL: Duration = Duration::from_secs(1);
+/// The API server does not retry a POST on a connection that we closed just as it was sent. So a drain first leaves
+/// clients this long to close their connections themselves, as every answer of an unready replica asks them to.
 const LINGER: Duration = Duration::from_secs(1);
 /// No API server waits longer than this for a webhook.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
-
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "server")]
@@ -87,28 +76,21 @@ pub async fn serve(
     shutdown: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     raise_open_file_limit();
-    let mut handshaker = Handshaker::new(tls, options)?;
+    let client_cas = ClientCas::load(tls, options.client_ca_file.clone())?;
     let connections = Connections::new(options.max_connections.get());
-    let draining = watch::Sender::new(false);
-    let mut tasks = JoinSet::new();
-    let mut reload = interval(CLIENT_CA_RELOAD);
-    let mut shutdown = pin!(shutdown);
-    loop {
-        tokio::select! {
-            () = &mut shutdown => break,
-            _ = reload.tick() => handshaker.reload(),
-            Some(_) = tasks.join_next() => {}
-            (stream, peer) = accept(&listener) => {
-                let (slot, handshaker) = (connections.admit(peer.ip()), handshaker.clone());
-                let handshake = async move { handshaker.accept(stream, peer).await };
-                tasks.spawn(attend(handshake, peer, slot, app.clone(), draining.subscribe()));
-            }
-        }
+    let handshaker = Handshaker::new(client_cas.config(), connections, &options.client_names);
+    let handle = Handle::new();
+    let server = server(listener).acceptor(handshaker).handle(handle.clone());
+    // Dropping the server closes only the port. Its own graceful shutdown would not linger.
+    tokio::select! {
+        result = server.serve(app.into_make_service()) => result?,
+        () = client_cas.keep_fresh() => {}
+        () = shutdown => {}
     }
-    drop(listener);
-    tracing::info!(connections = tasks.len(), "closed the port");
-    draining.send_replace(true);
-    if timeout(DRAIN_TIMEOUT, tasks.join_all()).await.is_err() {
+    tracing::info!(connections = handle.connection_count(), "closed the port");
+    let _ = timeout(LINGER, all_closed(&handle)).await;
+    handle.graceful_shutdown(None);
+    if timeout(DRAIN_TIMEOUT, all_closed(&handle)).await.is_err() {
         tracing::warn!("gave up on connections that did not finish");
     }
     Ok(())
@@ -116,22 +98,33 @@ pub async fn serve(
 
 /// Serves `app` in plain HTTP, under the same kinds of limit, for as long as the process lives.
 pub async fn serve_plain(listener: TcpListener, app: axum::Router) {
-    let connections = Connections::new(MAX_PLAIN_CONNECTIONS);
-    let never_draining = watch::Sender::new(false);
-    loop {
-        let (stream, peer) = accept(&listener).await;
-        let slot = connections.admit(peer.ip());
-        tokio::spawn(attend(ready(Some(stream)), peer, slot, app.clone(), never_draining.subscribe()));
+    let server = server(listener).acceptor(Connections::new(MAX_PLAIN_CONNECTIONS));
+    if let Err(error) = server.serve(app.into_make_service()).await {
+        tracing::error!(%error, "cannot serve probes and metrics");
     }
 }
 
-async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
-    loop {
-        match listener.accept().await {
-            Ok(accepted) => return accepted,
-            Err(error) => tracing::warn!(%error, "cannot accept a connection"),
+fn server(listener: TcpListener) -> Server<SocketAddr> {
+    let last_warning = Mutex::new(None::<Instant>);
+    let mut server = Server::<SocketAddr>::from_listener(listener).accept_error_handler(move |peer, error| {
+        let mut last_warning = last_warning.lock();
+        if last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+            *last_warning = Some(Instant::now());
+            if let Some(peer) = peer {
+                tracing::warn!(%peer, %error, "TLS handshake failed");
+            } else {
+                tracing::warn!(%error, "cannot accept a connection");
+            }
         }
-        sleep(Duration::from_millis(50)).await;
+    });
+    server.http_builder().http1().max_buf_size(MAX_HEADER_BYTES.into());
+    server.http_builder().http2().max_header_list_size(MAX_HEADER_BYTES.into()).max_concurrent_streams(MAX_STREAMS);
+    server
+}
+
+async fn all_closed(handle: &Handle<SocketAddr>) {
+    while handle.connection_count() > 0 {
+        sleep(Duration::from_millis(10)).await;
     }
 }
 
@@ -140,62 +133,5 @@ fn raise_open_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         tracing::debug!(%error, "cannot raise the limit on open files");
-    }
-}
-
-/// Serves one connection for as long as it keeps its slot.
-async fn attend(
-    handshake: impl Future<Output = Option<impl Stream>>,
-    peer: SocketAddr,
-    slot: Slot,
-    app: axum::Router,
-    draining: watch::Receiver<bool>,
-) {
-    tokio::select! {
-        () = converse(handshake, peer, app, &slot, draining) => {}
-        () = slot.revoked() => tracing::debug!(%peer, "closed an idle or surplus connection"),
-    }
-}
-
-async fn converse(
-    handshake: impl Future<Output = Option<impl Stream>>,
-    peer: SocketAddr,
-    app: axum::Router,
-    slot: &Slot,
-    draining: watch::Receiver<bool>,
-) {
-    let Some(stream) = handshake.await else { return };
-    let app = TowerToHyperService::new(app);
-    let service = service_fn(|request: Request<Incoming>| {
-        let (busy, draining, version) = (slot.begin_request(), draining.clone(), request.version());
-        let answer = app.call(request);
-        async move {
-            let answer = answer.await;
-            drop(busy);
-            answer.map(|mut response| {
-                if *draining.borrow() && version < Version::HTTP_2 {
-                    response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-                }
-                response
-            })
-        }
-    });
-    let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().max_buf_size(MAX_HEADER_BYTES.into());
-    builder.http2().max_header_list_size(MAX_HEADER_BYTES.into()).max_concurrent_streams(MAX_STREAMS);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
-    let lingered = async {
-        let _ = draining.clone().wait_for(|draining| *draining).await;
-        sleep(LINGER).await;
-    };
-    let ended = tokio::select! {
-        ended = connection.as_mut() => ended,
-        () = lingered => {
-            connection.as_mut().graceful_shutdown();
-            connection.await
-        }
-    };
-    if let Err(error) = ended {
-        tracing::debug!(%peer, error, "connection failed");
     }
 }

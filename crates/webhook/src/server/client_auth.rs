@@ -1,80 +1,100 @@
 //! The TLS handshake, with the optional check of the API server's client certificate.
 
-use std::net::SocketAddr;
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use parking_lot::Mutex;
+use axum::Router;
+use axum_server::accept::Accept;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+use futures::future::BoxFuture;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
 
-use super::Options;
+use super::connections::Connections;
 use crate::tls::Tls;
 
-/// Failed handshakes are how a wrong CA shows, but anyone can cause them, so they must not flood the log.
-const WARNING_INTERVAL: Duration = Duration::from_secs(1);
+const CLIENT_CA_RELOAD: Duration = Duration::from_secs(5);
 
-#[derive(Clone)]
-pub struct Handshaker {
+/// The TLS configuration, which follows the file of `--client-ca-file`.
+pub struct ClientCas {
     tls: Tls,
-    options: Arc<Options>,
-    client_cas: Option<Arc<[CertificateDer<'static>]>>,
-    acceptor: TlsAcceptor,
-    last_warning: Arc<Mutex<Option<Instant>>>,
+    file: Option<PathBuf>,
+    loaded: Option<Vec<CertificateDer<'static>>>,
+    config: RustlsConfig,
 }
 
-impl Handshaker {
-    pub fn new(tls: Tls, options: &Options) -> anyhow::Result<Self> {
-        let client_cas = options.client_ca_file.as_deref().map(read_cas).transpose()?;
-        let acceptor = acceptor(&tls, client_cas.as_deref())?;
-        Ok(Self { tls, options: Arc::new(options.clone()), client_cas, acceptor, last_warning: Arc::default() })
+impl ClientCas {
+    pub fn load(tls: Tls, file: Option<PathBuf>) -> anyhow::Result<Self> {
+        let loaded = file.as_deref().map(read_cas).transpose()?;
+        let config = RustlsConfig::from_config(server_config(&tls, loaded.as_deref())?);
+        Ok(Self { tls, file, loaded, config })
+    }
+
+    pub fn config(&self) -> RustlsConfig {
+        self.config.clone()
+    }
+
+    pub async fn keep_fresh(mut self) {
+        loop {
+            tokio::time::sleep(CLIENT_CA_RELOAD).await;
+            if let Err(error) = self.reload() {
+                tracing::warn!(error = format!("{error:#}"), "keeping the current client CAs");
+            }
+        }
     }
 
     /// Compares contents, since a mounted ConfigMap changes by swapping a symbolic link.
-    pub fn reload(&mut self) {
-        let Some(path) = &self.options.client_ca_file else { return };
-        let reloaded = read_cas(path).and_then(|cas| {
-            if self.client_cas.as_ref() != Some(&cas) {
-                self.acceptor = acceptor(&self.tls, Some(&cas))?;
-                self.client_cas = Some(cas);
-                tracing::info!("reloaded the client CAs");
-            }
-            Ok(())
-        });
-        if let Err(error) = reloaded {
-            tracing::warn!(error = format!("{error:#}"), "keeping the current client CAs");
+    fn reload(&mut self) -> anyhow::Result<()> {
+        let cas = self.file.as_deref().map(read_cas).transpose()?;
+        if cas != self.loaded {
+            self.config.reload_from_config(server_config(&self.tls, cas.as_deref())?);
+            self.loaded = cas;
+            tracing::info!("reloaded the client CAs");
         }
+        Ok(())
     }
+}
 
-    pub async fn accept(&self, stream: TcpStream, peer: SocketAddr) -> Option<TlsStream<TcpStream>> {
-        let accepted = self.handshake(stream).await;
-        if let Err(error) = &accepted {
-            let mut last_warning = self.last_warning.lock();
-            if last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
-                *last_warning = Some(Instant::now());
-                tracing::warn!(%peer, error = format!("{error:#}"), "TLS handshake failed");
-            }
-        }
-        accepted.ok()
+type Acceptor = RustlsAcceptor<Connections>;
+
+/// Adds the check of `--client-names` to axum-server's handshake.
+#[derive(Clone)]
+pub struct Handshaker {
+    acceptor: Acceptor,
+    allowed: Arc<[String]>,
+}
+
+impl Handshaker {
+    pub fn new(config: RustlsConfig, connections: Connections, allowed: &[String]) -> Self {
+        Self { acceptor: RustlsAcceptor::new(config).acceptor(connections), allowed: allowed.into() }
     }
+}
 
-    async fn handshake(&self, stream: TcpStream) -> anyhow::Result<TlsStream<TcpStream>> {
-        stream.set_nodelay(true)?;
-        let stream = self.acceptor.accept(stream).await?;
-        let allowed = &self.options.client_names;
-        if !allowed.is_empty() {
-            let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-            let name = certificate.and_then(common_name).context("the client certificate has no common name")?;
-            ensure!(allowed.contains(&name), "client {name:?} is not in --client-names");
-        }
-        Ok(stream)
+impl Accept<TcpStream, Router> for Handshaker {
+    type Stream = <Acceptor as Accept<TcpStream, Router>>::Stream;
+    type Service = <Acceptor as Accept<TcpStream, Router>>::Service;
+    type Future = BoxFuture<'static, io::Result<(Self::Stream, Self::Service)>>;
+
+    fn accept(&self, stream: TcpStream, app: Router) -> Self::Future {
+        let (handshake, allowed) = (self.acceptor.accept(stream, app), self.allowed.clone());
+        Box::pin(async move {
+            let (stream, service) = handshake.await?;
+            if !allowed.is_empty() {
+                let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+                let name = certificate.and_then(common_name);
+                let name = name.ok_or_else(|| io::Error::other("the client certificate has no common name"))?;
+                if !allowed.contains(&name) {
+                    return Err(io::Error::other(format!("client {name:?} is not in --client-names")));
+                }
+            }
+            Ok((stream, service))
+        })
     }
 }
 
@@ -84,15 +104,15 @@ fn common_name(certificate: &CertificateDer<'_>) -> Option<String> {
     name.as_str().ok().map(str::to_owned)
 }
 
-fn read_cas(path: &Path) -> anyhow::Result<Arc<[CertificateDer<'static>]>> {
-    let cas: Arc<[_]> = CertificateDer::pem_file_iter(path)
+fn read_cas(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let cas: Vec<_> = CertificateDer::pem_file_iter(path)
         .and_then(Iterator::collect)
         .with_context(|| format!("cannot read the client CAs in {}", path.display()))?;
     ensure!(!cas.is_empty(), "{} holds no PEM certificate", path.display());
     Ok(cas)
 }
 
-fn acceptor(tls: &Tls, client_cas: Option<&[CertificateDer<'static>]>) -> anyhow::Result<TlsAcceptor> {
+fn server_config(tls: &Tls, client_cas: Option<&[CertificateDer<'static>]>) -> anyhow::Result<Arc<ServerConfig>> {
     let provider = Arc::new(crate::tls::crypto_provider());
     let verifier = match client_cas {
         None => WebPkiClientVerifier::no_client_auth(),
@@ -109,5 +129,5 @@ fn acceptor(tls: &Tls, client_cas: Option<&[CertificateDer<'static>]>) -> anyhow
         .with_client_cert_verifier(verifier)
         .with_cert_resolver(Arc::new(tls.clone()));
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(TlsAcceptor::from(Arc::new(config)))
+    Ok(Arc::new(config))
 }

@@ -1,16 +1,26 @@
 //! Which connections may stay open.
 //!
 //! A full table makes room instead of refusing: otherwise whoever filled it would lock the API server out.
+//! axum-server has no limit on connections, and no timeout for idle ones.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::net::IpAddr;
+use std::convert::Infallible;
+use std::io;
+use std::net::{IpAddr, Shutdown};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::{Router, http::Request, response::Response};
+use axum_server::accept::Accept;
+use futures::future::{FutureExt, Ready, ready};
+use hyper::body::Incoming;
 use parking_lot::Mutex;
+use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
+use tower::{ServiceExt, service_fn, util::BoxCloneService};
 
 /// From accept to the end of the first request's headers, handshake included.
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -30,8 +40,27 @@ struct Connection {
     evicted: Notify,
 }
 
+impl Connection {
+    /// Completes when the connection has been silent too long, must make room, or is over. Only whole requests count
+    /// as activity, so trickling bytes buys no time.
+    async fn revoked(&self) {
+        while self.deadline() > Instant::now() {
+            if timeout_at(self.deadline(), self.evicted.notified()).await.is_ok() {
+                return;
+            }
+        }
+    }
+
+    fn deadline(&self) -> Instant {
+        let activity = self.activity.lock();
+        activity.since + if activity.ever_used { IDLE_TIMEOUT } else { FIRST_REQUEST_TIMEOUT }
+    }
+}
+
+type CountedApp = BoxCloneService<Request<Incoming>, Response, Infallible>;
 type Table = Arc<Mutex<Vec<Arc<Connection>>>>;
 
+#[derive(Clone)]
 pub struct Connections {
     limit: usize,
     open: Table,
@@ -42,7 +71,24 @@ impl Connections {
         Self { limit, open: Table::default() }
     }
 
-    pub fn admit(&self, peer: IpAddr) -> Slot {
+    /// Gives `stream` a slot, closes it when that is revoked, and wraps `app` to count the stream's requests.
+    fn supervise(&self, stream: &TcpStream, app: Router) -> io::Result<CountedApp> {
+        stream.set_nodelay(true)?;
+        // axum-server owns the stream and cannot be told to close it, so we keep a second handle to the socket.
+        let socket = std::net::TcpStream::from(stream.as_fd().try_clone_to_owned()?);
+        let slot = Arc::new(self.admit(stream.peer_addr()?.ip()));
+        let connection = slot.connection.clone();
+        tokio::spawn(async move {
+            connection.revoked().await;
+            socket.shutdown(Shutdown::Both)
+        });
+        Ok(BoxCloneService::new(service_fn(move |request: Request<Incoming>| {
+            let busy = slot.begin_request();
+            app.clone().oneshot(request).inspect(move |_| drop(busy))
+        })))
+    }
+
+    fn admit(&self, peer: IpAddr) -> Slot {
         let mut open = self.open.lock();
         if open.len() >= self.limit
             && let Some(index) = least_deserving(&open)
@@ -53,6 +99,16 @@ impl Connections {
         let connection = Arc::new(Connection { peer, activity: Mutex::new(activity), evicted: Notify::new() });
         open.push(connection.clone());
         Slot { connection, open: self.open.clone() }
+    }
+}
+
+impl Accept<TcpStream, Router> for Connections {
+    type Stream = TcpStream;
+    type Service = CountedApp;
+    type Future = Ready<io::Result<(TcpStream, CountedApp)>>;
+
+    fn accept(&self, stream: TcpStream, app: Router) -> Self::Future {
+        ready(self.supervise(&stream, app).map(|app| (stream, app)))
     }
 }
 
@@ -69,44 +125,30 @@ fn least_deserving(open: &[Arc<Connection>]) -> Option<usize> {
 }
 
 /// One connection's place in the table, given up on drop.
-pub struct Slot {
+struct Slot {
     connection: Arc<Connection>,
     open: Table,
 }
 
 impl Slot {
-    pub fn begin_request(&self) -> Busy {
+    fn begin_request(&self) -> Busy {
         let mut activity = self.connection.activity.lock();
         activity.requests_in_progress += 1;
         activity.ever_used = true;
         activity.since = Instant::now();
         Busy(self.connection.clone())
     }
-
-    /// Completes when the connection has been silent too long, or must make room. Only whole requests count as
-    /// activity, so trickling bytes buys no time.
-    pub async fn revoked(&self) {
-        while self.deadline() > Instant::now() {
-            if timeout_at(self.deadline(), self.connection.evicted.notified()).await.is_ok() {
-                return;
-            }
-        }
-    }
-
-    fn deadline(&self) -> Instant {
-        let activity = self.connection.activity.lock();
-        activity.since + if activity.ever_used { IDLE_TIMEOUT } else { FIRST_REQUEST_TIMEOUT }
-    }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
         self.open.lock().retain(|other| !Arc::ptr_eq(other, &self.connection));
+        self.connection.evicted.notify_one();
     }
 }
 
 /// A request in progress.
-pub struct Busy(Arc<Connection>);
+struct Busy(Arc<Connection>);
 
 impl Drop for Busy {
     fn drop(&mut self) {
@@ -118,12 +160,10 @@ impl Drop for Busy {
 
 #[cfg(test)]
 mod tests {
-    use futures::FutureExt;
-
     use super::*;
 
     fn is_revoked(slot: &Slot) -> bool {
-        slot.revoked().now_or_never().is_some()
+        slot.connection.revoked().now_or_never().is_some()
     }
 
     #[tokio::test]

@@ -3,26 +3,28 @@
 //! Watches only wake it. Each round reads live and writes under a precondition, so replicas need no leader.
 
 use std::fmt::Debug;
+use std::future::ready;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use futures::{StreamExt, TryStreamExt};
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::stream::{BoxStream, StreamExt, select_all};
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{Api, ListParams, ObjectMeta, Patch, PatchParams, PostParams, WatchEvent, WatchParams};
+use kube::api::{Api, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::runtime::{WatchStreamExt, watcher};
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
-use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::bundle::{Bundle, Retirement};
 use super::configurations::{self, Configurations, NAME};
 use super::issue::Wanted;
-use super::pair::{Pair, SecretData};
-use super::{Mode, Options, Tls};
+use super::options::{Mode, Options};
+use super::pair::{Pair, SecretData, Tls};
 
 /// Long enough for Helm to finish making our roles, or cert-manager our Secret.
-const START_PATIENCE: Duration = Duration::from_mins(1);
+const START_TIMEOUT: Duration = Duration::from_mins(1);
 /// At start no older certificate can be served meanwhile, so the API servers get only this long to see the CA.
 const START_SETTLE: Duration = Duration::from_millis(300);
 /// Rounds come at least this often. It is also how long API servers get to see a new CA before we serve under it.
@@ -31,8 +33,8 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(30);
 const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
 const ROUND_TIMEOUT: Duration = Duration::from_secs(20);
 const RETRY: Duration = Duration::from_secs(1);
-/// The API server ends a watch after 290 s. One that lasts longer has lost its connection.
-const WATCH_TIMEOUT: Duration = Duration::from_mins(5);
+/// One round answers all the changes that came during the last, up to this many.
+const CHANGES_PER_ROUND: usize = 64;
 
 pub struct Keeper {
     client: kube::Client,
@@ -66,7 +68,7 @@ impl Keeper {
                     sleep(START_SETTLE).await;
                     return Ok(tls);
                 }
-                Err(error) if started.elapsed() > START_PATIENCE => {
+                Err(error) if started.elapsed() > START_TIMEOUT => {
                     return Err(error.context("no certificate to serve"));
                 }
                 Err(error) if lost_race(&error) => sleep(SHORTEST_PERIOD).await,
@@ -79,27 +81,27 @@ impl Keeper {
     }
 
     pub async fn keep_fresh(mut self) {
-        let changed = Arc::new(Notify::new());
-        tokio::spawn(notify_of_changes(self.secrets.clone(), self.options.tls_secret.clone(), changed.clone()));
-        for api in configurations::apis(&self.client) {
-            tokio::spawn(notify_of_changes(api, NAME.to_owned(), changed.clone()));
-        }
-        let mut retry = RETRY;
+        let secret = changes(self.secrets.clone(), &self.options.tls_secret);
+        let [mutating, validating] = configurations::apis(&self.client).map(|api| changes(api, NAME));
+        let mut changes = select_all([secret, mutating, validating]).ready_chunks(CHANGES_PER_ROUND);
+        let period = self.period();
+        let backoff =
+            ExponentialBuilder::new().with_min_delay(RETRY.min(period)).with_max_delay(period).without_max_times();
+        let mut retries = backoff.build();
         loop {
             let pause = match self.round().await {
                 Ok(_) => {
-                    retry = RETRY;
-                    self.period()
+                    retries = backoff.build();
+                    period
                 }
                 Err(error) if lost_race(&error) => Duration::ZERO,
                 Err(error) => {
                     tracing::warn!(error = format!("{error:#}"), "keeping the current certificate");
-                    retry = (retry * 2).min(self.period());
-                    retry
+                    retries.next().unwrap_or(period)
                 }
             };
             sleep(SHORTEST_PERIOD).await;
-            let _ = timeout(pause, changed.notified()).await;
+            let _ = timeout(pause, changes.next()).await;
         }
     }
 
@@ -198,28 +200,14 @@ fn lost_race(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409)
 }
 
-async fn notify_of_changes<K>(api: Api<K>, name: String, changed: Arc<Notify>)
+/// Yields whenever the named object may have changed.
+fn changes<K>(api: Api<K>, name: &str) -> BoxStream<'static, ()>
 where
     K: kube::Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let selector = format!("metadata.name={name}");
-    loop {
-        let watch = async {
-            let listed = api.list_metadata(&ListParams::default().fields(&selector)).await?;
-            changed.notify_one();
-            let params = WatchParams::default().fields(&selector).disable_bookmarks();
-            let mut events = api.watch(&params, &listed.metadata.resource_version.unwrap_or_default()).await?.boxed();
-            while let Some(event) = events.try_next().await? {
-                if matches!(event, WatchEvent::Error(_)) {
-                    break;
-                }
-                changed.notify_one();
-            }
-            Ok::<_, kube::Error>(())
-        };
-        if let Ok(Err(error)) = timeout(WATCH_TIMEOUT, watch).await {
-            tracing::debug!(%error, name, "certificate watch failed");
-        }
-        sleep(RETRY).await;
-    }
+    // The default is to list and then watch, which also works where etcd is too old to stream lists.
+    let events = watcher(api, watcher::Config::default().fields(&format!("metadata.name={name}"))).default_backoff();
+    let events = events
+        .filter_map(|event| ready(event.inspect_err(|error| tracing::debug!(%error, "certificate watch failed")).ok()));
+    events.filter(|event| ready(!matches!(event, watcher::Event::Init))).map(drop).boxed()
 }

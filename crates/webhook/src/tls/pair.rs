@@ -1,4 +1,4 @@
-//! Reading a certificate and its key from a Secret, and checking them as the API server would.
+//! A certificate and its key: read from a Secret, checked as the API server would, and offered in handshakes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use k8s_openapi::ByteString;
+use parking_lot::RwLock;
 use rustls::RootCertStore;
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
+use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
 use super::bundle::Bundle;
-use super::crypto_provider;
 
 pub type SecretData = BTreeMap<String, ByteString>;
 
@@ -22,6 +22,11 @@ pub const CERT: &str = "tls.crt";
 pub const KEY: &str = "tls.key";
 pub const CA_CERT: &str = "ca.crt";
 pub const CA_KEY: &str = "ca.key";
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the provider that kube already links")]
+pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
 
 pub fn entry<'a>(data: &'a SecretData, key: &str) -> anyhow::Result<&'a [u8]> {
     data.get(key).map(|bytes| bytes.0.as_slice()).with_context(|| format!("{key} is missing"))
@@ -87,5 +92,22 @@ impl Pair {
         let algorithms = crypto_provider().signature_verification_algorithms.all;
         verify_server_cert_signed_by_trust_anchor(&parsed, &roots, intermediates, now, algorithms)
             .context("tls.crt is not a server certificate signed by a trusted CA")
+    }
+}
+
+/// The certificate being served. Clones follow every rotation.
+#[derive(Clone, Debug)]
+pub struct Tls(pub(super) Arc<RwLock<Pair>>);
+
+impl Tls {
+    /// When the certificate being served expires, in Unix seconds.
+    pub fn expires_at(&self) -> i64 {
+        self.0.read().validity.not_after
+    }
+}
+
+impl ResolvesServerCert for Tls {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.read().key.clone())
     }
 }
