@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::config::{Address, Config, Settings, VERSIONS, parse_network, stated_version};
+use crate::config::{Address, Config, Settings, parse_network};
 use crate::error::Error;
+use crate::protocol::{VERSIONS, stated_version};
 
 #[derive(Debug, PartialEq)]
 pub enum Action {

@@ -4,7 +4,7 @@ use std::io;
 
 use serde_json::{Value, json};
 
-use crate::config::{ADDRESSES, CAPABILITY, VERSIONS, stated_version};
+use crate::protocol::{ADDRESSES, CAPABILITY, VERSIONS, stated_version};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

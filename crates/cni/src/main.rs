@@ -12,6 +12,7 @@ mod install;
 mod mutations;
 #[cfg(test)]
 mod properties;
+mod protocol;
 
 use std::ffi::OsString;
 use std::io::{Read, Write};

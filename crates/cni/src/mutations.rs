@@ -6,8 +6,8 @@ use cadastre_fuzzing::{damaged, mutated};
 use proptest::{prelude::*, sample::select};
 use serde_json::{Value, json};
 
-use crate::config::{ADDRESSES, CAPABILITY};
 use crate::decide::{Action, decide};
+use crate::protocol::{ADDRESSES, CAPABILITY};
 
 fn assigned() -> Value {
     json!([{"address": "10.9.0.10/24", "gateway": "10.9.0.1", "vlan": 3}, {"address": "fd00:9::a/64"}])

@@ -7,9 +7,9 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Value, json};
 
-use crate::config::{ADDRESSES, CAPABILITY, VERSIONS};
 use crate::decide::{Action, decide};
 use crate::error::Error;
+use crate::protocol::{ADDRESSES, CAPABILITY, VERSIONS};
 
 const COMMANDS: &[&str] = &["ADD", "DEL", "CHECK", "GC", "STATUS", "VERSION", ""];
 const PLACES: &[&str] = &[
