@@ -1,7 +1,7 @@
 //! The command line.
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     commands::{
@@ -80,15 +80,13 @@ impl Cli {
             Command::SetPolicy(args) => args.run(connection).await,
             Command::Export(args) => args.run(connection).await,
             Command::Import(args) => args.run(connection).await,
-            Command::Reference => reference::run(),
+            Command::Reference => reference::run(Self::command()),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

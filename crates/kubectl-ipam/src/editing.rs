@@ -1,92 +1,18 @@
-//! What every edit shares: its flags, its report, and the way a pool is rewritten.
+//! How an edit rewrites a pool while others write it too.
 
-use std::{fmt::Display, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use cadastre_api::PoolRecord;
 use cadastre_core::{Pool, PoolId};
 use serde_json::{Value, json};
 
-use crate::{
-    api::{pool_reference, pools_path},
-    manifest,
-    output::{self, Encoding},
-    session::Session,
-};
+pub use crate::edit_flags::{DryRun, EditFlags};
+use crate::{api::pools_path, output, session::Session};
 
 /// Tries of one edit against other writers, among them the webhook with each new status.
-const MOST_TRIES: u32 = 40;
-
-#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DryRun {
-    None,
-    Client,
-    Server,
-}
-
-#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
-enum Format {
-    Json,
-    Yaml,
-    Name,
-}
-
-#[derive(clap::Args, Clone, Copy, Debug)]
-#[command(next_display_order = 50)]
-pub struct EditFlags {
-    /// Check and report, but change nothing. Alone it means `server`; `client` needs no right to edit
-    #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "server")]
-    dry_run: Option<DryRun>,
-    /// Print the result in this format
-    #[arg(short, long, value_name = "FORMAT")]
-    output: Option<Format>,
-}
-
-impl EditFlags {
-    pub fn is_dry_run(self) -> bool {
-        matches!(self.dry_run, Some(DryRun::Client | DryRun::Server))
-    }
-
-    /// Whether the API server is asked to write, or to judge the write.
-    pub fn sends(self) -> bool {
-        self.dry_run != Some(DryRun::Client)
-    }
-
-    /// The same edit, for the API server to judge only.
-    pub fn rehearsal(self) -> Self {
-        Self { dry_run: Some(DryRun::Server), ..self }
-    }
-
-    pub fn encoding(self) -> Option<Encoding> {
-        match self.output? {
-            Format::Json => Some(Encoding::Json),
-            Format::Yaml => Some(Encoding::Yaml),
-            Format::Name => None,
-        }
-    }
-
-    pub fn wants_names(self) -> bool {
-        self.output == Some(Format::Name)
-    }
-
-    pub fn marked(self, sentence: impl Display) -> String {
-        format!("{sentence}{}", if self.is_dry_run() { " (dry run)" } else { "" })
-    }
-
-    /// Prints the object, its name or the sentence, as the flags ask.
-    pub fn report(self, reference: &str, object: &Value, sentence: impl Display) -> Result<()> {
-        match self.encoding() {
-            Some(encoding) => output::print_object(encoding, object),
-            None if self.wants_names() => output::print([reference]),
-            None => output::print([self.marked(sentence)]),
-        }
-    }
-
-    pub fn report_pool(self, id: &PoolId, object: &Value, what: impl Display) -> Result<()> {
-        let reference = pool_reference(id);
-        self.report(&reference, &manifest::without_history(object), format!("{reference} {what}"))
-    }
-}
+const MOST_TRIES: usize = 40;
 
 /// The tool that would put the pool back as it declares it, and where to make a change last.
 fn manager(object: &Value) -> Option<(String, &'static str)> {
@@ -134,7 +60,8 @@ pub async fn rewrite_pool(
     edit: impl Fn(&mut Value, &Pool) -> Result<()>,
 ) -> Result<Rewritten> {
     let pools = pools_path(id.kind);
-    for tries in 1..=MOST_TRIES {
+    let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(5)).with_jitter();
+    for pause in backoff.with_max_delay(Duration::from_millis(100)).with_max_times(MOST_TRIES).build() {
         let old = session.api.get(&pools, &id.name).await?.with_context(|| format!("{id} has just been deleted"))?;
         let (mut new, was) = (old.clone(), PoolRecord::read(id.kind, &old).pool);
         edit(&mut new, &was)?;
@@ -153,9 +80,7 @@ pub async fn rewrite_pool(
         patch["metadata"]["resourceVersion"] = json!(old["metadata"]["resourceVersion"]);
         match session.api.patch(&pools, &id.name, &patch, flags.is_dry_run()).await {
             Ok(object) => return Ok(Rewritten { object, has_changed: true, warnings }),
-            Err(error) if error.is_conflict() => {
-                tokio::time::sleep(Duration::from_millis(fastrand::u64(..10 * u64::from(tries)))).await;
-            }
+            Err(error) if error.is_conflict() => tokio::time::sleep(pause).await,
             Err(error) => return Err(error.into()),
         }
     }

@@ -6,7 +6,9 @@
 mod api;
 mod cli;
 mod commands;
+mod completion;
 mod connection;
+mod edit_flags;
 mod editing;
 mod entry;
 mod events;
@@ -31,7 +33,7 @@ async fn run() -> anyhow::Result<Outcome> {
     let is_link =
         words.next().is_some_and(|own| Path::new(&own).file_stem().is_some_and(|name| name == "kubectl_complete-ipam"));
     if is_link || words.next_if_eq("__complete").is_some() {
-        return commands::complete::run(words.collect()).await;
+        return completion::run(words.collect()).await;
     }
     Cli::parse().run().await
 }

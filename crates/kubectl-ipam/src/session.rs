@@ -16,7 +16,7 @@ use serde_json::Value;
 use crate::{
     api::{Api, ApiError, NO_LIMIT, pools_path},
     connection::Connection,
-    editing::EditFlags,
+    edit_flags::EditFlags,
     names::{self, PoolName},
     output::{self, with_spinner},
 };

@@ -1,7 +1,6 @@
 //! One module for each subcommand.
 
 pub mod check;
-pub mod complete;
 pub mod create;
 pub mod delete;
 pub mod describe;
@@ -9,6 +8,7 @@ pub mod explain;
 pub mod export;
 pub mod import;
 pub mod list;
+mod outcome;
 pub mod pools;
 pub mod ranges;
 pub mod reference;
@@ -19,15 +19,4 @@ pub mod switch;
 pub mod transfer;
 pub mod whois;
 
-/// How a command that ran to its end went. It has already said why.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Done,
-    Faulty,
-}
-
-impl Outcome {
-    fn done_if(all_is_well: bool) -> Self {
-        if all_is_well { Self::Done } else { Self::Faulty }
-    }
-}
+pub use outcome::Outcome;

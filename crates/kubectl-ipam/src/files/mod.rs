@@ -1,10 +1,10 @@
 //! Files as people save them, read into values that know their lines.
 
+mod problems;
 mod syntax;
 mod tree;
 
 use std::{
-    fmt,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -12,59 +12,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+pub use problems::{Place, Problems};
 pub use tree::{Cursor, Document};
-
-use crate::output;
 
 /// Room for an export of 100,000 claims.
 const MOST_MEBIBYTES: u64 = 64;
 const MOST_BYTES: u64 = MOST_MEBIBYTES << 20;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
-    pub source: Arc<str>,
-    /// From 1. `None` for what came from the cluster.
-    pub line: Option<u64>,
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.line {
-            Some(line) => write!(f, "{}, line {line}", self.source),
-            None => f.write_str(&self.source),
-        }
-    }
-}
-
-/// Every mistake found so far, so that one run shows them all.
-#[derive(Debug, Default)]
-pub struct Problems(Vec<(Place, String)>);
-
-impl Problems {
-    pub fn add(&mut self, place: Place, message: impl fmt::Display) {
-        self.0.push((place, message.to_string()));
-    }
-
-    pub fn count(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn into_sorted(mut self) -> Vec<(Place, String)> {
-        self.0.sort();
-        self.0.dedup();
-        self.0
-    }
-
-    /// Prints them, and fails if there are any.
-    pub fn stop(self, consequence: &str) -> Result<()> {
-        let problems = self.into_sorted();
-        for (place, message) in &problems {
-            output::error(format!("{place}: {message}"));
-        }
-        ensure!(problems.is_empty(), "found {}; {consequence}", output::count(problems.len(), "error"));
-        Ok(())
-    }
-}
 
 /// The documents of these files. `-` is standard input.
 pub fn read(paths: &[PathBuf], problems: &mut Problems) -> Result<Vec<Document>> {

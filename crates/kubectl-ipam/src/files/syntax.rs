@@ -3,7 +3,10 @@
 use serde::de::IgnoredAny;
 use serde_saphyr::{Options, Spanned};
 
-use super::{Document, Place, Problems, tree::Node};
+use super::{
+    problems::{Place, Problems},
+    tree::{Document, Node},
+};
 
 /// Bounds the memory that one document can take. A claim has at most 50.
 const MOST_NODES: usize = 8_000_000;
@@ -67,6 +70,8 @@ fn json_values(text: &str) -> Option<Vec<&str>> {
     Some(chunks)
 }
 
+/// serde-saphyr can split a stream too, but it stops at the first syntax error. It also gives every document the same
+/// allowance for aliases, so a file of many small documents could fill the memory.
 fn yaml_documents(text: &str) -> Vec<&str> {
     let (mut chunks, mut start, mut end, mut has_directive) = (Vec::new(), 0, 0, false);
     for line in text.split_inclusive('\n') {

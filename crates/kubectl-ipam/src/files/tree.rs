@@ -6,7 +6,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use super::{Place, Problems};
+use super::problems::{Place, Problems};
 
 #[derive(Debug, Default)]
 struct Lines {

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use clap::builder::styling::{AnsiColor, Style};
+use unicode_width::UnicodeWidthStr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tone {
@@ -66,7 +67,7 @@ impl Line {
     }
 
     pub(super) fn width(&self) -> usize {
-        self.0.iter().map(|(_, text)| text.chars().count()).sum()
+        self.0.iter().map(|(_, text)| text.width()).sum()
     }
 
     /// With its line break.
@@ -99,6 +100,11 @@ mod tests {
     fn foreign_text_cannot_move_the_cursor_or_forge_a_line() {
         let line = Line::plain("a\x1b[2J\u{9b}b\r\nc\u{202e}é");
         assert_eq!(line.render(true), "a\\u{1b}[2J\\u{9b}b\\r\\nc\\u{202e}é\n");
+    }
+
+    #[test]
+    fn width_counts_the_columns_of_a_terminal() {
+        assert_eq!(["db", "東京", "e\u{301}"].map(|text| Line::plain(text).width()), [2, 4, 1]);
     }
 
     #[test]

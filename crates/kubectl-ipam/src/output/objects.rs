@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::line::is_unsafe;
+use super::{line::is_unsafe, streams::write};
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
@@ -18,14 +18,14 @@ pub fn list_object(items: impl IntoIterator<Item = Value>) -> Value {
 }
 
 pub fn print_object(encoding: Encoding, object: &Value) -> Result<()> {
-    super::write(&encode(encoding, object)?)
+    write(&encode(encoding, object)?)
 }
 
 /// Prints objects so that more can follow: as YAML documents, or one JSON value after another.
 pub fn print_documents(encoding: Encoding, objects: impl IntoIterator<Item = Value>) -> Result<()> {
     let separator = if encoding == Encoding::Yaml { "---\n" } else { "" };
     let documents = objects.into_iter().map(|object| Ok(format!("{separator}{}", encode(encoding, &object)?)));
-    super::write(&documents.collect::<Result<String>>()?)
+    write(&documents.collect::<Result<String>>()?)
 }
 
 fn encode(encoding: Encoding, object: &Value) -> Result<String> {

@@ -1,6 +1,9 @@
 //! Columns laid out as kubectl lays them out.
+//!
+//! tabwriter and comfy-table measure each batch of rows anew, which a watch cannot use, and return finished text,
+//! whereas a [`Line`] keeps its styles apart until it is printed.
 
-use super::{Line, Tone};
+use super::line::{Line, Tone};
 
 const GAP: usize = 3;
 

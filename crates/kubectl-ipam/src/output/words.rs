@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use cadastre_core::{UnixTime, Usage};
 
-use super::{Line, Tone};
+use super::line::{Line, Tone};
 
 const BAR_CELLS: usize = 10;
 

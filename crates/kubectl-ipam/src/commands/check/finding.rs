@@ -93,3 +93,7 @@ pub fn lines(findings: &[Finding], is_wide: bool) -> Vec<Line> {
     }
     lines
 }
+
+pub fn not_checked(what: &str) -> Finding {
+    Severity::Note.finding("NotChecked", what, "run the check again with that right, to cover this too")
+}

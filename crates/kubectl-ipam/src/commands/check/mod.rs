@@ -15,7 +15,7 @@ use cadastre_core::{Kind, list};
 use cadastre_ledger::Feed;
 use serde_json::json;
 
-use self::finding::{Finding, Severity};
+use self::finding::{Finding, Severity, not_checked};
 use super::{Outcome, release::Patience};
 use crate::{
     connection::Connection,
@@ -62,10 +62,6 @@ pub struct Args {
     /// Output format
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
-}
-
-fn not_checked(what: &str) -> Finding {
-    Severity::Note.finding("NotChecked", what, "run the check again with that right, to cover this too")
 }
 
 impl Args {

@@ -6,12 +6,13 @@ use cadastre_ledger::Index;
 use super::finding::{
     Finding,
     Severity::{Error, Warning},
+    not_checked,
 };
 use crate::surroundings::{Network, Surroundings};
 
 pub fn findings(index: &Index, surroundings: &Surroundings, assigns_blocks: bool) -> Vec<Finding> {
     let mut found: Vec<_> = surroundings.networks.iter().flat_map(|network| outside(index, network)).collect();
-    found.extend(surroundings.unread.iter().map(|what| super::not_checked(what)));
+    found.extend(surroundings.unread.iter().map(|what| not_checked(what)));
     if !assigns_blocks {
         return found;
     }

@@ -7,11 +7,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use x509_parser::pem::Pem;
 
-use super::{
-    finding::{
-        Finding,
-        Severity::{Error, Warning},
-    },
+use super::finding::{
+    Finding,
+    Severity::{Error, Warning},
     not_checked,
 };
 use crate::{

@@ -1,4 +1,4 @@
-//! Reads documents of every format into pools and claims. Pure: it knows no cluster.
+//! The pools and claims that the files describe. Reading them needs no cluster.
 
 use std::sync::LazyLock;
 
@@ -7,18 +7,12 @@ use cadastre_core::{Address, Claim, Family, Kind, Owner, Pool, PoolId, Range};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{
-    galaxy,
-    schema::{conform, spec_of},
-};
+use super::schema::{conform, spec_of};
 use crate::{
-    files::{Cursor, Document, Place, Problems},
+    files::{Cursor, Place, Problems},
     manifest::{self, distinct, family_field},
     names,
 };
-
-const READABLE: &str = "import reads NodeCIDRPool, ServiceIPPool, PodIPPool, IPAllocation and ClusterCIDR objects, \
-    and Galaxy's ConfigMap, pool JSON and FloatingIP objects";
 
 static MARKS: LazyLock<Value> = LazyLock::new(|| json!({"type": "object", "additionalProperties": {"type": "string"}}));
 
@@ -48,27 +42,6 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    pub fn read(&mut self, documents: &[Document]) {
-        for object in documents.iter().flat_map(Document::objects) {
-            self.read_object(&object);
-        }
-    }
-
-    fn read_object(&mut self, at: &Cursor) {
-        let kind = at.get("kind").text();
-        let pool_kind = Kind::ALL.into_iter().find(|known| known.pool_kind() == kind);
-        match (kind, pool_kind) {
-            (_, Some(kind)) => self.read_pool(at, kind),
-            ("IPAllocation", _) => self.read_claim(at),
-            ("ClusterCIDR", _) => self.read_cluster_cidr(at),
-            ("ConfigMap", _) => galaxy::read_config_map(self, at),
-            ("FloatingIP", _) => galaxy::read_floating_ip(self, at),
-            ("", _) if galaxy::is_pool(at) => galaxy::read_pool(self, at),
-            ("", _) => at.blame(&mut self.problems, format!("this has no kind; {READABLE}")),
-            _ => at.get("kind").blame(&mut self.problems, format!("{kind:?} cannot be imported; {READABLE}")),
-        }
-    }
-
     /// The checked spec of one of our own objects.
     fn own_spec(&mut self, at: &Cursor) -> Value {
         if at.value["apiVersion"] != keys::API_VERSION {
@@ -99,7 +72,7 @@ impl Bundle {
         at.checked(&mut self.problems, at.value.as_str()?.parse::<Address>())
     }
 
-    fn read_pool(&mut self, at: &Cursor, kind: Kind) {
+    pub fn read_pool(&mut self, at: &Cursor, kind: Kind) {
         let before = self.problems.count();
         let (written, mut spec) = (at.get("spec"), self.own_spec(at));
         // People type more spellings of a range than the CRD takes.
@@ -125,7 +98,7 @@ impl Bundle {
         self.add_named_pool(at, kind, spec, before);
     }
 
-    fn read_cluster_cidr(&mut self, at: &Cursor) {
+    pub fn read_cluster_cidr(&mut self, at: &Cursor) {
         let before = self.problems.count();
         let (written, read) = (at.get("spec"), self.spec(at, &CLUSTER_CIDR));
         let mut spec = json!({"nodeSelector": read["nodeSelector"]});
@@ -172,7 +145,7 @@ impl Bundle {
         }
     }
 
-    fn read_claim(&mut self, at: &Cursor) {
+    pub fn read_claim(&mut self, at: &Cursor) {
         let before = self.problems.count();
         let (written, spec) = (at.get("spec"), self.own_spec(at));
         let (address, owner) = (self.address(&written.get("address")), written.get("owner"));

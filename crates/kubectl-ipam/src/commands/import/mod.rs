@@ -1,6 +1,7 @@
 //! `kubectl ipam import`: read everything, judge everything, and only then write.
 
 mod bundle;
+mod formats;
 mod galaxy;
 mod plan;
 mod proposal;
@@ -65,7 +66,7 @@ impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let mut bundle = Bundle { galaxy_delivery: self.delivery, ..Bundle::default() };
         let documents = files::read(&self.filename, &mut bundle.problems)?;
-        bundle.read(&documents);
+        formats::read(&mut bundle, &documents);
         drop(documents);
         let is_empty = bundle.pools.is_empty() && bundle.claims.is_empty() && bundle.problems.count() == 0;
         ensure!(self.from_cluster || !is_empty, "the input has no pool or claim; {NOTHING_IMPORTED}");
@@ -75,7 +76,7 @@ impl Args {
             Err(error) => return bundle.problems.stop(NOTHING_IMPORTED).and(Err(error)),
         };
         if self.from_cluster {
-            bundle.read(&proposal::documents(&session).await?);
+            formats::read(&mut bundle, &proposal::documents(&session).await?);
         }
         let Bundle { pools, mut claims, mut problems, .. } = bundle;
         let mut plan = Plan::default();

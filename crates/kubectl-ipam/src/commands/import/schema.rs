@@ -1,4 +1,7 @@
 //! Checks a part of a file against a schema, as the API server would, but naming each line.
+//!
+//! The jsonschema crate knows neither of Kubernetes' rules that a null is an absent field and that a field outside the
+//! schema is unknown, and its messages name no fix. Those three are nearly all of this file.
 
 use std::{collections::BTreeMap, sync::LazyLock};
 

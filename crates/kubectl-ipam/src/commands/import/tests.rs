@@ -3,7 +3,7 @@ use cadastre_ledger::Index;
 use proptest::{prelude::*, sample::select};
 use serde_json::{Value, json};
 
-use super::{bundle::Bundle, plan::Plan};
+use super::{bundle::Bundle, formats, plan::Plan};
 use crate::{entry::claim_json, files};
 
 const OWN: &str = include_str!("../../../samples/cadastre.yaml");
@@ -13,7 +13,7 @@ const GALAXY: &str = include_str!("../../../samples/galaxy.yaml");
 fn read(bytes: impl AsRef<[u8]>) -> Bundle {
     let mut bundle = Bundle { galaxy_delivery: "Galaxy", ..Bundle::default() };
     let documents = files::parse(&"f".into(), bytes.as_ref(), &mut bundle.problems);
-    bundle.read(&documents);
+    formats::read(&mut bundle, &documents);
     bundle
 }
 

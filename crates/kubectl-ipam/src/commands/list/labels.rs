@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use cadastre_core::{Address, Labels, Owner};
 
-use super::key;
+use super::key::key;
 use crate::{
     api::CLAIMS,
     entry::Entry,

@@ -1,6 +1,7 @@
 //! `kubectl ipam list`
 
 mod filter;
+mod key;
 mod labels;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -9,7 +10,7 @@ use anyhow::Result;
 use cadastre_core::{Address, Owner};
 use serde_json::Value;
 
-use self::{filter::Filter, labels::LabelFilter};
+use self::{filter::Filter, key::key, labels::LabelFilter};
 use super::Outcome;
 use crate::{
     connection::Connection,
@@ -50,10 +51,6 @@ pub struct Args {
 }
 
 type Entries = BTreeMap<(Address, Option<Owner>), Entry>;
-
-fn key(entry: &Entry) -> (Address, Option<Owner>) {
-    (entry.claim.address, entry.claim.owner.clone())
-}
 
 impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {

@@ -1,15 +1,16 @@
 //! What kubectl asks of `kubectl_complete-ipam`: the candidates for the last word, and then a directive.
 
-use std::time::Duration;
+use std::{ffi::OsStr, time::Duration};
 
 use anyhow::Result;
 use cadastre_core::{ClaimState, Kind};
 use clap::{Arg, Command, CommandFactory, FromArgMatches};
+use clap_complete::engine::{self, ArgValueCompleter, CompletionCandidate};
 
-use super::Outcome;
 use crate::{
     api::{Api, pools_path},
     cli::Cli,
+    commands::Outcome,
     connection::Connection,
     output,
 };
@@ -18,7 +19,7 @@ use crate::{
 const WITH_FILES: &str = ":0";
 const WITHOUT_FILES: &str = ":4";
 /// A shell hangs while it waits.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, PartialEq, Eq)]
 enum Wanted {
@@ -32,51 +33,31 @@ enum Wanted {
 pub async fn run(words: Vec<String>) -> Result<Outcome> {
     let (current, earlier) = words.split_last().map_or(("", &[][..]), |(current, earlier)| (current, earlier));
     // A shell wants only the value of `--flag=value` back.
-    let (earlier, current) = match current.split_once('=').filter(|_| current.starts_with('-')) {
-        Some((flag, value)) => ([earlier, &[flag.into()]].concat(), value),
-        None => (earlier.to_vec(), current),
-    };
-    let candidates = match wanted(&earlier, current) {
+    let value = current.split_once('=').filter(|_| current.starts_with('-')).map_or(current, |(_, value)| value);
+    let candidates = match wanted(earlier, current) {
         Wanted::Files => return output::print([WITH_FILES]).map(|()| Outcome::Done),
         Wanted::Words(words) => words,
-        live => {
-            tokio::time::timeout(PATIENCE, look_up(&earlier, live, current)).await.ok().flatten().unwrap_or_default()
-        }
+        live => tokio::time::timeout(TIMEOUT, look_up(earlier, live, value)).await.ok().flatten().unwrap_or_default(),
     };
-    output::print(candidates.into_iter().filter(|word| word.starts_with(current)).chain([WITHOUT_FILES.into()]))?;
+    output::print(candidates.into_iter().filter(|word| word.starts_with(value)).chain([WITHOUT_FILES.into()]))?;
     Ok(Outcome::Done)
 }
 
 fn wanted(earlier: &[String], current: &str) -> Wanted {
-    let mut root = Cli::command();
-    root.build();
-    let (mut command, mut positionals, mut awaiting) = (&root, 0, None);
-    for word in earlier {
-        if awaiting.take().is_some() {
-            continue;
-        }
-        if word.starts_with('-') {
-            awaiting =
-                flag(command, word).filter(|arg| arg.get_action().takes_values() && !arg.is_require_equals_set());
-        } else if let Some(subcommand) = command.find_subcommand(word) {
-            command = subcommand;
-        } else {
-            positionals += 1;
+    let mut cli = with_placeholders(Cli::command());
+    let (mut line, mut earlier) = (vec!["kubectl-ipam".into()], earlier.iter());
+    // The engine would take the value in `--context list` for a command, and the word after `--dry-run` for its value.
+    while let Some(word) = earlier.next() {
+        let is_global_with_value = cli.get_arguments().any(|arg| awaits_value(arg, word)) && earlier.next().is_some();
+        if !is_global_with_value && word != "--dry-run" {
+            line.push(word.into());
         }
     }
-    if awaiting.is_none() && current.starts_with('-') {
-        return Wanted::Words(
-            command.get_arguments().filter_map(Arg::get_long).map(|long| format!("--{long}")).collect(),
-        );
-    }
-    let repeating =
-        || command.get_positionals().last().filter(|arg| matches!(arg.get_action(), clap::ArgAction::Append));
-    let Some(arg) = awaiting.or_else(|| command.get_positionals().nth(positionals)).or_else(repeating) else {
-        let visible = command.get_subcommands().filter(|command| !command.is_hide_set());
-        return Wanted::Words(visible.map(|command| command.get_name().into()).collect());
-    };
+    let position = line.len();
+    line.push(current.into());
+    let found = engine::complete(&mut cli, line, position, None).unwrap_or_default();
     let words = |words: &[&str]| Wanted::Words(words.iter().map(ToString::to_string).collect());
-    match arg.get_value_names().and_then(<[_]>::first).map(AsRef::as_ref).unwrap_or_default() {
+    match found.first().and_then(CompletionCandidate::get_id).map_or("", String::as_str) {
         "POOL" => Wanted::Pools,
         "NAMESPACE" => Wanted::Names("/api/v1/namespaces"),
         "NODE" => Wanted::Names("/api/v1/nodes"),
@@ -84,14 +65,30 @@ fn wanted(earlier: &[String], current: &str) -> Wanted {
         "KIND" => words(&Kind::ALL.map(Kind::as_str)),
         "STATE" => words(&ClaimState::ALL.map(ClaimState::as_str)),
         "POLICY" => words(&["OnDelete", "WithWorkload", "Never"]),
-        _ => Wanted::Words(arg.get_possible_values().iter().map(|value| value.get_name().into()).collect()),
+        _ => {
+            let visible = found.iter().filter(|candidate| !candidate.is_hide_set());
+            let texts = visible.filter_map(|candidate| candidate.get_value().to_str()?.rsplit('=').next());
+            // Flags are offered only once a dash is typed.
+            let fits = |text: &&str| !text.is_empty() && (current.starts_with('-') || !text.starts_with('-'));
+            Wanted::Words(texts.filter(fits).map(Into::into).collect())
+        }
     }
 }
 
-fn flag<'a>(command: &'a Command, word: &str) -> Option<&'a Arg> {
-    command.get_arguments().find(|arg| match word.strip_prefix("--") {
-        Some(long) => arg.get_long() == Some(long),
-        None => arg.get_short().is_some_and(|short| word == format!("-{short}")),
+fn awaits_value(arg: &Arg, word: &str) -> bool {
+    let names = [arg.get_long().map(|long| format!("--{long}")), arg.get_short().map(|short| format!("-{short}"))];
+    arg.get_action().takes_values() && names.contains(&Some(word.into()))
+}
+
+/// The engine cannot wait for the cluster, so a free-form argument yields only its value's name, such as `POOL`.
+fn with_placeholders(command: Command) -> Command {
+    command.mut_subcommands(with_placeholders).mut_args(|arg| {
+        let Some([name]) = arg.get_value_names().filter(|_| arg.get_possible_values().is_empty()) else { return arg };
+        let name = name.to_string();
+        arg.add(ArgValueCompleter::new(move |typed: &OsStr| {
+            let is_flag = typed.to_string_lossy().starts_with('-');
+            if is_flag { Vec::new() } else { vec![CompletionCandidate::new("").id(Some(name.clone()))] }
+        }))
     })
 }
 
@@ -139,6 +136,8 @@ mod tests {
             assert_eq!(after(line, ""), Wanted::Pools, "{line}");
         }
         assert_eq!(after("import -f", ""), Wanted::Files);
+        assert_eq!(after("list", "--pool=te"), Wanted::Pools);
+        assert_eq!(after("delete a", "--dry-run=c"), Wanted::Words(vec!["client".into()]));
         assert_eq!(after("add-range a", ""), Wanted::Words(Vec::new()));
         for (line, current, word) in
             [("", "", "whois"), ("create", "", "pod-pool"), ("check", "--", "--fix"), ("export -o", "", "galaxy")]

@@ -1,0 +1,30 @@
+//! Tells each object's format, and hands the object to its reader.
+
+use cadastre_core::Kind;
+
+use super::{bundle::Bundle, galaxy};
+use crate::files::{Cursor, Document};
+
+const READABLE: &str = "import reads NodeCIDRPool, ServiceIPPool, PodIPPool, IPAllocation and ClusterCIDR objects, \
+    and Galaxy's ConfigMap, pool JSON and FloatingIP objects";
+
+pub fn read(bundle: &mut Bundle, documents: &[Document]) {
+    for object in documents.iter().flat_map(Document::objects) {
+        read_object(bundle, &object);
+    }
+}
+
+fn read_object(bundle: &mut Bundle, at: &Cursor) {
+    let kind = at.get("kind").text();
+    let pool_kind = Kind::ALL.into_iter().find(|known| known.pool_kind() == kind);
+    match (kind, pool_kind) {
+        (_, Some(kind)) => bundle.read_pool(at, kind),
+        ("IPAllocation", _) => bundle.read_claim(at),
+        ("ClusterCIDR", _) => bundle.read_cluster_cidr(at),
+        ("ConfigMap", _) => galaxy::read_config_map(bundle, at),
+        ("FloatingIP", _) => galaxy::read_floating_ip(bundle, at),
+        ("", _) if galaxy::is_pool(at) => galaxy::read_pool(bundle, at),
+        ("", _) => at.blame(&mut bundle.problems, format!("this has no kind; {READABLE}")),
+        _ => at.get("kind").blame(&mut bundle.problems, format!("{kind:?} cannot be imported; {READABLE}")),
+    }
+}
