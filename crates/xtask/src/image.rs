@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use cadastre_testkit::{Image, workspace};
-use serde_json::json;
+use oci_spec::image::{ANNOTATION_LICENSES, ANNOTATION_TITLE, ConfigBuilder};
 
 use crate::{VERSION, cargo};
 
@@ -30,15 +30,12 @@ pub fn run(args: &Args) -> Result<()> {
         image.file(program, &cargo::build_static(program, args.dev)?, 0o755)?;
     }
     image.file("LICENSE", &workspace::root().join("LICENSE"), 0o644)?;
-    let config = json!({
-        "User": "65532:65532",
-        "Entrypoint": ["/ipam-webhook"],
-        "Labels": {
-            "org.opencontainers.image.title": "Cadastre",
-            "org.opencontainers.image.licenses": env!("CARGO_PKG_LICENSE"),
-        },
-    });
-    let digest = image.write(&config, output)?;
+    let labels = [(ANNOTATION_TITLE, "Cadastre"), (ANNOTATION_LICENSES, env!("CARGO_PKG_LICENSE"))];
+    let config = ConfigBuilder::default()
+        .user("65532:65532")
+        .entrypoint(["/ipam-webhook".to_owned()])
+        .labels(labels.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    let digest = image.write(config.build()?, output)?;
     println!("Wrote {tag} ({digest}) to {}", output.display());
     Ok(())
 }

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use oci_spec::image::ConfigBuilder;
 use serde_json::{Value, json};
 
 use crate::cluster::{GO_ENVIRONMENT, api_server_flags, component_flags, controller_manager_flags, etcd_flags};
@@ -211,6 +212,7 @@ fn busybox_image(dir: &Path) -> Result<PathBuf> {
     let archive = dir.join("busybox.tar");
     let mut image = Image::new(BUSYBOX)?;
     image.file("busybox", &on_path("busybox").context("busybox is not on PATH")?, 0o755)?;
-    image.write(&json!({"Entrypoint": ["/busybox"], "Cmd": ["sleep", "2147483647"]}), &archive)?;
+    let config = ConfigBuilder::default().entrypoint(["/busybox".into()]).cmd(["sleep".into(), "2147483647".into()]);
+    image.write(config.build()?, &archive)?;
     Ok(archive)
 }
