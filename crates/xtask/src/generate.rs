@@ -23,6 +23,8 @@ pub async fn run(args: &Args) -> Result<()> {
         // Helm would install a file that no kind accounts for any longer.
         files.entry(entry?.path()).or_insert(None);
     }
+    let crds = serde_json::to_value(cadastre_api::crds())?;
+    files.insert(workspace::root().join("docs/crds.md"), Some(crate::crd_reference::render(&crds)));
     sync(&files, args.check)?;
 
     crate::cargo::build_with_tests()?;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cargo;
+mod crd_reference;
 mod demo;
 mod dist;
 mod etcd;
@@ -31,7 +32,7 @@ enum Task {
     /// The webhook that `bench` runs as its floor
     #[command(hide = true)]
     Floor(bench::floor::Args),
-    /// Write the CRDs and the command reference
+    /// Write the CRDs, their reference and the command reference
     Generate(generate::Args),
     /// Build the container image as an OCI archive, without a daemon
     Image(image::Args),
