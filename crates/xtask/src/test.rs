@@ -1,5 +1,6 @@
 //! Every check of the project, in tiers from the cheapest to the dearest.
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Instant;
 
@@ -27,7 +28,7 @@ pub struct Args {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Tier {
-    /// rustfmt, Clippy, generated files, helm lint, actionlint and shellcheck
+    /// rustfmt, Clippy, generated files, cargo-deny, helm lint, actionlint and shellcheck
     Lint,
     /// Tests that need no cluster
     Unit,
@@ -100,6 +101,16 @@ async fn lint() -> Result<Outcome> {
     foreground(workspace::cargo().args(["fmt", "--all", "--check"]))?;
     foreground(workspace::cargo().args(["clippy", "--locked", "--workspace", "--all-targets", "--", "-Dwarnings"]))?;
     generate::run(&generate::Args { check: true }).await?;
+    // Advisories need a database from the internet, and appear without any change here. The pull-request workflow
+    // checks them.
+    foreground(Command::new(Program::CargoDeny.fetch().await?).args([
+        "--workspace",
+        "--locked",
+        "check",
+        "licenses",
+        "bans",
+        "sources",
+    ]))?;
     for helm in [Program::Helm.fetch().await?, Program::Helm.fetch_version(HELM_3).await?] {
         foreground(
             Command::new(helm).args(["lint", "--strict", "--kube-version", OLDEST_KUBERNETES]).arg(workspace::chart()),
@@ -108,8 +119,8 @@ async fn lint() -> Result<Outcome> {
     if in_ci() && tools::on_path("shellcheck").is_none() {
         install_debian_packages(&["shellcheck"])?;
     }
-    // actionlint passes the workflow's scripts to shellcheck, if that is there.
-    foreground(Command::new(Program::Actionlint.fetch().await?).arg(".github/workflows/release.yml"))?;
+    // actionlint passes the workflows' scripts to shellcheck, if that is there.
+    foreground(Command::new(Program::Actionlint.fetch().await?).args(workflows()?))?;
     let Some(shellcheck) = tools::on_path("shellcheck") else {
         return Ok(Outcome::Skipped("shellcheck only, which is not on PATH; the rest passed".to_owned()));
     };
@@ -117,7 +128,12 @@ async fn lint() -> Result<Outcome> {
     Ok(Outcome::Passed)
 }
 
-fn shell_scripts() -> Result<Vec<std::path::PathBuf>> {
+/// actionlint finds them by itself only in a git repository.
+fn workflows() -> Result<Vec<PathBuf>> {
+    workspace::root().join(".github/workflows").read_dir()?.map(|entry| Ok(entry?.path())).collect()
+}
+
+fn shell_scripts() -> Result<Vec<PathBuf>> {
     let mut scripts = vec![workspace::root().join(".ci/run")];
     let mut pending = ["certs", "charts", "crates", "tests"].map(|dir| workspace::root().join(dir)).to_vec();
     while let Some(path) = pending.pop() {

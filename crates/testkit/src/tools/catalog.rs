@@ -25,6 +25,7 @@ pub enum Program {
     Helm,
     Promtool,
     Actionlint,
+    CargoDeny,
 }
 
 pub(super) struct Release {
@@ -37,7 +38,7 @@ pub(super) struct Release {
 }
 
 impl Program {
-    pub(super) const ALL: [Self; 11] = [
+    pub(super) const ALL: [Self; 12] = [
         Self::Etcd,
         Self::Etcdctl,
         Self::KubeApiserver,
@@ -49,6 +50,7 @@ impl Program {
         Self::Helm,
         Self::Promtool,
         Self::Actionlint,
+        Self::CargoDeny,
     ];
 
     /// The program's file name.
@@ -65,13 +67,14 @@ impl Program {
             Self::Helm => "helm",
             Self::Promtool => "promtool",
             Self::Actionlint => "actionlint",
+            Self::CargoDeny => "cargo-deny",
         }
     }
 
     /// The version that the environment selects, or else the pinned one.
     pub fn version(self) -> String {
         let variable = match self {
-            Self::Etcd | Self::Etcdctl | Self::Promtool | Self::Actionlint => None,
+            Self::Etcd | Self::Etcdctl | Self::Promtool | Self::Actionlint | Self::CargoDeny => None,
             Self::Helm => Some(HELM_VARIABLE),
             _ => Some(KUBERNETES_VARIABLE),
         };
@@ -84,6 +87,7 @@ impl Program {
             Self::Helm => "4.2.0",
             Self::Promtool => "2.42.0",
             Self::Actionlint => "1.7.12",
+            Self::CargoDeny => "0.19.0",
             _ => "1.34.3",
         }
     }
@@ -113,6 +117,12 @@ impl Program {
                 let base = format!("{}/actionlint_{version}", github("rhysd/actionlint"));
                 let file = format!("{base}_linux_{arch}.tar.gz");
                 ("actionlint", Some("actionlint"), file, format!("{base}_checksums.txt"))
+            }
+            Self::CargoDeny => {
+                // Its tags have no `v`, and its files use Rust's names for architectures.
+                let base = format!("github.com/EmbarkStudios/cargo-deny/releases/download/{version}");
+                let file = format!("{base}/cargo-deny-{version}-{}-unknown-linux-musl.tar.gz", std::env::consts::ARCH);
+                ("cargo-deny", Some("cargo-deny"), file.clone(), format!("{file}.sha256"))
             }
             _ => {
                 let package = if self == Self::Kubectl { "kubernetes-client" } else { "kubernetes-server" };
