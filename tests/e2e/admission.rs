@@ -5,19 +5,17 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::fixtures::*;
+use crate::harness::scenarios;
 use crate::serving::client::{Connection, published_cas};
+
+scenarios! {
+    on Scene::start:
+    malformed_and_oversized_calls_are_refused_and_write_nothing,
+    fields_of_a_later_kubernetes_survive_the_patch,
+}
 
 const LIMIT: usize = 8 * 1024 * 1024;
 const ROUTES: [&str; 5] = ["/mutate/nodes", "/mutate/services", "/mutate/pods", "/mutate/bindings", "/validate/pools"];
-
-#[tokio::test]
-async fn no_call_stops_the_server_or_changes_more_than_it_should() -> Result<()> {
-    play!(
-        &mut Scene::start().await?,
-        malformed_and_oversized_calls_are_refused_and_write_nothing,
-        fields_of_a_later_kubernetes_survive_the_patch,
-    )
-}
 
 fn review(kind: &str, object: &Value) -> String {
     let request = json!({"uid": "1", "kind": {"kind": kind}, "operation": "CREATE", "object": object});
@@ -38,7 +36,7 @@ async fn post(scene: &Scene, route: &str, body: impl AsRef<[u8]>) -> Result<(Str
 }
 
 async fn malformed_and_oversized_calls_are_refused_and_write_nothing(scene: &Scene) -> Result<()> {
-    scene.add_pool(&node_pool("p", "10.0.0.0/22", 24)).await?;
+    scene.add_pool(&node_pool("p", "10.70.0.0/22", 24)).await?;
     let before = scene.claim_writes().await?;
     let deep = format!(r#"{{"request": {{"object": {}"#, "[".repeat(100_000));
     for body in [&b""[..], b"{", b"[]", b"{}", b"\xff\xfe", br#"{"request": {"uid": 7}}"#, deep.as_bytes()] {
@@ -69,12 +67,12 @@ async fn malformed_and_oversized_calls_are_refused_and_write_nothing(scene: &Sce
     let mut at_the_limit = review("Node", &node("large")).into_bytes();
     at_the_limit.resize(LIMIT, b' ');
     assert_eq!(post(scene, ROUTES[0], at_the_limit).await?.1["allowed"], true);
-    assert_eq!(scene.born(&node("a")).await?, ["10.0.1.0/24"]);
+    assert_eq!(scene.born(&node("a")).await?, ["10.70.1.0/24"]);
     Ok(())
 }
 
 async fn fields_of_a_later_kubernetes_survive_the_patch(scene: &Scene) -> Result<()> {
-    scene.add_pool(&node_pool("p", "10.0.0.0/22", 24)).await?;
+    scene.add_pool(&node_pool("p", "10.71.0.0/22", 24)).await?;
     let unknown = json!({"novel": {"a/b~c": [1, 2.5, "three"]}});
     let sent =
         node("a").with(unknown.clone()).spec(unknown.clone()).with(json!({"metadata": unknown, "status": unknown}));
@@ -86,7 +84,7 @@ async fn fields_of_a_later_kubernetes_survive_the_patch(scene: &Scene) -> Result
     let token = annotation(&patched, "ipam.cadastre.dev/claim");
     assert_eq!(
         patched,
-        sent.asking("claim", token).spec(json!({"podCIDR": "10.0.0.0/24", "podCIDRs": ["10.0.0.0/24"]}))
+        sent.asking("claim", token).spec(json!({"podCIDR": "10.71.0.0/24", "podCIDRs": ["10.71.0.0/24"]}))
     );
     Ok(())
 }

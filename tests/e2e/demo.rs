@@ -8,6 +8,11 @@ use cadastre_testkit::{Run, eventually, workspace};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::fixtures::assert_says;
+use crate::harness::stand_alone;
+
+stand_alone! {
+    the_demo_stays_up_for_its_user_and_leaves_nothing_after_ctrl_c,
+}
 
 /// The command lines of the processes that were given a file in `dir`.
 fn processes_using(dir: &Path) -> Result<Vec<String>> {
@@ -16,7 +21,6 @@ fn processes_using(dir: &Path) -> Result<Vec<String>> {
     Ok(lines.filter(|line| line.contains(&*dir.to_string_lossy())).collect())
 }
 
-#[tokio::test]
 async fn the_demo_stays_up_for_its_user_and_leaves_nothing_after_ctrl_c() -> Result<()> {
     let (temporary, output) = (tempfile::tempdir()?, tempfile::NamedTempFile::new()?);
     let programs = workspace::program("ipam-webhook")?.with_file_name("");

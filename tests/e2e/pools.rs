@@ -4,21 +4,19 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::fixtures::*;
+use crate::harness::scenarios;
 
-#[tokio::test]
-async fn no_pool_edit_moves_an_address_or_harms_another_pool() -> Result<()> {
-    play!(
-        &mut Scene::start().await?,
-        the_schema_says_what_is_wrong_even_in_an_outage,
-        a_claim_is_stored_only_under_the_name_that_guards_its_address,
-        what_the_schema_cannot_see_is_refused_by_the_webhook,
-        a_broken_pool_from_an_outage_closes_only_itself,
-        ranges_can_be_cut_around_holders_but_not_through_them,
-        a_deleted_pool_drains_across_a_restart,
-        a_deleted_pool_waits_for_no_bystander_and_blocks_no_service,
-        a_node_pools_exclusion_binds_only_blocks,
-        a_rejected_create_neither_reorders_pools_nor_opens_a_closed_one,
-    )
+scenarios! {
+    on Scene::start:
+    the_schema_says_what_is_wrong_even_in_an_outage,
+    a_claim_is_stored_only_under_the_name_that_guards_its_address,
+    what_the_schema_cannot_see_is_refused_by_the_webhook,
+    a_broken_pool_from_an_outage_closes_only_itself,
+    ranges_can_be_cut_around_holders_but_not_through_them,
+    a_deleted_pool_drains_across_a_restart,
+    a_deleted_pool_waits_for_no_bystander_and_blocks_no_service,
+    a_node_pools_exclusion_binds_only_blocks,
+    a_rejected_create_neither_reorders_pools_nor_opens_a_closed_one,
 }
 
 async fn the_schema_says_what_is_wrong_even_in_an_outage(scene: &mut Scene) -> Result<()> {
@@ -78,28 +76,28 @@ async fn a_claim_is_stored_only_under_the_name_that_guards_its_address(scene: &S
 }
 
 async fn what_the_schema_cannot_see_is_refused_by_the_webhook(scene: &Scene) -> Result<()> {
-    scene.add_pool(&service_pool("first", "10.96.1.0/24")).await?;
-    scene.add_pool(&service_pool("second", "10.96.2.0/24")).await?;
-    scene.add_pool(&pod_pool("pods", "10.9.0.0/24", "10.9.0.10-10.9.0.19")).await?;
-    scene.add_pool(&node_pool("nodes", "10.0.0.0/23", 24)).await?;
+    scene.add_pool(&service_pool("first", "10.96.60.0/24")).await?;
+    scene.add_pool(&service_pool("second", "10.96.61.0/24")).await?;
+    scene.add_pool(&pod_pool("pods", "10.61.0.0/24", "10.61.0.10-10.61.0.19")).await?;
+    scene.add_pool(&node_pool("nodes", "10.60.0.0/23", 24)).await?;
     scene.create(&node("a")).await?;
-    scene.add_pool(&node_pool("overlapping", "10.0.0.0/16", 26)).await?;
+    scene.add_pool(&node_pool("overlapping", "10.60.0.0/16", 26)).await?;
 
     let bad_selector = json!({"serviceSelector": {"matchExpressions": [{"key": "a", "operator": "Near"}]}});
     let refusals = [
-        (service_pool("p", "10.96.3.9-10.96.3.1"), "Invalid", "10.96.3.9-10.96.3.1"),
-        (service_pool("p", "10.96.3.1").spec(bad_selector), "Invalid", "Near"),
-        (service_pool("p", "10.96.1.128/25"), "Overlap", "first"),
-        (service_pool("p", "10.9.0.19"), "Overlap", "pods"),
-        (pod_pool("p", "10.9.0.0/24", "10.9.0.19-10.9.0.29"), "Overlap", "pods"),
-        (pod_pool("p", "10.96.9.0/24", "10.96.9.9"), "Overlap", "ServiceCIDR kubernetes"),
-        (pod_pool("p", "10.0.0.0/24", "10.0.0.9"), "Overlap", "node/a"),
+        (service_pool("p", "10.96.62.9-10.96.62.1"), "Invalid", "10.96.62.9-10.96.62.1"),
+        (service_pool("p", "10.96.62.1").spec(bad_selector), "Invalid", "Near"),
+        (service_pool("p", "10.96.60.128/25"), "Overlap", "first"),
+        (service_pool("p", "10.61.0.19"), "Overlap", "pods"),
+        (pod_pool("p", "10.61.0.0/24", "10.61.0.19-10.61.0.29"), "Overlap", "pods"),
+        (pod_pool("p", "10.96.63.0/24", "10.96.63.9"), "Overlap", "ServiceCIDR kubernetes"),
+        (pod_pool("p", "10.60.0.0/24", "10.60.0.9"), "Overlap", "node/a"),
     ];
     for (manifest, reason, named) in refusals {
         assert_refused(scene.create(&manifest).await, reason, &[named]);
     }
-    let widened = json!({"spec": {"ranges": ["10.96.1.255-10.96.2.255"]}});
-    assert_refused(scene.patch(SERVICE_POOL, "second", &widened).await, "Overlap", &["10.96.1.255", "first"]);
+    let widened = json!({"spec": {"ranges": ["10.96.60.255-10.96.61.255"]}});
+    assert_refused(scene.patch(SERVICE_POOL, "second", &widened).await, "Overlap", &["10.96.60.255", "first"]);
     Ok(())
 }
 
@@ -140,60 +138,62 @@ async fn a_broken_pool_from_an_outage_closes_only_itself(scene: &mut Scene) -> R
 }
 
 async fn ranges_can_be_cut_around_holders_but_not_through_them(scene: &Scene) -> Result<()> {
-    scene.add_pool(&service_pool("p", "10.96.1.120-10.96.1.127")).await?;
+    scene.add_pool(&service_pool("p", "10.96.64.120-10.96.64.127")).await?;
     let mut holders = Vec::new();
     for name in ["s0", "s1", "s2"] {
         holders.push(scene.create(&service(name).asking("release-policy", "Never")).await?);
     }
-    scene.edit_pool(SERVICE_POOL, "p", json!({"ranges": ["10.96.1.100-10.96.1.139"]})).await?;
+    scene.edit_pool(SERVICE_POOL, "p", json!({"ranges": ["10.96.64.100-10.96.64.139"]})).await?;
     scene.until_usage(SERVICE_POOL, "p", "ipv4", 3, 40).await?;
-    scene.edit_pool(SERVICE_POOL, "p", json!({"ranges": ["10.96.1.120-10.96.1.122", "10.96.1.130"]})).await?;
+    scene.edit_pool(SERVICE_POOL, "p", json!({"ranges": ["10.96.64.120-10.96.64.122", "10.96.64.130"]})).await?;
     scene.until_usage(SERVICE_POOL, "p", "ipv4", 3, 4).await?;
     for holder in &holders {
         assert_eq!(scene.get("Service", text(&holder["metadata"]["name"])).await?, *holder);
     }
 
     scene.delete("Service", "s2").await?;
-    scene.until_held("10.96.1.122").await?;
+    scene.until_held("10.96.64.122").await?;
     let cuts = [
-        (json!({"ranges": ["10.96.1.121-10.96.1.122"]}), "10.96.1.120 (in use by service/default/s0)"),
-        (json!({"exclude": ["10.96.1.121"]}), "10.96.1.121 (in use by service/default/s1)"),
-        (json!({"ranges": ["10.96.1.120-10.96.1.121"]}), "10.96.1.122 (held for service/default/s2)"),
+        (json!({"ranges": ["10.96.64.121-10.96.64.122"]}), "10.96.64.120 (in use by service/default/s0)"),
+        (json!({"exclude": ["10.96.64.121"]}), "10.96.64.121 (in use by service/default/s1)"),
+        (json!({"ranges": ["10.96.64.120-10.96.64.121"]}), "10.96.64.122 (held for service/default/s2)"),
     ];
     for (spec, holder) in cuts {
         assert_refused(scene.patch(SERVICE_POOL, "p", &json!({"spec": spec})).await, "InUse", &[holder]);
     }
 
-    scene.add_pool(&node_pool("nodes", "10.0.0.0/22", 24)).await?;
+    scene.add_pool(&node_pool("nodes", "10.62.0.0/22", 24)).await?;
     scene.create(&node("a")).await?;
-    let moved = json!({"spec": {"ipv4": {"cidrs": ["10.0.2.0/23"]}}});
+    let moved = json!({"spec": {"ipv4": {"cidrs": ["10.62.2.0/23"]}}});
     assert_refused(scene.patch(NODE_POOL, "nodes", &moved).await, "InUse", &["node/a"]);
     scene.edit_pool(NODE_POOL, "nodes", json!({"ipv4": {"blockSize": 26}})).await?;
-    assert_eq!(scene.born(&node("b")).await?, ["10.0.1.0/26"]);
-    assert_eq!(scene.served("Node", "a").await?, ["10.0.0.0/24"]);
+    assert_eq!(scene.born(&node("b")).await?, ["10.62.1.0/26"]);
+    assert_eq!(scene.served("Node", "a").await?, ["10.62.0.0/24"]);
     Ok(())
 }
 
 async fn a_deleted_pool_drains_across_a_restart(scene: &mut Scene) -> Result<()> {
-    scene.add_pool(&node_pool("old", "10.0.0.0/22", 24)).await?;
-    scene.add_pool(&node_pool("new", "10.1.0.0/16", 24)).await?;
+    scene.add_pool(&node_pool("old", "10.63.0.0/22", 24)).await?;
+    scene.add_pool(&node_pool("new", "10.64.0.0/16", 24)).await?;
     scene.create(&node("a")).await?;
     scene.create(&node("b")).await?;
     scene.delete(NODE_POOL, "old").await?;
     scene.until_reason(NODE_POOL, "old", "Draining", &["2 holders", "node/a"]).await?;
-    assert_eq!(scene.born(&node("c")).await?, ["10.1.0.0/24"]);
+    assert_eq!(scene.born(&node("c")).await?, ["10.64.0.0/24"]);
 
     scene.delete("Node", "a").await?;
     scene.until_reason(NODE_POOL, "old", "Draining", &["node/b"]).await?;
-    assert_eq!(scene.served("Node", "b").await?, ["10.0.1.0/24"]);
+    assert_eq!(scene.served("Node", "b").await?, ["10.63.1.0/24"]);
     scene.cadastre.kill();
     scene.delete("Node", "b").await?;
     scene.cadastre.restart().await?;
     scene.until_gone(NODE_POOL, "old").await?;
-    scene.until_claimed(&["10.1.0.0/24"]).await
+    scene.until_claimed(&["10.64.0.0/24"]).await
 }
 
-async fn a_deleted_pool_waits_for_no_bystander_and_blocks_no_service(scene: &Scene) -> Result<()> {
+async fn a_deleted_pool_waits_for_no_bystander_and_blocks_no_service(scene: &mut Scene) -> Result<()> {
+    // The default range is common to all scenarios.
+    scene.start_afresh().await?;
     scene.create(&service_at("kube-public/bystander", "10.96.0.7")).await?;
     scene.create(&service_at("kube-public/brief", "10.96.0.8")).await?;
     scene.until_metric("cadastre_claims", &[("state", "in-use")], 3.0).await?;
@@ -213,7 +213,9 @@ async fn a_deleted_pool_waits_for_no_bystander_and_blocks_no_service(scene: &Sce
     scene.until_gone(SERVICE_POOL, "low").await
 }
 
-async fn a_node_pools_exclusion_binds_only_blocks(scene: &Scene) -> Result<()> {
+async fn a_node_pools_exclusion_binds_only_blocks(scene: &mut Scene) -> Result<()> {
+    // The default range is common to all scenarios.
+    scene.start_afresh().await?;
     let exclusions = json!({"exclude": ["10.96.0.0/16", "10.64.0.0/23"]});
     scene.add_pool(&node_pool("wide", "10.64.0.0/10", 24).spec(exclusions)).await?;
     assert_eq!(scene.born(&service("s")).await?, ["10.96.1.1"]);
@@ -232,21 +234,22 @@ async fn a_node_pools_exclusion_binds_only_blocks(scene: &Scene) -> Result<()> {
 async fn a_rejected_create_neither_reorders_pools_nor_opens_a_closed_one(scene: &mut Scene) -> Result<()> {
     scene.restart_with_the_usual_grace().await?;
     let on_the_edge = json!({"matchExpressions": [{"key": "edge", "operator": "Exists"}]});
-    scene.add_pool(&node_pool("general", "10.0.0.0/22", 24)).await?;
-    let edge = node_pool("edge", "10.1.0.0/22", 24).spec(json!({"nodeSelector": {"nodeSelectorTerms": [on_the_edge]}}));
+    scene.add_pool(&node_pool("general", "10.65.0.0/22", 24)).await?;
+    let edge =
+        node_pool("edge", "10.66.0.0/22", 24).spec(json!({"nodeSelector": {"nodeSelectorTerms": [on_the_edge]}}));
     scene.add_pool(&edge).await?;
     scene.create(&node("a").spec(json!({"taints": [{"key": "a", "effect": "Nonsense"}]}))).await.unwrap_err();
-    assert_eq!(scene.born(&node("a").labelled("edge", "")).await?, ["10.1.0.0/24"]);
+    assert_eq!(scene.born(&node("a").labelled("edge", "")).await?, ["10.66.0.0/24"]);
 
     let for_databases = json!({"serviceSelector": {"matchLabels": {"tier": "db"}}, "priority": 9});
-    scene.add_pool(&service_pool("general", "10.96.4.0/24")).await?;
-    scene.add_pool(&service_pool("databases", "10.96.5.0/24").spec(for_databases)).await?;
+    scene.add_pool(&service_pool("general", "10.96.65.0/24")).await?;
+    scene.add_pool(&service_pool("databases", "10.96.66.0/24").spec(for_databases)).await?;
     for name in ["x", "y"] {
         scene.create(&bad_service(name)).await.unwrap_err();
     }
-    assert_eq!(scene.born(&service("x").labelled("tier", "db")).await?, ["10.96.5.0"]);
+    assert_eq!(scene.born(&service("x").labelled("tier", "db")).await?, ["10.96.66.0"]);
     scene.edit_pool(SERVICE_POOL, "general", json!({"disabled": true})).await?;
-    for again in [service("y"), service_at("y", "10.96.4.1")] {
+    for again in [service("y"), service_at("y", "10.96.65.1")] {
         assert_refused(scene.create(&again).await, "PoolClosed", &["general", "disabled"]);
     }
     Ok(())

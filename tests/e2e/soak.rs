@@ -1,9 +1,13 @@
 //! A short run of `cargo xtask soak`.
 
+use crate::harness::stand_alone;
 use anyhow::Result;
 use cadastre_testkit::{Run, workspace};
 
-#[tokio::test]
+stand_alone! {
+    churn_under_faults_gives_no_address_twice_and_leaks_none,
+}
+
 async fn churn_under_faults_gives_no_address_twice_and_leaks_none() -> Result<()> {
     // The soak takes the programs as they are, so their age is checked here.
     workspace::program("ipam-webhook")?;

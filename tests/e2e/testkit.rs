@@ -1,10 +1,14 @@
 //! The test kit itself, without Cadastre.
 
+use crate::harness::stand_alone;
 use anyhow::{Result, ensure};
 use cadastre_testkit::{Cluster, Kubelet, eventually};
 use serde_json::json;
 
-#[tokio::test]
+stand_alone! {
+    a_simulated_kubelet_runs_pods_on_a_real_control_plane,
+}
+
 async fn a_simulated_kubelet_runs_pods_on_a_real_control_plane() -> Result<()> {
     let mut cluster = Cluster::options().controller_manager().scheduler().start().await?;
     let kubelet = Kubelet::new(&cluster, "a").await?.address("10.8.0.1");

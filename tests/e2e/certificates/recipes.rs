@@ -11,7 +11,13 @@ use serde_json::{Value, json};
 use super::stored_certificate;
 use crate::chart::{find, render};
 use crate::fixtures::{addresses, node, node_pool, service};
+use crate::harness::stand_alone;
 use crate::serving::client::{Certificate, Connection, published_cas};
+
+stand_alone! {
+    certificates_from_an_own_ca_or_cert_manager_are_followed_without_a_restart,
+    with_client_auth_only_the_api_server_is_answered,
+}
 
 fn recipe_file(recipe: &str, name: &str) -> Result<String> {
     Ok(std::fs::read_to_string(workspace::root().join("certs").join(recipe).join(name))?)
@@ -142,7 +148,6 @@ fn schemaless_cert_manager_crd(kind: &str) -> Value {
     })
 }
 
-#[tokio::test]
 async fn certificates_from_an_own_ca_or_cert_manager_are_followed_without_a_restart() -> Result<()> {
     let cluster = Cluster::start().await?;
     let dir = cluster.dir().join("own-ca");
@@ -168,7 +173,6 @@ async fn certificates_from_an_own_ca_or_cert_manager_are_followed_without_a_rest
     Ok(())
 }
 
-#[tokio::test]
 async fn with_client_auth_only_the_api_server_is_answered() -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let (dir, stranger) = (scratch.path().join("api-server"), scratch.path().join("stranger"));

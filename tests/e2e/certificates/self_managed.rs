@@ -8,7 +8,12 @@ use serde_json::json;
 
 use super::stored_certificate;
 use crate::fixtures::service;
+use crate::harness::stand_alone;
 use crate::serving::client::{Certificate, Connection, published_cas};
+
+stand_alone! {
+    renewal_upgrades_and_a_deleted_secret_fail_no_admission_and_restart_nothing,
+}
 
 const SECRET: &str = "cadastre-tls";
 /// The curve's object identifier, 1.2.840.10045.3.1.7, in DER.
@@ -47,7 +52,6 @@ async fn keep_creating_services(admin: &User, cadastre: &Cadastre) -> Result<()>
     Ok(())
 }
 
-#[tokio::test]
 async fn renewal_upgrades_and_a_deleted_secret_fail_no_admission_and_restart_nothing() -> Result<()> {
     let cluster = Cluster::start().await?;
     let options =

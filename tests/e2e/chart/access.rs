@@ -7,6 +7,19 @@ use serde_json::{Value, json};
 use super::monitoring::assert_queried_metrics_exist;
 use super::pools;
 use crate::fixtures::*;
+use crate::harness::{scenarios, stand_alone};
+
+scenarios! {
+    on Scene::start:
+    viewers_look_and_editors_edit,
+    the_webhook_has_no_more_than_it_needs,
+    helm_test_passes_only_while_the_webhook_answers,
+    alerts_and_panels_read_only_metrics_that_exist,
+}
+
+stand_alone! {
+    only_the_webhook_writes_a_pods_addresses,
+}
 
 const ADDRESSES: &str = "ipam.cadastre.dev/addresses";
 const FORGED: &str = r#"[{"address":"10.9.0.200/24"}]"#;
@@ -21,7 +34,6 @@ fn assert_forbidden<T: std::fmt::Debug>(outcome: Result<T, Refusal>, cause: &str
     assert!(refusal.code == 403 && refusal.message.contains(cause), "{refusal:?}");
 }
 
-#[tokio::test]
 async fn only_the_webhook_writes_a_pods_addresses() -> Result<()> {
     let cluster = Cluster::start().await?;
     cluster.create(&opted_in(namespace("tenant"))).await?;
@@ -80,6 +92,16 @@ async fn only_the_webhook_writes_a_pods_addresses() -> Result<()> {
     Ok(())
 }
 
+/// A pool of each kind, in ranges that `number` sets apart, with a node and a Service.
+async fn populate(scene: &Scene, number: u8) -> Result<()> {
+    scene.add_pool(&node_pool("nodes", &format!("10.{number}.0.0/17"), 24)).await?;
+    scene.add_pool(&service_pool("services", &format!("10.96.{number}.0/24"))).await?;
+    scene.add_pool(&pod_pool("pods", &format!("10.{number}.200.0/24"), &format!("10.{number}.200.16/28"))).await?;
+    scene.create(&node("a")).await?;
+    scene.create(&service("web")).await?;
+    Ok(())
+}
+
 async fn user_with_role(admin: &User, role: &str) -> Result<User> {
     admin.kubectl(["create", "clusterrolebinding", role, "--clusterrole", role, "--user", role]).ok().await?;
     let user = admin.as_user(role, None).await?;
@@ -91,10 +113,11 @@ fn is_about_rights(text: &str) -> bool {
     ["permission", "forbidden"].iter().any(|word| text.to_lowercase().contains(word))
 }
 
-async fn viewers_look_and_editors_edit(admin: &User) -> Result<()> {
+async fn viewers_look_and_editors_edit(scene: &Scene) -> Result<()> {
+    populate(scene, 80).await?;
     let (viewer, editor) =
-        (user_with_role(admin, "cadastre-viewer").await?, user_with_role(admin, "cadastre-editor").await?);
-    for look in ["pools", "list", "describe services", "whois 10.244.0.5", "explain node/a", "check", "export"] {
+        (user_with_role(scene, "cadastre-viewer").await?, user_with_role(scene, "cadastre-editor").await?);
+    for look in ["pools", "list", "describe services", "whois 10.80.0.5", "explain node/a", "check", "export"] {
         let ipam = || ["ipam"].into_iter().chain(look.split(' '));
         let seen = viewer.kubectl(ipam()).output().await?;
         let said = format!("{}{}", seen.stdout, seen.stderr);
@@ -106,7 +129,8 @@ async fn viewers_look_and_editors_edit(admin: &User) -> Result<()> {
         let seen = editor.kubectl(task.split(' ')).output().await?;
         assert!(seen.code == 0 && !is_about_rights(&format!("{seen:?}")), "{task}: {seen:?}");
     }
-    for edit in ["reserve 10.96.7.200", "release 10.96.7.200", "add-range services 10.96.8.0/24", "disable services"] {
+    for edit in ["reserve 10.96.80.200", "release 10.96.80.200", "add-range services 10.96.89.0/24", "disable services"]
+    {
         let ipam = || ["ipam"].into_iter().chain(edit.split(' '));
         let refused = viewer.kubectl(ipam()).output().await?;
         assert!(refused.code == 1 && refused.stderr.contains("cadastre-editor"), "{edit}: {refused:?}");
@@ -116,8 +140,8 @@ async fn viewers_look_and_editors_edit(admin: &User) -> Result<()> {
     Ok(())
 }
 
-async fn the_webhook_has_no_more_than_it_needs(admin: &User) -> Result<()> {
-    let account = admin.as_service_account(NAMESPACE, "cadastre").await?;
+async fn the_webhook_has_no_more_than_it_needs(scene: &Scene) -> Result<()> {
+    let account = scene.as_service_account(NAMESPACE, "cadastre").await?;
     let other = object("v1", "Secret", "ipam-system/other");
     assert_forbidden(account.create(&other).await, "cannot create");
     assert_forbidden(account.get("Secret", "ipam-system/sh.helm.release.v1.cadastre.v1").await, "cannot get");
@@ -129,29 +153,25 @@ async fn the_webhook_has_no_more_than_it_needs(admin: &User) -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn each_role_can_do_its_job_and_no_more() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    let mut cadastre = Cadastre::options().values(json!({"pools": pools()})).start(&cluster).await?;
-    cluster.create(&node("a")).await?;
-    cluster.create(&service("web")).await?;
-    let misdirected = service("lost").asking("pool", "none");
-    assert!(cluster.create(&misdirected).await.unwrap_err().message.contains("none"));
-    assert_queried_metrics_exist(&cadastre.metrics().await?).await?;
-
-    the_webhook_has_no_more_than_it_needs(&cluster).await?;
-    viewers_look_and_editors_edit(&cluster).await?;
-
-    // `helm test`, with the hook's own rights but without its pod.
-    let hooks = cluster.helm(["get", "hooks", "cadastre", "-n", NAMESPACE]).ok().await?;
-    cluster.kubectl(["create", "-f", "-"]).stdin(hooks).ok().await?;
-    let command = &cluster.get("Pod", "ipam-system/cadastre-test").await?["spec"]["containers"][0]["command"];
+/// With the hook's own rights, but without its pod.
+async fn helm_test_passes_only_while_the_webhook_answers(scene: &mut Scene) -> Result<()> {
+    populate(scene, 81).await?;
+    let hooks = scene.helm(["get", "hooks", "cadastre", "-n", NAMESPACE]).ok().await?;
+    scene.kubectl(["create", "-f", "-"]).stdin(hooks).ok().await?;
+    let command = &scene.get("Pod", "ipam-system/cadastre-test").await?["spec"]["containers"][0]["command"];
     let command: Vec<String> = serde_json::from_value(command.clone())?;
     let (tester, program) =
-        (cluster.as_service_account(NAMESPACE, "cadastre-test").await?, workspace::program("ipam-webhook")?);
+        (scene.as_service_account(NAMESPACE, "cadastre-test").await?, workspace::program("ipam-webhook")?);
     tester.run(&program).args(&command[1..]).ok().await?;
-    cadastre.kill();
+    scene.cadastre.kill();
     let failed = tester.run(&program).args(&command[1..]).output().await?;
     assert!(failed.code == 1 && format!("{failed:?}").contains("does not reach the webhook"), "{failed:?}");
     Ok(())
+}
+
+async fn alerts_and_panels_read_only_metrics_that_exist(scene: &Scene) -> Result<()> {
+    populate(scene, 82).await?;
+    let misdirected = service("lost").asking("pool", "none");
+    assert!(scene.create(&misdirected).await.unwrap_err().message.contains("none"));
+    assert_queried_metrics_exist(&scene.cadastre.metrics().await?).await
 }

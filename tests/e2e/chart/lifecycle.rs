@@ -10,6 +10,13 @@ use tokio::process::Child;
 
 use super::{pools, template};
 use crate::fixtures::*;
+use crate::harness::stand_alone;
+
+stand_alone! {
+    helm_4_installs_pools_upgrades_crds_and_keeps_the_ledger_across_a_reinstall,
+    helm_3_installs_pools_upgrades_crds_and_keeps_the_ledger_across_a_reinstall,
+    rendered_manifests_work_without_helm_and_meet_the_restricted_pod_standard,
+}
 
 const CRD: &str = "serviceippools.ipam.cadastre.dev";
 
@@ -120,17 +127,14 @@ async fn whole_life(helm: &Path, release: &str, home: &str) -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
 async fn helm_4_installs_pools_upgrades_crds_and_keeps_the_ledger_across_a_reinstall() -> Result<()> {
     whole_life(&Program::Helm.fetch().await?, "ipam", "kube-system").await
 }
 
-#[tokio::test]
 async fn helm_3_installs_pools_upgrades_crds_and_keeps_the_ledger_across_a_reinstall() -> Result<()> {
     whole_life(&Program::Helm.fetch_version(HELM_3).await?, "cadastre", NAMESPACE).await
 }
 
-#[tokio::test]
 async fn rendered_manifests_work_without_helm_and_meet_the_restricted_pod_standard() -> Result<()> {
     let cluster = Cluster::options().service_ranges("10.96.0.0/16").start().await?;
     let (listen, helm) = (Port::reserve()?, Program::Helm.fetch().await?);

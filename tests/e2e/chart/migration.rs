@@ -10,6 +10,11 @@ use serde_json::{Value, json};
 use tokio::process::Child;
 
 use crate::fixtures::{Manifest, node, object, service};
+use crate::harness::stand_alone;
+
+stand_alone! {
+    a_live_cluster_moves_over_and_back_with_no_node_renumbered,
+}
 
 async fn built_in_allocator(admin: &User) -> Result<Child> {
     let mut command = admin
@@ -34,7 +39,6 @@ async fn block_of(admin: &User, name: &str) -> Result<String> {
     .await
 }
 
-#[tokio::test]
 async fn a_live_cluster_moves_over_and_back_with_no_node_renumbered() -> Result<()> {
     let cluster = Cluster::start().await?;
     let mut allocator = built_in_allocator(&cluster).await?;

@@ -6,6 +6,11 @@ use cadastre_testkit::{Metrics, Run};
 use serde_json::{Value, json};
 
 use super::{find, render};
+use crate::harness::stand_alone;
+
+stand_alone! {
+    alerts_fire_when_they_should_and_dashboard_queries_parse,
+}
 
 async fn monitoring_objects() -> Result<Vec<Value>> {
     let on = json!({"enabled": true});
@@ -31,7 +36,6 @@ pub async fn assert_queried_metrics_exist(metrics: &Metrics) -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
 async fn alerts_fire_when_they_should_and_dashboard_queries_parse() -> Result<()> {
     let (objects, dir, promtool) =
         (monitoring_objects().await?, tempfile::tempdir()?, Program::Promtool.fetch().await?);

@@ -6,6 +6,13 @@ use serde_json::{Value, json};
 
 use super::pools;
 use crate::fixtures::*;
+use crate::harness::stand_alone;
+
+stand_alone! {
+    only_updates_that_gain_an_address_need_us,
+    only_tenants_creates_need_us,
+    what_needs_us_follows_the_values_and_the_webhook_configuration,
+}
 
 /// Whether the request failed for want of the webhook. It must not fail for any other reason.
 #[track_caller]
@@ -15,13 +22,44 @@ fn needed_us<T>(outcome: Result<T, Refusal>) -> bool {
     true
 }
 
+async fn until_need_is(admin: &User, object: Value, expected: bool) -> Result<()> {
+    eventually("the API server has the new rules", async || {
+        ensure!(needed_us(admin.dry_run(&object).await) == expected, "{object}");
+        Ok(())
+    })
+    .await
+}
+
+/// A cluster with some Services and the chart, whose webhook never starts.
+async fn start_in_an_outage() -> Result<(Cluster, Cadastre)> {
+    let cluster = Cluster::start().await?;
+    for (name, spec) in [
+        ("single", json!({})),
+        ("dual", json!({"ipFamilyPolicy": "RequireDualStack"})),
+        ("headless", json!({"clusterIP": "None"})),
+        ("external", json!({"type": "ExternalName", "externalName": "a.example"})),
+    ] {
+        cluster.create(&service(name).spec(spec)).await?;
+    }
+    cluster.create(&opted_in(namespace("tenant"))).await?;
+    cluster.create(&namespace("ingress")).await?;
+    let values = json!({"pools": pools(), "services": {"exemptNamespaces": ["ingress"]}});
+    let cadastre = Cadastre::options().values(values).install(&cluster).await?;
+    for name in ["kube-system", NAMESPACE] {
+        cluster.patch("Namespace", name, &opted_in(json!({}))).await?;
+    }
+    until_need_is(&cluster, service("web"), true).await?;
+    Ok((cluster, cadastre))
+}
+
 fn galaxy_pod() -> Value {
     let mut pod = plain_pod("tenant/galaxy");
     pod["spec"]["containers"][0]["resources"] = json!({"limits": {"tke.cloud.tencent.com/eni-ip": "1"}});
     pod
 }
 
-async fn only_updates_that_gain_an_address_need_us(admin: &User) -> Result<()> {
+async fn only_updates_that_gain_an_address_need_us() -> Result<()> {
+    let (admin, _cadastre) = start_in_an_outage().await?;
     let external = json!({"type": "ExternalName", "externalName": "a.example"});
     let to_cluster_ip = json!({"type": "ClusterIP", "externalName": null});
     let patches = [
@@ -50,7 +88,8 @@ async fn only_updates_that_gain_an_address_need_us(admin: &User) -> Result<()> {
     Ok(())
 }
 
-async fn only_tenants_creates_need_us(admin: &User) -> Result<()> {
+async fn only_tenants_creates_need_us() -> Result<()> {
+    let (admin, _cadastre) = start_in_an_outage().await?;
     let creates = [
         (node("a"), false),
         (service("tenant/web"), true),
@@ -88,38 +127,11 @@ async fn only_tenants_creates_need_us(admin: &User) -> Result<()> {
     .await
 }
 
-#[tokio::test]
-async fn an_outage_stops_only_what_needs_an_address_from_us() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    for (name, spec) in [
-        ("single", json!({})),
-        ("dual", json!({"ipFamilyPolicy": "RequireDualStack"})),
-        ("headless", json!({"clusterIP": "None"})),
-        ("external", json!({"type": "ExternalName", "externalName": "a.example"})),
-    ] {
-        cluster.create(&service(name).spec(spec)).await?;
-    }
-    cluster.create(&opted_in(namespace("tenant"))).await?;
-    cluster.create(&namespace("ingress")).await?;
-    let values = json!({"pools": pools(), "services": {"exemptNamespaces": ["ingress"]}});
-    let cadastre = Cadastre::options().values(values).install(&cluster).await?;
-    for name in ["kube-system", NAMESPACE] {
-        cluster.patch("Namespace", name, &opted_in(json!({}))).await?;
-    }
-    let becomes = async |object: Value, expected: bool| {
-        eventually("the API server has the new rules", async || {
-            ensure!(needed_us(cluster.dry_run(&object).await) == expected, "{object}");
-            Ok(())
-        })
-        .await
-    };
-    becomes(service("web"), true).await?;
-    only_tenants_creates_need_us(&cluster).await?;
-    only_updates_that_gain_an_address_need_us(&cluster).await?;
-
+async fn what_needs_us_follows_the_values_and_the_webhook_configuration() -> Result<()> {
+    let (cluster, cadastre) = start_in_an_outage().await?;
     let observe = json!({"mode": "observe"});
     cadastre.upgrade(&json!({"nodes": observe, "services": observe, "pods": {"galaxyCompat": true}})).ok().await?;
-    becomes(service("web"), false).await?;
+    until_need_is(&cluster, service("web"), false).await?;
     assert!(needed_us(cluster.dry_run(&galaxy_pod()).await));
     assert!(needed_us(cluster.dry_run(&floating_pod("tenant/db")).await));
     assert!(!needed_us(cluster.dry_run(&plain_pod("tenant/plain")).await));
@@ -128,7 +140,7 @@ async fn an_outage_stops_only_what_needs_an_address_from_us() -> Result<()> {
     assert!(hooks["webhooks"][0]["rules"].is_null());
 
     cluster.kubectl(["delete", "mutatingwebhookconfiguration", "cadastre"]).ok().await?;
-    becomes(floating_pod("tenant/db"), false).await?;
+    until_need_is(&cluster, floating_pod("tenant/db"), false).await?;
     cadastre.upgrade(&json!({})).ok().await?;
-    becomes(service("web"), true).await
+    until_need_is(&cluster, service("web"), true).await
 }

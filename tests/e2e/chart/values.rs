@@ -8,8 +8,15 @@ use cadastre_testkit::workspace;
 use serde_json::{Value, json};
 
 use super::{find, render, template};
+use crate::harness::stand_alone;
 
-#[tokio::test]
+stand_alone! {
+    typos_and_contradictions_are_refused_by_name_on_helm_3_and_4,
+    the_values_schema_knows_exactly_the_fields_of_each_pool_kind,
+    the_defaults_keep_a_replica_serving_and_render_the_same_each_time,
+    on_the_host_network_replicas_need_no_ready_node_no_service_and_no_spare_node,
+}
+
 async fn typos_and_contradictions_are_refused_by_name_on_helm_3_and_4() -> Result<()> {
     let cases = [
         (json!({"replicas": 3}), "replicas"),
@@ -35,13 +42,12 @@ async fn typos_and_contradictions_are_refused_by_name_on_helm_3_and_4() -> Resul
     Ok(())
 }
 
-#[test]
-fn the_values_schema_knows_exactly_the_fields_of_each_pool_kind() -> Result<()> {
-    let schema: Value = serde_json::from_slice(&std::fs::read(workspace::chart().join("values.schema.json"))?)?;
-    let crds: Vec<Value> = cadastre_api::crds().iter().map(serde_json::to_value).collect::<Result<_, _>>()?;
+async fn the_values_schema_knows_exactly_the_fields_of_each_pool_kind() -> Result<()> {
+    let schema: Value = serde_json::from_slice(&tokio::fs::read(workspace::chart().join("values.schema.json")).await?)?;
     let fields = |schema: &Value| schema["properties"].as_object().unwrap().keys().cloned().collect::<BTreeSet<_>>();
     for (key, plural) in [("node", "nodecidrpools"), ("service", "serviceippools"), ("pod", "podippools")] {
-        let crd = find(&crds, "CustomResourceDefinition", &format!("{plural}.ipam.cadastre.dev"))?;
+        let crd = tokio::fs::read_to_string(workspace::chart().join(format!("crds/{plural}.yaml"))).await?;
+        let crd: Value = serde_saphyr::from_str(&crd)?;
         let in_crd = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
         let in_chart = &schema["properties"]["pools"]["properties"][key]["additionalProperties"];
         assert_eq!(fields(in_chart), fields(in_crd), "{plural}");
@@ -49,7 +55,6 @@ fn the_values_schema_knows_exactly_the_fields_of_each_pool_kind() -> Result<()> 
     Ok(())
 }
 
-#[tokio::test]
 async fn the_defaults_keep_a_replica_serving_and_render_the_same_each_time() -> Result<()> {
     let objects = render(&json!({})).await?;
     assert_eq!(objects, render(&json!({})).await?);
@@ -63,7 +68,6 @@ async fn the_defaults_keep_a_replica_serving_and_render_the_same_each_time() -> 
     Ok(())
 }
 
-#[tokio::test]
 async fn on_the_host_network_replicas_need_no_ready_node_no_service_and_no_spare_node() -> Result<()> {
     let objects = render(&json!({"hostNetwork": true, "apiServer": {"host": "10.0.0.1"}})).await?;
     let deployment = &find(&objects, "Deployment", "cadastre")?["spec"];

@@ -9,6 +9,11 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use crate::fixtures::*;
+use crate::harness::stand_alone;
+
+stand_alone! {
+    nodes_created_at_once_are_born_with_disjoint_blocks,
+}
 
 async fn create_from_32_clients(scene: &Scene, nodes: impl Iterator<Item = Value>) -> Result<Vec<Vec<String>>> {
     let born = async |node| {
@@ -28,7 +33,6 @@ fn assert_disjoint(blocks: &[String]) {
     }
 }
 
-#[tokio::test]
 async fn nodes_created_at_once_are_born_with_disjoint_blocks() -> Result<()> {
     // A node that waits out the timeout is admitted without a block, and this is no test of speed.
     let patient = Cadastre::options().replicas(2).values(json!({"webhook": {"timeoutSeconds": 30}}));

@@ -4,38 +4,50 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::fixtures::*;
+use crate::harness::scenarios;
 
-pub async fn a_full_pool_is_named_and_a_new_one_serves(scene: &Scene) -> Result<()> {
-    scene.add_pool(&node_pool("tiny", "10.0.0.0/24", 24)).await?;
+scenarios! {
+    on Scene::start:
+    a_full_pool_is_named_and_a_new_one_serves,
+    a_reservation_serves_a_node_that_no_pool_selects,
+    nodes_from_an_outage_are_served,
+    a_node_waits_for_its_labels,
+    a_refused_patch_is_reported_and_tried_again,
+    observing_assigns_nothing,
+    another_allocator_is_noticed,
+}
+
+async fn a_full_pool_is_named_and_a_new_one_serves(scene: &Scene) -> Result<()> {
+    scene.add_pool(&node_pool("tiny", "10.40.0.0/24", 24)).await?;
     scene.create(&node("a")).await?;
     let second = scene.create_with(&node("b"), "").await?;
     assert!(addresses(&second.object).is_empty());
     assert_says(&second.warnings.concat(), &["without a podCIDR", "tiny", "1 of 1 used"]);
     scene.until_event("b", "CIDRNotAvailable", &["tiny", "1 of 1 used"]).await?;
     scene.until_metric("cadastre_nodes_waiting", &[], 1.0).await?;
-    scene.until_metric("cadastre_refusals_total", &[("kind", "node"), ("reason", "Exhausted")], 1.0).await?;
+    scene.until_counted("cadastre_refusals_total", &[("kind", "node"), ("reason", "Exhausted")], 1.0).await?;
 
-    scene.add_pool(&node_pool("more", "10.1.0.0/24", 24)).await?;
-    assert_eq!(scene.served("Node", "b").await?, ["10.1.0.0/24"]);
+    scene.add_pool(&node_pool("more", "10.41.0.0/24", 24)).await?;
+    assert_eq!(scene.served("Node", "b").await?, ["10.41.0.0/24"]);
     scene.until_metric("cadastre_nodes_waiting", &[], 0.0).await?;
 
     assert!(scene.born(&node("c")).await?.is_empty());
     scene.until_event("c", "CIDRNotAvailable", &["tiny", "more"]).await?;
     scene.delete("Node", "a").await?;
-    assert_eq!(scene.served("Node", "c").await?, ["10.0.0.0/24"]);
+    assert_eq!(scene.served("Node", "c").await?, ["10.40.0.0/24"]);
     Ok(())
 }
 
-pub async fn a_reservation_serves_a_node_that_no_pool_selects(scene: &Scene) -> Result<()> {
+async fn a_reservation_serves_a_node_that_no_pool_selects(scene: &Scene) -> Result<()> {
     scene.create(&node("a")).await?;
     scene.until_event("a", "CIDRNotAvailable", &["no NodeCIDRPool selects"]).await?;
-    scene.create(&reservation("10.7.0.0/24", Some("node/a"))).await?;
-    assert_eq!(scene.served("Node", "a").await?, ["10.7.0.0/24"]);
+    scene.create(&reservation("10.42.0.0/24", Some("node/a"))).await?;
+    assert_eq!(scene.served("Node", "a").await?, ["10.42.0.0/24"]);
     Ok(())
 }
 
-pub async fn nodes_from_an_outage_are_served(scene: &mut Scene) -> Result<()> {
-    scene.add_pool(&node_pool("p", "10.0.0.0/20", 24)).await?;
+async fn nodes_from_an_outage_are_served(scene: &mut Scene) -> Result<()> {
+    scene.add_pool(&node_pool("p", "10.43.0.0/20", 24)).await?;
     scene.cadastre.kill();
     let mut stored = Vec::new();
     for number in 0..16 {
@@ -58,50 +70,50 @@ pub async fn nodes_from_an_outage_are_served(scene: &mut Scene) -> Result<()> {
     scene.until_metric("cadastre_foreign_blocks_total", &[], 0.0).await
 }
 
-pub async fn a_node_waits_for_its_labels(scene: &mut Scene) -> Result<()> {
+async fn a_node_waits_for_its_labels(scene: &mut Scene) -> Result<()> {
     scene.restart_with("--wait-for-node-labels=zone").await?;
     let in_east = json!({"matchExpressions": [{"key": "zone", "operator": "In", "values": ["east"]}]});
-    scene.add_pool(&node_pool("anywhere", "10.0.0.0/16", 24)).await?;
-    let east = node_pool("east", "10.1.0.0/16", 24).spec(json!({"nodeSelector": {"nodeSelectorTerms": [in_east]}}));
+    scene.add_pool(&node_pool("anywhere", "10.44.0.0/16", 24)).await?;
+    let east = node_pool("east", "10.45.0.0/16", 24).spec(json!({"nodeSelector": {"nodeSelectorTerms": [in_east]}}));
     scene.add_pool(&east).await?;
 
     assert!(scene.born(&node("a")).await?.is_empty());
     scene.until_event("a", "CIDRNotAvailable", &["labels zone"]).await?;
     scene.patch("Node", "a", &json!({}).labelled("zone", "east")).await?;
-    assert_eq!(scene.served("Node", "a").await?, ["10.1.0.0/24"]);
-    assert_eq!(scene.born(&node("b").labelled("zone", "west")).await?, ["10.0.0.0/24"]);
+    assert_eq!(scene.served("Node", "a").await?, ["10.45.0.0/24"]);
+    assert_eq!(scene.born(&node("b").labelled("zone", "west")).await?, ["10.44.0.0/24"]);
     Ok(())
 }
 
-pub async fn a_refused_patch_is_reported_and_tried_again(scene: &Scene) -> Result<()> {
+async fn a_refused_patch_is_reported_and_tried_again(scene: &Scene) -> Result<()> {
     scene.create(&node("a")).await?;
-    scene.forbid("nodes", "object.?spec.?podCIDR.hasValue()", &node_with_blocks("probe", &["10.5.0.0/24"])).await?;
-    scene.add_pool(&node_pool("p", "10.0.0.0/22", 24)).await?;
+    scene.forbid("nodes", "object.?spec.?podCIDR.hasValue()", &node_with_blocks("probe", &["10.47.0.0/24"])).await?;
+    scene.add_pool(&node_pool("p", "10.46.0.0/22", 24)).await?;
     scene.until_event("a", "CIDRAssignmentFailed", &["node/a", "not in this cluster"]).await?;
     scene.permit("nodes").await?;
     let block = scene.served("Node", "a").await?;
     scene.until_claimed(&block).await
 }
 
-pub async fn observing_assigns_nothing(scene: &mut Scene) -> Result<()> {
+async fn observing_assigns_nothing(scene: &mut Scene) -> Result<()> {
     scene.restart_with("--node-mode=observe").await?;
-    scene.add_pool(&node_pool("p", "10.0.0.0/22", 24)).await?;
-    scene.add_pool(&service_pool("s", "10.96.7.7")).await?;
+    scene.add_pool(&node_pool("p", "10.48.0.0/22", 24)).await?;
+    scene.add_pool(&service_pool("s", "10.96.40.7")).await?;
     assert!(scene.born(&node("a")).await?.is_empty());
     assert!(scene.born(&node("b")).await?.is_empty());
-    assert_eq!(scene.born(&service("enforced")).await?, ["10.96.7.7"]);
+    assert_eq!(scene.born(&service("enforced")).await?, ["10.96.40.7"]);
 
-    scene.patch("Node", "a", &json!({"spec": {"podCIDR": "10.0.2.0/24"}})).await?;
-    scene.until_claimed(&["10.0.2.0/24", "10.96.7.7"]).await?;
+    scene.patch("Node", "a", &json!({"spec": {"podCIDR": "10.48.2.0/24"}})).await?;
+    scene.until_claimed(&["10.48.2.0/24", "10.96.40.7"]).await?;
     scene.until_usage(NODE_POOL, "p", "ipv4", 1, 4).await?;
-    assert_eq!(scene.claims().await?["10.0.2.0/24"]["origin"], "Adopted");
+    assert_eq!(scene.claims().await?["10.48.2.0/24"]["origin"], "Adopted");
     assert!(addresses(&scene.get("Node", "b").await?).is_empty());
     scene.until_metric("cadastre_nodes_waiting", &[], 0.0).await
 }
 
-pub async fn another_allocator_is_noticed(scene: &Scene) -> Result<()> {
+async fn another_allocator_is_noticed(scene: &Scene) -> Result<()> {
     scene.create(&node("a")).await?;
-    scene.patch("Node", "a", &json!({"spec": {"podCIDR": "10.0.2.0/24"}})).await?;
-    scene.until_event("a", "OtherAllocator", &["10.0.2.0/24", "--allocate-node-cidrs=false"]).await?;
-    scene.until_metric("cadastre_foreign_blocks_total", &[], 1.0).await
+    scene.patch("Node", "a", &json!({"spec": {"podCIDR": "10.49.2.0/24"}})).await?;
+    scene.until_event("a", "OtherAllocator", &["10.49.2.0/24", "--allocate-node-cidrs=false"]).await?;
+    scene.until_counted("cadastre_foreign_blocks_total", &[], 1.0).await
 }

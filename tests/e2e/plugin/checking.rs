@@ -1,6 +1,17 @@
 //! `check`.
 
 use super::*;
+use crate::harness::{scenarios, stand_alone};
+
+scenarios! {
+    on with_roles:
+    faults_are_found_and_only_the_safe_ones_fixed,
+    the_webhook_and_its_certificate_are_checked,
+}
+
+stand_alone! {
+    a_bare_cluster_is_audited,
+}
 
 /// Errors and warnings, as `SEVERITY REASON OWNER`. Each must say what to do.
 fn faults(report: &Value) -> Vec<String> {
@@ -12,32 +23,14 @@ fn faults(report: &Value) -> Vec<String> {
     findings.map(line).collect()
 }
 
-pub async fn a_bare_cluster_is_audited(cluster: &User) -> Result<()> {
-    let ipam = Ipam(cluster.clone());
+async fn a_bare_cluster_is_audited() -> Result<()> {
+    let cluster = &Cluster::start().await?;
+    let ipam = Ipam(User::clone(cluster));
     cluster.create(&node_with_blocks("a", &["10.244.0.0/24"])).await?;
     ipam.done("check", &["Cadastre is not installed", "0 errors, 0 warnings"]).await?;
     ipam.done("whois 10.244.0.9", &["in use by node/a"]).await?;
 
-    let config_map = |path, key: &str, text: &str| object("v1", "ConfigMap", path).with(json!({"data": {key: text}}));
-    let manager = json!({"name": "main", "image": "none", "command": ["kcm", "--allocate-node-cidrs=true"]});
-    for object in [
-        node_with_blocks("b", &["10.244.0.128/25"]),
-        node_with_blocks("c", &["10.96.5.0/24"]),
-        node_with_blocks("d", &["10.244.200.0/24"]),
-        node("e"),
-        plain_pod("one").spec(on_node("a")),
-        plain_pod("two").spec(on_node("a")),
-        config_map("kube-system/kubeadm-config", "ClusterConfiguration", "networking:\n  podSubnet: 10.244.0.0/16\n"),
-        config_map("kube-system/kube-flannel-cfg", "net-conf.json", r#"{"Network": "10.244.0.0/17"}"#),
-        plain_pod("kube-system/kcm")
-            .labelled("component", "kube-controller-manager")
-            .spec(json!({"containers": [manager]})),
-    ] {
-        cluster.create(&object).await?;
-    }
-    for pod in ["one", "two"] {
-        run_on(cluster, pod, "10.244.0.9").await?;
-    }
+    add_kubeadm_cluster_with_faults(cluster).await?;
     ipam.done("whois 10.244.0.9", &["pod/default/one runs on it", "pod/default/two runs on it"]).await?;
     let expected = [
         "error DuplicateAddress node/b",
@@ -54,7 +47,7 @@ pub async fn a_bare_cluster_is_audited(cluster: &User) -> Result<()> {
         .map(drop)
 }
 
-pub async fn faults_are_found_and_only_the_safe_ones_fixed(scene: &mut Scene) -> Result<()> {
+async fn faults_are_found_and_only_the_safe_ones_fixed(scene: &mut Scene) -> Result<()> {
     let (ipam, viewer) = (Ipam::editor(scene).await?, Ipam::viewer(scene).await?);
     scene.create(&service_at("early", "10.96.1.2")).await?;
     scene.add_pool(&node_pool("nodes", "10.244.0.0/24", 24)).await?;
@@ -128,15 +121,19 @@ pub async fn faults_are_found_and_only_the_safe_ones_fixed(scene: &mut Scene) ->
     Ok(())
 }
 
-pub async fn the_webhook_and_its_certificate_are_checked(scene: &mut Scene) -> Result<()> {
+async fn the_webhook_and_its_certificate_are_checked(scene: &mut Scene) -> Result<()> {
     let ipam = Ipam(scene.cluster.clone());
     ipam.done("check --strict", &["0 errors, 0 warnings"]).await?;
     scene.cadastre.kill();
     ipam.refused("check", &["WebhookUnreachable", "connection refused"]).await?;
 
+    let installed = scene.get("MutatingWebhookConfiguration", "cadastre").await?["webhooks"].take();
     let behind_service = json!({"service": {"namespace": "ipam-system", "name": "cadastre"}});
     let patch = json!([{"op": "replace", "path": "/webhooks/0/clientConfig", "value": behind_service}]);
     scene.patch("MutatingWebhookConfiguration", "cadastre", &patch).await?;
     let said = ["no CA certificate in its caBundle", "no ready replica is behind the Service ipam-system/cadastre"];
-    Ipam::viewer(scene).await?.refused("check", &said).await.map(drop)
+    Ipam::viewer(scene).await?.refused("check", &said).await?;
+
+    scene.patch("MutatingWebhookConfiguration", "cadastre", &json!({"webhooks": installed})).await?;
+    scene.cadastre.restart().await
 }

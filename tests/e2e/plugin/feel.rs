@@ -7,9 +7,20 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::*;
+use crate::harness::{scenarios, stand_alone};
 
-pub async fn each_obstacle_gets_one_sentence(cluster: &User) -> Result<()> {
-    let ipam = Ipam(cluster.clone());
+scenarios! {
+    on with_roles:
+    it_behaves_in_a_terminal_a_pipe_and_a_shell,
+}
+
+stand_alone! {
+    each_obstacle_gets_one_sentence,
+}
+
+async fn each_obstacle_gets_one_sentence() -> Result<()> {
+    let cluster = &Cluster::start().await?;
+    let ipam = Ipam(User::clone(cluster));
     let (closed, silent) = (Port::reserve()?, std::net::TcpListener::bind("127.0.0.1:0")?);
     let kubeconfig = cluster.dir().join("elsewhere");
     let servers = [("closed", closed.address()), ("silent", silent.local_addr()?)];
@@ -43,11 +54,11 @@ pub async fn each_obstacle_gets_one_sentence(cluster: &User) -> Result<()> {
     ipam.fed("", "whois", 2, &["Usage: kubectl ipam whois"]).await.map(drop)
 }
 
-pub async fn it_behaves_in_a_terminal_a_pipe_and_a_shell(scene: &mut Scene) -> Result<()> {
+async fn it_behaves_in_a_terminal_a_pipe_and_a_shell(scene: &mut Scene) -> Result<()> {
     let ipam = Ipam::viewer(scene).await?;
     for pool in [
-        service_pool("team-a", "10.96.1.0/24"),
-        service_pool("twin", "10.96.2.0/24"),
+        service_pool("team-a", "10.96.23.0/24"),
+        service_pool("twin", "10.96.24.0/24"),
         node_pool("twin", "10.1.0.0/16", 24),
     ] {
         scene.add_pool(&pool).await?;
@@ -64,15 +75,15 @@ pub async fn it_behaves_in_a_terminal_a_pipe_and_a_shell(scene: &mut Scene) -> R
         assert_eq!(offered, format!("{expected}:4\n"), "{words:?}");
     }
 
-    scene.create(&reservation("10.96.1.1", None).spec(json!({"note": "\u{1b}[2Jwiped\u{9b}"}))).await?;
+    scene.create(&reservation("10.96.23.1", None).spec(json!({"note": "\u{1b}[2Jwiped\u{9b}"}))).await?;
     let in_terminal = |no_color| {
-        let script = ipam.0.run("script").args(["-qec", "kubectl ipam whois 10.96.1.1", "/dev/null"]);
+        let script = ipam.0.run("script").args(["-qec", "kubectl ipam whois 10.96.23.1", "/dev/null"]);
         script.env("TERM", "xterm").env("SHELL", "sh").env("NO_COLOR", no_color).ok()
     };
     let (coloured, plain) = (in_terminal("").await?, in_terminal("1").await?);
     assert!(coloured.contains("\x1b[36mreserved") && !coloured.contains("\x1b[2Jwiped"), "{coloured:?}");
     assert!(!plain.contains("\x1b[36m") && !plain.contains("\x1b[1m"), "{plain:?}");
-    for line in ["list -o wide", "list -o yaml", "whois 10.96.1.1 -o json", "export"] {
+    for line in ["list -o wide", "list -o yaml", "whois 10.96.23.1 -o json", "export"] {
         assert!(!ipam.done(line, &["wiped"]).await?.stdout.contains(['\x1b', '\u{9b}']), "{line}");
     }
 
@@ -83,11 +94,11 @@ pub async fn it_behaves_in_a_terminal_a_pipe_and_a_shell(scene: &mut Scene) -> R
         .stderr(Stdio::piped())
         .spawn()?;
     let mut rows = BufReader::new(watch.stdout.take().unwrap()).lines();
-    assert_says(&rows.next_line().await?.unwrap(), &["10.96.1.1", "reserved"]);
-    scene.delete("IPAllocation", "10.96.1.1").await?;
-    assert_says(&rows.next_line().await?.unwrap(), &["10.96.1.1", "released"]);
+    assert_says(&rows.next_line().await?.unwrap(), &["10.96.23.1", "reserved"]);
+    scene.delete("IPAllocation", "10.96.23.1").await?;
+    assert_says(&rows.next_line().await?.unwrap(), &["10.96.23.1", "released"]);
     drop(rows);
-    scene.create(&reservation("10.96.1.2", None)).await?;
+    scene.create(&reservation("10.96.23.2", None)).await?;
     let ended = watch.wait_with_output().await?;
     assert_eq!((ended.status.code(), &ended.stderr[..]), (Some(0), &b""[..]), "the reader's leaving is no error");
 

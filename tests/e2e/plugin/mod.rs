@@ -14,43 +14,7 @@ use serde_json::{Value, json};
 
 use crate::fixtures::*;
 
-#[tokio::test]
-async fn an_operator_looks_and_edits() -> Result<()> {
-    play!(
-        &mut start().await?,
-        looking::every_kind_of_pool_is_shown_listed_and_traced,
-        looking::explain_agrees_with_admission_and_writes_nothing,
-        pools::a_pool_is_created_edited_and_drained,
-        pools::concurrent_edits_all_land,
-        claims::a_reservation_passes_between_owners_and_is_never_taken_from_one,
-        claims::a_claim_in_flight_is_left_to_the_webhook,
-        feel::it_behaves_in_a_terminal_a_pipe_and_a_shell,
-        looking::a_list_of_several_pages_is_read_whole,
-    )
-}
-
-#[tokio::test]
-async fn an_operator_moves_and_repairs() -> Result<()> {
-    play!(
-        &mut start().await?,
-        moving::an_export_gives_owners_their_addresses_again,
-        moving::an_export_of_the_first_version_is_still_read,
-        moving::a_file_with_errors_imports_nothing,
-        moving::galaxys_pods_keep_their_addresses,
-        checking::faults_are_found_and_only_the_safe_ones_fixed,
-        checking::the_webhook_and_its_certificate_are_checked,
-    )
-}
-
-#[tokio::test]
-async fn a_cluster_is_audited_before_cadastre_is_installed() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    feel::each_obstacle_gets_one_sentence(&cluster).await?;
-    checking::a_bare_cluster_is_audited(&cluster).await?;
-    moving::pools_are_proposed_and_helms_are_guarded(&cluster).await
-}
-
-async fn start() -> Result<Scene> {
+async fn with_roles() -> Result<Scene> {
     let cadastre = Cadastre::options().short_grace().flags(["--galaxy-compat"]);
     let scene = Scene::start_with(Cluster::options(), cadastre.values(json!({"pods": {"galaxyCompat": true}}))).await?;
     for role in ["viewer", "editor"] {
@@ -79,6 +43,31 @@ fn on_node(name: &str) -> Value {
 async fn run_on(user: &User, pod: &str, address: &str) -> Result<()> {
     let status = json!({"status": {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]}});
     Ok(user.patch_status("Pod", pod, &status).await.map(drop)?)
+}
+
+/// What a neglected kubeadm cluster holds, beside a node `a` with the block 10.244.0.0/24.
+async fn add_kubeadm_cluster_with_faults(cluster: &User) -> Result<()> {
+    let config_map = |path, key: &str, text: &str| object("v1", "ConfigMap", path).with(json!({"data": {key: text}}));
+    let manager = json!({"name": "main", "image": "none", "command": ["kcm", "--allocate-node-cidrs=true"]});
+    for object in [
+        node_with_blocks("b", &["10.244.0.128/25"]),
+        node_with_blocks("c", &["10.96.5.0/24"]),
+        node_with_blocks("d", &["10.244.200.0/24"]),
+        node("e"),
+        plain_pod("one").spec(on_node("a")),
+        plain_pod("two").spec(on_node("a")),
+        config_map("kube-system/kubeadm-config", "ClusterConfiguration", "networking:\n  podSubnet: 10.244.0.0/16\n"),
+        config_map("kube-system/kube-flannel-cfg", "net-conf.json", r#"{"Network": "10.244.0.0/17"}"#),
+        plain_pod("kube-system/kcm")
+            .labelled("component", "kube-controller-manager")
+            .spec(json!({"containers": [manager]})),
+    ] {
+        cluster.create(&object).await?;
+    }
+    for pod in ["one", "two"] {
+        run_on(cluster, pod, "10.244.0.9").await?;
+    }
+    Ok(())
 }
 
 fn sample(name: &str) -> Result<String> {

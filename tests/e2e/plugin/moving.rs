@@ -1,6 +1,19 @@
-//! `export` and `import`.
+//! `export` and `import`. The sample files dictate the ranges, so each scenario starts afresh.
 
 use super::*;
+use crate::harness::{scenarios, stand_alone};
+
+scenarios! {
+    on with_roles:
+    an_export_gives_owners_their_addresses_again,
+    an_export_of_the_first_version_is_still_read,
+    a_file_with_errors_imports_nothing,
+    galaxys_pods_keep_their_addresses,
+}
+
+stand_alone! {
+    pools_are_proposed_and_helms_are_guarded,
+}
 
 async fn versions(scene: &Scene) -> Result<Vec<Value>> {
     let mut versions = Vec::new();
@@ -12,7 +25,8 @@ async fn versions(scene: &Scene) -> Result<Vec<Value>> {
     Ok(versions)
 }
 
-pub async fn an_export_gives_owners_their_addresses_again(scene: &mut Scene) -> Result<()> {
+async fn an_export_gives_owners_their_addresses_again(scene: &mut Scene) -> Result<()> {
+    scene.start_afresh().await?;
     let (ipam, viewer) = (Ipam::editor(scene).await?, Ipam::viewer(scene).await?);
     ipam.fed(
         sample("cadastre.yaml")?,
@@ -38,7 +52,8 @@ pub async fn an_export_gives_owners_their_addresses_again(scene: &mut Scene) -> 
     assert_eq!(viewer.json("export db", 0).await?["items"].as_array().unwrap().len(), 3);
     ipam.fed(export.clone(), "import -f -", 0, &["10 claims unchanged"]).await?;
 
-    scene.clear().await?;
+    // As if the export were taken to a new cluster.
+    scene.clear_with_a_restart().await?;
     let utf16: Vec<u8> =
         format!("\u{feff}{}", export.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect();
     ipam.fed(utf16.clone(), "import -f - --dry-run", 0, &["9 claims created (dry run)"]).await?;
@@ -61,7 +76,8 @@ pub async fn an_export_gives_owners_their_addresses_again(scene: &mut Scene) -> 
 }
 
 /// The file is what version 0.1.0 wrote. Never edit it: every later version must read it.
-pub async fn an_export_of_the_first_version_is_still_read(scene: &mut Scene) -> Result<()> {
+async fn an_export_of_the_first_version_is_still_read(scene: &mut Scene) -> Result<()> {
+    scene.start_afresh().await?;
     let ipam = Ipam::editor(scene).await?;
     ipam.fed(include_str!("export-v1.yaml"), "import -f -", 0, &["15 claims created", "1 claim unchanged"]).await?;
     scene.ready_condition(POD_POOL, "galaxy-10-19-0-100").await?;
@@ -75,7 +91,8 @@ pub async fn an_export_of_the_first_version_is_still_read(scene: &mut Scene) -> 
     Ok(())
 }
 
-pub async fn a_file_with_errors_imports_nothing(scene: &mut Scene) -> Result<()> {
+async fn a_file_with_errors_imports_nothing(scene: &mut Scene) -> Result<()> {
+    scene.start_afresh().await?;
     let ipam = Ipam::editor(scene).await?;
     scene.add_pool(&node_pool("nodes", "10.1.0.0/16", 24)).await?;
     scene.create(&service_at("squatter", "10.96.0.10")).await?;
@@ -103,7 +120,8 @@ pub async fn a_file_with_errors_imports_nothing(scene: &mut Scene) -> Result<()>
     Ok(())
 }
 
-pub async fn galaxys_pods_keep_their_addresses(scene: &mut Scene) -> Result<()> {
+async fn galaxys_pods_keep_their_addresses(scene: &mut Scene) -> Result<()> {
+    scene.start_afresh().await?;
     let (ipam, galaxy) = (Ipam::editor(scene).await?, sample("galaxy.yaml")?);
     let galaxy = galaxy.replace("web-5d-abcde, policy: 0", "web-5d-abcde, policy: 2");
     let of = |pod: Value, kind: &str, name: &str| {
@@ -143,9 +161,11 @@ pub async fn galaxys_pods_keep_their_addresses(scene: &mut Scene) -> Result<()> 
     ipam.fed(exported, "import -f -", 0, &["galaxy-10-9-0-10 unchanged", "galaxy-10-9-0-100 unchanged"]).await.map(drop)
 }
 
-/// Goes on from the audit, on its nodes and its kubeadm settings.
-pub async fn pools_are_proposed_and_helms_are_guarded(cluster: &User) -> Result<()> {
-    let ipam = Ipam(cluster.clone());
+async fn pools_are_proposed_and_helms_are_guarded() -> Result<()> {
+    let cluster = &Cluster::start().await?;
+    cluster.create(&node_with_blocks("a", &["10.244.0.0/24"])).await?;
+    add_kubeadm_cluster_with_faults(cluster).await?;
+    let ipam = Ipam(User::clone(cluster));
     let proposal = ipam.done("import --from-cluster --dry-run -o yaml", &["name: nodes"]).await?.stdout;
     let values = json!({"pools": {"service": {"helms": {"ranges": ["10.96.8.0/24"]}}}});
     let cadastre = Cadastre::options().values(values.clone()).start(cluster).await?;

@@ -6,6 +6,15 @@ use serde_json::{Value, json};
 
 use super::{bind, east_pool, flat_pool, pod_on, west_pool};
 use crate::fixtures::*;
+use crate::harness::scenarios;
+
+scenarios! {
+    on super::without_controllers:
+    each_cni_gets_its_annotation,
+    kube_ovn_is_served_at_create,
+    galaxys_pods_work_unchanged,
+    a_pod_on_the_wrong_address_is_reported,
+}
 
 const MULTUS: &str = "k8s.v1.cni.cncf.io/networks";
 const GALAXY: &str = "k8s.v1.cni.galaxy.io/args";
@@ -14,31 +23,31 @@ fn parsed(object: &Value, key: &str) -> Value {
     serde_json::from_str(annotation(object, key)).unwrap()
 }
 
-pub async fn each_cni_gets_its_annotation(scene: &Scene) -> Result<()> {
-    let settings = json!({"gateway": "10.9.0.1", "vlan": 3, "network": "storage"});
-    scene.add_pool(&flat_pool("10.9.0.10-10.9.0.99", "OnDelete").spec(settings)).await?;
+async fn each_cni_gets_its_annotation(scene: &Scene) -> Result<()> {
+    let settings = json!({"gateway": "10.20.0.1", "vlan": 3, "network": "storage"});
+    scene.add_pool(&flat_pool("10.20.0.10-10.20.0.99", "OnDelete").spec(settings)).await?;
     let storage = |ip: &str| json!({"name": "storage", "ips": [ip]});
     let own_storage = r#"[{"name": "storage", "mac": "02:00:00:00:00:01"}, {"name": "b"}]"#;
     let deliveries = [
-        ("Calico", "cni.projectcalico.org/ipAddrs", r#"["10.9.0.99"]"#, json!(["10.9.0.10"])),
-        ("Multus", MULTUS, "", json!([storage("10.9.0.11/24")])),
+        ("Calico", "cni.projectcalico.org/ipAddrs", r#"["10.20.0.99"]"#, json!(["10.20.0.10"])),
+        ("Multus", MULTUS, "", json!([storage("10.20.0.11/24")])),
         (
             "Multus",
             MULTUS,
             "a, other/b@eth7",
-            json!([{"name": "a"}, {"namespace": "other", "name": "b", "interface": "eth7"}, storage("10.9.0.12/24")]),
+            json!([{"name": "a"}, {"namespace": "other", "name": "b", "interface": "eth7"}, storage("10.20.0.12/24")]),
         ),
         (
             "Multus",
             MULTUS,
             own_storage,
-            json!([storage("10.9.0.13/24").with(json!({"mac": "02:00:00:00:00:01"})), {"name": "b"}]),
+            json!([storage("10.20.0.13/24").with(json!({"mac": "02:00:00:00:00:01"})), {"name": "b"}]),
         ),
         (
             "Galaxy",
             GALAXY,
             r#"{"mine": 1}"#,
-            json!({"mine": 1, "common": {"ipinfos": [{"ip": "10.9.0.14/24", "vlan": 3, "gateway": "10.9.0.1"}]}}),
+            json!({"mine": 1, "common": {"ipinfos": [{"ip": "10.20.0.14/24", "vlan": 3, "gateway": "10.20.0.1"}]}}),
         ),
     ];
     for (number, (delivery, key, own, expected)) in deliveries.into_iter().enumerate() {
@@ -50,34 +59,34 @@ pub async fn each_cni_gets_its_annotation(scene: &Scene) -> Result<()> {
     Ok(())
 }
 
-pub async fn kube_ovn_is_served_at_create(scene: &Scene) -> Result<()> {
+async fn kube_ovn_is_served_at_create(scene: &Scene) -> Result<()> {
     let by_ovn = json!({"delivery": "KubeOVN"});
-    scene.add_pool(&east_pool("10.9.1.10").spec(by_ovn.clone())).await?;
+    scene.add_pool(&east_pool("10.21.1.10").spec(by_ovn.clone())).await?;
     scene.add_pool(&pod_pool("six", "fd00:9::/64", "fd00:9::a").spec(by_ovn)).await?;
     let created = scene.create(&floating_pod("p")).await?;
-    assert_eq!(annotation(&created, "ovn.kubernetes.io/ip_address"), "10.9.1.10,fd00:9::a");
-    assert_refused(bind(scene, "p", "west").await, "Unreachable", &["10.9.1.10", "west"]);
-    assert_eq!(addresses(&bind(scene, "p", "east").await?), ["10.9.1.10", "fd00:9::a"]);
+    assert_eq!(annotation(&created, "ovn.kubernetes.io/ip_address"), "10.21.1.10,fd00:9::a");
+    assert_refused(bind(scene, "p", "west").await, "Unreachable", &["10.21.1.10", "west"]);
+    assert_eq!(addresses(&bind(scene, "p", "east").await?), ["10.21.1.10", "fd00:9::a"]);
     scene.force_delete("Pod", "p").await?;
     scene.until_nothing_is_claimed().await?;
 
-    scene.add_pool(&west_pool("10.9.2.10").spec(json!({"delivery": "KubeOVN"}))).await?;
+    scene.add_pool(&west_pool("10.21.2.10").spec(json!({"delivery": "KubeOVN"}))).await?;
     let in_the_west = floating_pod("q").spec(json!({"nodeSelector": {"pod-pool.ipam.cadastre.dev/west": "true"}}));
     eventually("the pod's own selector decides its pool", async || {
-        ensure!(addresses(&scene.dry_run(&in_the_west).await?) == ["10.9.2.10", "fd00:9::a"]);
+        ensure!(addresses(&scene.dry_run(&in_the_west).await?) == ["10.21.2.10", "fd00:9::a"]);
         Ok(())
     })
     .await
 }
 
-pub async fn galaxys_pods_work_unchanged(scene: &Scene) -> Result<()> {
-    scene.add_pool(&flat_pool("10.9.0.10-10.9.0.99", "OnDelete").spec(json!({"delivery": "Galaxy"}))).await?;
+async fn galaxys_pods_work_unchanged(scene: &Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.22.0.10-10.22.0.99", "OnDelete").spec(json!({"delivery": "Galaxy"}))).await?;
     let asked = json!({"tke.cloud.tencent.com/eni-ip": "1", "cpu": "1"});
     let container = json!({"name": "main", "image": "none", "resources": {"requests": asked, "limits": asked}});
     let galaxy_pod = |name| plain_pod(name).spec(json!({"containers": [container]}));
     let ranged = galaxy_pod("db")
         .annotated("k8s.v1.cni.galaxy.io/release-policy", "never")
-        .annotated(GALAXY, r#"{"request_ip_range": [["10.9.0.50~10.9.0.59"], ["10.9.0.70"]]}"#);
+        .annotated(GALAXY, r#"{"request_ip_range": [["10.22.0.50~10.22.0.59"], ["10.22.0.70"]]}"#);
     let created = scene.create(&ranged).await?;
     assert_eq!(
         created["spec"]["containers"][0]["resources"],
@@ -85,9 +94,9 @@ pub async fn galaxys_pods_work_unchanged(scene: &Scene) -> Result<()> {
     );
     let bound = bind(scene, "db", "east").await?;
     let infos = &parsed(&bound, GALAXY)["common"]["ipinfos"];
-    assert_eq!([&infos[0]["ip"], &infos[1]["ip"]], ["10.9.0.50/24", "10.9.0.70/24"]);
+    assert_eq!([&infos[0]["ip"], &infos[1]["ip"]], ["10.22.0.50/24", "10.22.0.70/24"]);
     scene.force_delete("Pod", "db").await?;
-    assert_eq!(scene.until_held("10.9.0.50").await?["releasePolicy"], "Never");
+    assert_eq!(scene.until_held("10.22.0.50").await?["releasePolicy"], "Never");
 
     let pooled = |name| galaxy_pod(name).annotated("tke.cloud.tencent.com/eni-ip-pool", "front");
     let address = scene.born(&pooled("first").spec(json!({"nodeName": "east"}))).await?;
@@ -99,14 +108,14 @@ pub async fn galaxys_pods_work_unchanged(scene: &Scene) -> Result<()> {
     Ok(())
 }
 
-pub async fn a_pod_on_the_wrong_address_is_reported(scene: &Scene) -> Result<()> {
-    scene.add_pool(&flat_pool("10.9.0.10-10.9.0.11", "OnDelete")).await?;
-    for (name, real) in [("right", "10.9.0.10"), ("wrong", "10.244.0.7")] {
+async fn a_pod_on_the_wrong_address_is_reported(scene: &Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.23.0.10-10.23.0.11", "OnDelete")).await?;
+    for (name, real) in [("right", "10.23.0.10"), ("wrong", "10.244.0.7")] {
         scene.create(&pod_on("east", name)).await?;
         let running = json!({"status": {"phase": "Running", "podIP": real, "podIPs": [{"ip": real}]}});
         scene.patch_status("Pod", name, &running).await?;
     }
-    scene.until_event("wrong", "AddressMismatch", &["10.9.0.11", "10.244.0.7"]).await?;
+    scene.until_event("wrong", "AddressMismatch", &["10.23.0.11", "10.244.0.7"]).await?;
     scene.until_metric("cadastre_pod_address_mismatches", &[], 1.0).await?;
 
     assert!(scene.born(&pod_on("east", "kube-public/unheard")).await?.is_empty());

@@ -4,29 +4,43 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
-use cadastre_api::IPAllocation;
-use cadastre_testkit::eventually;
+use cadastre_testkit::{Replica, eventually};
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
-use kube::api::{Api, ListParams, WatchParams};
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams, WatchParams};
 use serde_json::{Value, json};
 
 use super::{flat_pool, workloads::workload};
 use crate::fixtures::*;
+use crate::harness::scenarios;
 
-pub async fn a_deletion_during_an_outage_frees_the_address(scene: &mut Scene) -> Result<()> {
-    scene.add_pool(&flat_pool("10.9.0.10", "OnDelete")).await?;
+scenarios! {
+    on super::with_controllers_and_two_replicas:
+    a_deletion_during_an_outage_frees_the_address,
+    a_name_keeps_its_address_through_100_deletions,
+    a_crash_between_claim_and_answer_wastes_nothing,
+}
+
+async fn a_deletion_during_an_outage_frees_the_address(scene: &mut Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.50.0.10", "OnDelete")).await?;
     scene.create(&floating_pod("old")).await?;
-    assert_eq!(scene.served("Pod", "old").await?, ["10.9.0.10"]);
+    assert_eq!(scene.served("Pod", "old").await?, ["10.50.0.10"]);
     scene.cadastre.kill();
     scene.force_delete("Pod", "old").await?;
     scene.cadastre.restart().await?;
     scene.create(&floating_pod("new")).await?;
-    assert_eq!(scene.served("Pod", "new").await?, ["10.9.0.10"]);
+    assert_eq!(scene.served("Pod", "new").await?, ["10.50.0.10"]);
     Ok(())
 }
 
-pub async fn a_name_keeps_its_address_through_100_deletions(scene: &mut Scene) -> Result<()> {
-    scene.add_pool(&flat_pool("10.9.0.10", "WithWorkload")).await?;
+/// How many claims each replica has released.
+async fn releases(scene: &Scene) -> Result<Vec<Option<f64>>> {
+    let scrapes = try_join_all(scene.cadastre.replicas.iter().map(Replica::metrics)).await?;
+    Ok(scrapes.iter().map(|metrics| metrics.get("cadastre_ledger_changes_total", &[("action", "release")])).collect())
+}
+
+async fn a_name_keeps_its_address_through_100_deletions(scene: &mut Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.51.0.10", "WithWorkload")).await?;
     scene.create(&workload("StatefulSet", "db", 1)).await?;
     scene.served("Pod", "db-0").await?;
     scene.create(&floating_pod("rival")).await?;
@@ -38,6 +52,7 @@ pub async fn a_name_keeps_its_address_through_100_deletions(scene: &mut Scene) -
     })
     .await?;
 
+    let releases_before = releases(scene).await?;
     let mut uid = Value::Null;
     for round in 0..=100 {
         let db = eventually("db-0 is back", async || {
@@ -46,7 +61,7 @@ pub async fn a_name_keeps_its_address_through_100_deletions(scene: &mut Scene) -
             Ok(db)
         });
         let db = db.await?;
-        assert_eq!(addresses(&db), ["10.9.0.10"], "in round {round}");
+        assert_eq!(addresses(&db), ["10.51.0.10"], "in round {round}");
         uid = db["metadata"]["uid"].clone();
         let sweeper = scene.cadastre.replicas[1].process()?;
         if round % 5 == 0 {
@@ -60,10 +75,7 @@ pub async fn a_name_keeps_its_address_through_100_deletions(scene: &mut Scene) -
     }
     assert!(addresses(&scene.get("Pod", "rival").await?).is_empty());
     scene.until_event("rival", "FailedScheduling", &["flat", "1 of 1 used"]).await?;
-    for replica in &scene.cadastre.replicas {
-        let released = replica.metrics().await?.get("cadastre_ledger_changes_total", &[("action", "release")]);
-        assert_eq!(released, None);
-    }
+    assert_eq!(releases(scene).await?, releases_before);
     Ok(())
 }
 
@@ -89,7 +101,8 @@ async fn crash_amid(scene: &mut Scene, numbers: std::ops::Range<usize>) -> Resul
     let ungated = json!({"spec": {"schedulingGates": null}});
     let opens = stream::iter(numbers).map(async |number| scene.patch("Pod", &format!("p{number}"), &ungated).await);
     opens.buffer_unordered(16).try_collect::<Vec<_>>().await?;
-    let claims = Api::<IPAllocation>::all(scene.client());
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("ipam.cadastre.dev", "v1", "IPAllocation"));
+    let claims = Api::<DynamicObject>::all_with(scene.client(), &resource);
     let now = claims.list(&ListParams::default().limit(1)).await?.metadata.resource_version.unwrap_or_default();
     let mut stored = claims.watch(&WatchParams::default().disable_bookmarks(), &now).await?.boxed();
     scene.cadastre.replicas.iter_mut().try_for_each(|replica| replica.process()?.resume())?;
@@ -106,8 +119,8 @@ async fn crash_amid(scene: &mut Scene, numbers: std::ops::Range<usize>) -> Resul
     Ok(lost)
 }
 
-pub async fn a_crash_between_claim_and_answer_wastes_nothing(scene: &mut Scene) -> Result<()> {
-    scene.add_pool(&pod_pool("exact", "10.9.0.0/22", "10.9.0.1-10.9.3.232")).await?;
+async fn a_crash_between_claim_and_answer_wastes_nothing(scene: &mut Scene) -> Result<()> {
+    scene.add_pool(&pod_pool("exact", "10.52.0.0/22", "10.52.0.1-10.52.3.232")).await?;
     let mut made = 0;
     while crash_amid(scene, made..made + 50).await? == 0 {
         made += 50;

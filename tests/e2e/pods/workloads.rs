@@ -6,6 +6,19 @@ use serde_json::{Value, json};
 
 use super::{east_pool, flat_pool, west_pool};
 use crate::fixtures::*;
+use crate::harness::scenarios;
+
+scenarios! {
+    on super::with_controllers:
+    on_delete_keeps_nothing,
+    a_stateful_set_keeps_what_is_inside_its_ordinals,
+    never_outlives_the_workload,
+    a_held_address_draws_its_pod_to_the_right_subnet,
+    pending_pods_turn_away_from_a_pool_that_has_filled_up,
+    five_rolling_updates_use_three_addresses,
+    green_takes_over_from_blue,
+    moving_to_another_pool_frees_the_old_addresses,
+}
 
 pub fn workload(kind: &str, name: &str, replicas: u32) -> Value {
     let template = floating_pod("")
@@ -66,8 +79,8 @@ fn sorted(mut addresses: Vec<String>) -> Vec<String> {
     addresses
 }
 
-pub async fn on_delete_keeps_nothing(scene: &Scene) -> Result<()> {
-    scene.add_pool(&flat_pool("10.9.0.10-10.9.0.19", "OnDelete")).await?;
+async fn on_delete_keeps_nothing(scene: &Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.40.0.10-10.40.0.19", "OnDelete")).await?;
     let mut first = run(scene, &workload("StatefulSet", "db", 1)).await?;
     first.extend(run(scene, &workload("Deployment", "web", 1)).await?);
     let mut second = change(scene, "StatefulSet", "db", pods_asking("pool", "flat")).await?;
@@ -76,8 +89,8 @@ pub async fn on_delete_keeps_nothing(scene: &Scene) -> Result<()> {
     scene.until_claimed(&second).await
 }
 
-pub async fn a_stateful_set_keeps_what_is_inside_its_ordinals(scene: &Scene) -> Result<()> {
-    scene.add_pool(&flat_pool("10.9.0.10-10.9.0.19", "WithWorkload")).await?;
+async fn a_stateful_set_keeps_what_is_inside_its_ordinals(scene: &Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.41.0.10-10.41.0.19", "WithWorkload")).await?;
     let first = run(scene, &workload("StatefulSet", "db", 3).spec(json!({"ordinals": {"start": 5}}))).await?;
     assert_eq!(change(scene, "StatefulSet", "db", pods_asking("pool", "flat")).await?, first);
 
@@ -90,8 +103,8 @@ pub async fn a_stateful_set_keeps_what_is_inside_its_ordinals(scene: &Scene) -> 
     scene.until_nothing_is_claimed().await
 }
 
-pub async fn never_outlives_the_workload(scene: &Scene) -> Result<()> {
-    scene.add_pool(&flat_pool("10.9.0.10-10.9.0.19", "Never")).await?;
+async fn never_outlives_the_workload(scene: &Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.42.0.10-10.42.0.19", "Never")).await?;
     for kind in ["StatefulSet", "Deployment"] {
         let name = kind.to_lowercase();
         let first = run(scene, &workload(kind, &name, 2)).await?;
@@ -108,8 +121,8 @@ pub async fn never_outlives_the_workload(scene: &Scene) -> Result<()> {
     Ok(())
 }
 
-pub async fn a_held_address_draws_its_pod_to_the_right_subnet(scene: &Scene) -> Result<()> {
-    for pool in [east_pool("10.9.1.10-10.9.1.19"), west_pool("10.9.2.10-10.9.2.19")] {
+async fn a_held_address_draws_its_pod_to_the_right_subnet(scene: &Scene) -> Result<()> {
+    for pool in [east_pool("10.43.1.10-10.43.1.19"), west_pool("10.43.2.10-10.43.2.19")] {
         scene.add_pool(&pool.spec(json!({"releasePolicy": "WithWorkload"}))).await?;
     }
     let prefer = |node| {
@@ -119,16 +132,16 @@ pub async fn a_held_address_draws_its_pod_to_the_right_subnet(scene: &Scene) -> 
         json!({"spec": {"template": {"spec": {"affinity": {"nodeAffinity": preferred}}}}})
     };
     let first = run(scene, &workload("StatefulSet", "db", 1)).await?;
-    let (home, away) = if first[0].starts_with("10.9.1.") { ("east", "west") } else { ("west", "east") };
+    let (home, away) = if first[0].starts_with("10.43.1.") { ("east", "west") } else { ("west", "east") };
     assert_eq!(scene.get("Pod", "db-0").await?["spec"]["nodeName"], home);
     assert_eq!(change(scene, "StatefulSet", "db", prefer(away)).await?, first);
     assert_eq!(scene.get("Pod", "db-0").await?["spec"]["nodeName"], home);
     Ok(())
 }
 
-pub async fn pending_pods_turn_away_from_a_pool_that_has_filled_up(scene: &Scene) -> Result<()> {
-    scene.add_pool(&east_pool("10.9.1.10")).await?;
-    scene.add_pool(&west_pool("10.9.2.10-10.9.2.19")).await?;
+async fn pending_pods_turn_away_from_a_pool_that_has_filled_up(scene: &Scene) -> Result<()> {
+    scene.add_pool(&east_pool("10.44.1.10")).await?;
+    scene.add_pool(&west_pool("10.44.2.10-10.44.2.19")).await?;
     // All are created while both pools have room. Left to itself, the scheduler fills the emptier node.
     let container = json!({"name": "main", "image": "none", "resources": {"requests": {"cpu": "8", "memory": "32Gi"}}});
     let names = ["p0", "p1", "p2", "p3", "p4"];
@@ -141,14 +154,14 @@ pub async fn pending_pods_turn_away_from_a_pool_that_has_filled_up(scene: &Scene
         scene.patch("Pod", name, &json!({"spec": {"schedulingGates": null}})).await?;
         given.extend(scene.served("Pod", name).await?);
     }
-    assert_eq!(sorted(given), ["10.9.1.10", "10.9.2.10", "10.9.2.11", "10.9.2.12", "10.9.2.13"]);
+    assert_eq!(sorted(given), ["10.44.1.10", "10.44.2.10", "10.44.2.11", "10.44.2.12", "10.44.2.13"]);
 
     let is_marked = async || {
         let labels = scene.get("Node", "east").await?["metadata"]["labels"].take();
         anyhow::Ok(labels["pod-pool-full.ipam.cadastre.dev/east"] == "true")
     };
     assert!(is_marked().await?);
-    scene.edit_pool(POD_POOL, "east", json!({"ranges": ["10.9.1.10-10.9.1.11"]})).await?;
+    scene.edit_pool(POD_POOL, "east", json!({"ranges": ["10.44.1.10-10.44.1.11"]})).await?;
     eventually("the mark is gone", async || {
         ensure!(!is_marked().await?);
         Ok(())
@@ -156,15 +169,15 @@ pub async fn pending_pods_turn_away_from_a_pool_that_has_filled_up(scene: &Scene
     .await
 }
 
-pub async fn five_rolling_updates_use_three_addresses(scene: &Scene) -> Result<()> {
-    scene.add_pool(&flat_pool("10.9.0.30-10.9.0.99", "WithWorkload")).await?;
+async fn five_rolling_updates_use_three_addresses(scene: &Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.45.0.30-10.45.0.99", "WithWorkload")).await?;
     let earlier_log = scene.cadastre.log().len();
     run(scene, &workload("Deployment", "web", 2)).await?;
     for round in 0..5 {
         let template = json!({}).annotated("round", &round.to_string());
         change(scene, "Deployment", "web", json!({"spec": {"template": template}})).await?;
     }
-    let three = ["10.9.0.30", "10.9.0.31", "10.9.0.32"];
+    let three = ["10.45.0.30", "10.45.0.31", "10.45.0.32"];
     scene.until_claimed(&three).await?;
     // A fourth address could have come and gone between two looks at the claims.
     assert_eq!(scene.cadastre.log()[earlier_log..].matches(r#""audit":"claim""#).count(), 3);
@@ -176,8 +189,8 @@ pub async fn five_rolling_updates_use_three_addresses(scene: &Scene) -> Result<(
     scene.until_nothing_is_claimed().await
 }
 
-pub async fn green_takes_over_from_blue(scene: &Scene) -> Result<()> {
-    scene.add_pool(&flat_pool("10.9.0.10-10.9.0.19", "WithWorkload")).await?;
+async fn green_takes_over_from_blue(scene: &Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.46.0.10-10.46.0.19", "WithWorkload")).await?;
     let member = |name| workload("Deployment", name, 2).with(pods_asking("group", "front"));
     let of_blue = sorted(run(scene, &member("blue")).await?);
     scale(scene, "Deployment", "blue", 0).await?;
@@ -188,15 +201,15 @@ pub async fn green_takes_over_from_blue(scene: &Scene) -> Result<()> {
     scene.until_nothing_is_claimed().await
 }
 
-pub async fn moving_to_another_pool_frees_the_old_addresses(scene: &Scene) -> Result<()> {
-    scene.add_pool(&flat_pool("10.9.0.10-10.9.0.19", "Never")).await?;
-    scene.add_pool(&pod_pool("new", "10.9.5.0/24", "10.9.5.10-10.9.5.19")).await?;
+async fn moving_to_another_pool_frees_the_old_addresses(scene: &Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.47.0.10-10.47.0.19", "Never")).await?;
+    scene.add_pool(&pod_pool("new", "10.47.5.0/24", "10.47.5.10-10.47.5.19")).await?;
     let mut moved = Vec::new();
     for kind in ["StatefulSet", "Deployment"] {
         let name = kind.to_lowercase();
         run(scene, &workload(kind, &name, 2).with(pods_asking("pool", "flat"))).await?;
         moved.extend(change(scene, kind, &name, pods_asking("pool", "new")).await?);
     }
-    assert!(moved.iter().all(|address| address.starts_with("10.9.5.")), "{moved:?}");
+    assert!(moved.iter().all(|address| address.starts_with("10.47.5.")), "{moved:?}");
     scene.until_claimed(&moved).await
 }

@@ -11,11 +11,14 @@ use serde_json::{Value, json};
 
 use super::{bootstrap_values, explain, helm, is_ready, load, parse, wait_for_answer, wait_ready, web_pod};
 use crate::fixtures::{Manifest, node, service};
+use crate::harness::stand_alone;
+
+stand_alone! {
+    #[ignore] a_new_cluster_boots_on_cadastre_and_outlives_a_crash_an_upgrade_and_an_outage,
+}
 
 const SERVICE_POOL: &str = "10.96.16.0/20";
 
-#[tokio::test]
-#[ignore = "needs root and the image: cargo xtask test real-nodes"]
 async fn a_new_cluster_boots_on_cadastre_and_outlives_a_crash_an_upgrade_and_an_outage() -> Result<()> {
     let mut cluster = RealCluster::start(&bridge_network()).await?;
     let result = async {

@@ -9,12 +9,15 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::{bootstrap_values, explain, helm, parse, wait_for_answer, wait_ready, web_container, web_pod};
+use crate::harness::stand_alone;
+
+stand_alone! {
+    #[ignore] a_stateful_pod_answers_on_the_same_ip_after_moving_to_the_other_node,
+}
 
 /// A part of the nodes' own network.
 const FLOATING: &str = "10.200.0.128/28";
 
-#[tokio::test]
-#[ignore = "needs root and the image: cargo xtask test real-nodes"]
 async fn a_stateful_pod_answers_on_the_same_ip_after_moving_to_the_other_node() -> Result<()> {
     let network = json!({
         "type": "macvlan",

@@ -1,4 +1,5 @@
-//! The real image and chart on real kubelets. `cargo xtask test real-nodes` runs these.
+//! The real image and chart on real kubelets. These need root and the image, so they are ignored
+//! unless `cargo xtask test real-nodes` runs them.
 
 mod bootstrap;
 mod floating_ip;

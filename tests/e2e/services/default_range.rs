@@ -1,8 +1,18 @@
 //! Services that no pool selects, in a cluster whose own range is 10.43.0.0/28.
+//!
+//! The scenarios cannot divide that range among themselves, so each starts afresh.
 
 use anyhow::Result;
 
 use crate::fixtures::*;
+use crate::harness::scenarios;
+
+scenarios! {
+    on super::with_a_small_default_range:
+    a_reservation_waits_for_its_owner_in_a_full_range,
+    overlaps_count_once_and_the_static_band_goes_last,
+    a_terminating_service_cidr_gives_nothing_new,
+}
 
 const DEFAULT: [(&str, &str); 3] = [("kind", "service"), ("pool", "(default)"), ("family", "IPv4")];
 
@@ -15,7 +25,8 @@ async fn last_bytes_of_new_services(scene: &Scene, prefix: &str, count: usize) -
     Ok(bytes)
 }
 
-pub async fn a_reservation_waits_for_its_owner_in_a_full_range(scene: &Scene) -> Result<()> {
+async fn a_reservation_waits_for_its_owner_in_a_full_range(scene: &mut Scene) -> Result<()> {
+    scene.start_afresh().await?;
     scene.create(&reservation("10.43.0.10", Some("service/kube-system/kube-dns"))).await?;
     scene.until_metric("cadastre_pool_free", &DEFAULT, 12.0).await?;
     assert_eq!(last_bytes_of_new_services(scene, "s", 12).await?, [2, 3, 4, 5, 6, 7, 8, 9, 11, 12, 13, 14]);
@@ -30,7 +41,8 @@ pub async fn a_reservation_waits_for_its_owner_in_a_full_range(scene: &Scene) ->
     Ok(())
 }
 
-pub async fn overlaps_count_once_and_the_static_band_goes_last(scene: &Scene) -> Result<()> {
+async fn overlaps_count_once_and_the_static_band_goes_last(scene: &mut Scene) -> Result<()> {
+    scene.start_afresh().await?;
     scene.create(&service_cidr("wider", "10.43.0.0/27")).await?;
     scene.until_metric("cadastre_pool_capacity", &DEFAULT, 29.0).await?;
     // The very last is .15, the broadcast address of the cluster's own range, which Kubernetes 1.33 refuses.
@@ -39,7 +51,8 @@ pub async fn overlaps_count_once_and_the_static_band_goes_last(scene: &Scene) ->
     scene.until_metric("cadastre_pool_free", &DEFAULT, 1.0).await
 }
 
-pub async fn a_terminating_service_cidr_gives_nothing_new(scene: &Scene) -> Result<()> {
+async fn a_terminating_service_cidr_gives_nothing_new(scene: &mut Scene) -> Result<()> {
+    scene.start_afresh().await?;
     scene.create(&service_cidr("leaving", "10.44.0.0/24").lingering()).await?;
     scene.until_metric("cadastre_pool_capacity", &DEFAULT, 13.0 + 254.0).await?;
     assert_eq!(scene.born(&service("old")).await?, ["10.44.0.17"]);

@@ -5,27 +5,46 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use crate::fixtures::*;
+use crate::harness::scenarios;
 
-async fn add_dual_stack_pool(scene: &Scene) -> Result<Value> {
-    scene.add_pool(&pool(SERVICE_POOL, "dual", json!({"ranges": ["10.96.5.0/24", "fd00:96::500/120"]}))).await
+scenarios! {
+    on super::with_two_tenants:
+    every_type_and_family_policy_is_served,
+    a_second_create_is_a_conflict_and_a_generated_name_is_the_owner,
+    updates_gain_and_lose_addresses,
+    conflicting_updates_all_succeed,
 }
 
-/// `4` or `6` for each address that is inside the pool.
-fn families(addresses: &[String]) -> String {
-    let family = |address: &String| match address {
-        _ if address.starts_with("10.96.5.") => "4".to_owned(),
-        _ if address.starts_with("fd00:96::5") => "6".to_owned(),
-        outside => outside.clone(),
-    };
-    addresses.iter().map(family).collect()
+/// A pool of 256 addresses in each family, known by how those addresses begin.
+struct DualStackPool {
+    ipv4: &'static str,
+    ipv6: &'static str,
+}
+
+impl DualStackPool {
+    async fn add(scene: &Scene, ipv4: &'static str, ipv6: &'static str) -> Result<Self> {
+        let ranges = [format!("{ipv4}0/24"), format!("{ipv6}00/120")];
+        scene.add_pool(&pool(SERVICE_POOL, "dual", json!({"ranges": ranges}))).await?;
+        Ok(Self { ipv4, ipv6 })
+    }
+
+    /// `4` or `6` for each address that is inside the pool.
+    fn families(&self, addresses: &[String]) -> String {
+        let family = |address: &String| match address {
+            _ if address.starts_with(self.ipv4) => "4".to_owned(),
+            _ if address.starts_with(self.ipv6) => "6".to_owned(),
+            outside => outside.clone(),
+        };
+        addresses.iter().map(family).collect()
+    }
 }
 
 fn external_name() -> Value {
     json!({"type": "ExternalName", "externalName": "example.org"})
 }
 
-pub async fn every_type_and_family_policy_is_served(scene: &Scene) -> Result<()> {
-    add_dual_stack_pool(scene).await?;
+async fn every_type_and_family_policy_is_served(scene: &Scene) -> Result<()> {
+    let pool = DualStackPool::add(scene, "10.96.50.", "fd00:96::50").await?;
     let stacks = [
         (json!({}), "4"),
         (json!({"ipFamilyPolicy": "SingleStack", "ipFamilies": ["IPv6"]}), "6"),
@@ -39,13 +58,13 @@ pub async fn every_type_and_family_policy_is_served(scene: &Scene) -> Result<()>
         for (stack, expected) in &stacks {
             let manifest = service(&format!("s{}", given.len())).spec(json!({"type": kind})).spec(stack.clone());
             let born = scene.born(&manifest).await?;
-            assert_eq!(families(&born), *expected, "{manifest}");
+            assert_eq!(pool.families(&born), *expected, "{manifest}");
             given.extend(born);
         }
     }
-    let half_by_number = service_at("half", "fd00:96::5ff").spec(json!({"ipFamilyPolicy": "RequireDualStack"}));
+    let half_by_number = service_at("half", "fd00:96::50ff").spec(json!({"ipFamilyPolicy": "RequireDualStack"}));
     let born = scene.born(&half_by_number).await?;
-    assert_eq!((families(&born).as_str(), born[0].as_str()), ("64", "fd00:96::5ff"));
+    assert_eq!((pool.families(&born).as_str(), born[0].as_str()), ("64", "fd00:96::50ff"));
     given.extend(born);
 
     assert_eq!(scene.born(&service_at("headless", "None")).await?, ["None"]);
@@ -55,16 +74,16 @@ pub async fn every_type_and_family_policy_is_served(scene: &Scene) -> Result<()>
     scene.until_claimed(&given).await
 }
 
-pub async fn a_second_create_is_a_conflict_and_a_generated_name_is_the_owner(scene: &Scene) -> Result<()> {
-    scene.add_pool(&service_pool("two", "10.96.5.1-10.96.5.2")).await?;
+async fn a_second_create_is_a_conflict_and_a_generated_name_is_the_owner(scene: &Scene) -> Result<()> {
+    scene.add_pool(&service_pool("two", "10.96.51.1-10.96.51.2")).await?;
     scene.create(&service("web")).await?;
     let generated = scene.create(&service("").with(json!({"metadata": {"generateName": "job-"}}))).await?;
     let owner = format!("service/default/{}", text(&generated["metadata"]["name"]));
-    assert_eq!(scene.claims().await?["10.96.5.2"]["owner"], owner);
+    assert_eq!(scene.claims().await?["10.96.51.2"]["owner"], owner);
 
     // The pool is full by now, and still the name is what a client must hear about.
     let before = scene.claim_writes().await?;
-    for again in [service("web"), service_at("web", "10.96.5.1"), service_at("web", "10.96.5.2")] {
+    for again in [service("web"), service_at("web", "10.96.51.1"), service_at("web", "10.96.51.2")] {
         let refusal = scene.create(&again).await.unwrap_err();
         assert_eq!((refusal.code, refusal.reason.as_str()), (409, "AlreadyExists"), "{refusal:?}");
     }
@@ -72,8 +91,8 @@ pub async fn a_second_create_is_a_conflict_and_a_generated_name_is_the_owner(sce
     Ok(())
 }
 
-pub async fn updates_gain_and_lose_addresses(scene: &Scene) -> Result<()> {
-    add_dual_stack_pool(scene).await?;
+async fn updates_gain_and_lose_addresses(scene: &Scene) -> Result<()> {
+    let pool = DualStackPool::add(scene, "10.96.52.", "fd00:96::52").await?;
     scene.create(&service("s").spec(external_name())).await?;
     let steps = [
         (json!({"type": "ClusterIP", "externalName": null}), "4"),
@@ -87,7 +106,7 @@ pub async fn updates_gain_and_lose_addresses(scene: &Scene) -> Result<()> {
     let mut had: Vec<String> = Vec::new();
     for (spec, expected) in steps {
         let has = addresses(&scene.patch("Service", "s", &json!({"spec": spec})).await?);
-        assert_eq!(families(&has), expected, "after {spec}");
+        assert_eq!(pool.families(&has), expected, "after {spec}");
         assert!(had.iter().zip(&has).all(|(old, new)| old == new), "{had:?} became {has:?}");
         scene.until_claimed(&has).await?;
         had = has;
@@ -100,8 +119,8 @@ pub async fn updates_gain_and_lose_addresses(scene: &Scene) -> Result<()> {
 }
 
 /// The API server retries a patch that conflicts, and calls the webhook afresh each time.
-pub async fn conflicting_updates_all_succeed(scene: &Scene) -> Result<()> {
-    add_dual_stack_pool(scene).await?;
+async fn conflicting_updates_all_succeed(scene: &Scene) -> Result<()> {
+    let pool = DualStackPool::add(scene, "10.96.53.", "fd00:96::53").await?;
     let mut given = Vec::new();
     for name in ["s0", "s1", "s2", "s3"] {
         scene.create(&service(name).spec(external_name())).await?;
@@ -111,6 +130,6 @@ pub async fn conflicting_updates_all_succeed(scene: &Scene) -> Result<()> {
         try_join_all(patches.iter().map(|patch| scene.patch("Service", name, patch))).await?;
         given.extend(scene.served("Service", name).await?);
     }
-    assert_eq!(families(&given), "4444");
+    assert_eq!(pool.families(&given), "4444");
     scene.until_claimed(&given).await
 }

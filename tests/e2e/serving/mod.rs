@@ -12,8 +12,33 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use crate::fixtures::{object, service};
+use crate::fixtures::{Scene, object, service};
+use crate::harness::{scenarios, stand_alone};
 use client::{Connection, published_cas, service_review};
+
+scenarios! {
+    on with_tight_limits:
+    slow_clients_are_dropped_and_lock_nobody_out,
+    creates_do_not_starve_the_claims_they_wait_for,
+    sigterm_loses_no_request,
+}
+
+stand_alone! {
+    a_stalled_api_server_gets_an_answer_in_time_and_a_lost_one_ends_readiness,
+}
+
+async fn with_tight_limits() -> Result<Scene> {
+    let few_seats = ["--max-requests-inflight=20", "--max-mutating-requests-inflight=10"];
+    let cadastre = Cadastre::options().flags(["--max-connections=64", "--shutdown-delay=3s"]);
+    Scene::start_with(Cluster::options().api_server_flags(few_seats), cadastre).await
+}
+
+#[track_caller]
+fn assert_logs_only_json(cadastre: &Cadastre) {
+    for line in cadastre.log().lines() {
+        assert!(serde_json::from_str::<serde_json::Value>(line).is_ok_and(|entry| entry.is_object()), "{line}");
+    }
+}
 
 async fn readiness_becomes(cadastre: &Cadastre, ready: bool) -> Result<()> {
     eventually("/readyz changes", async || {
@@ -24,7 +49,8 @@ async fn readiness_becomes(cadastre: &Cadastre, ready: bool) -> Result<()> {
     .await
 }
 
-async fn slow_clients_are_dropped_and_lock_nobody_out(cluster: &Cluster, cadastre: &Cadastre) -> Result<()> {
+async fn slow_clients_are_dropped_and_lock_nobody_out(scene: &Scene) -> Result<()> {
+    let Scene { cluster, cadastre, .. } = scene;
     let (address, cas) = (cadastre.address(), published_cas(cluster).await?);
     let mut established = Connection::open(address, &cas).await?;
     assert_eq!(established.review("before", "10s").await?["allowed"], true);
@@ -50,37 +76,32 @@ async fn slow_clients_are_dropped_and_lock_nobody_out(cluster: &Cluster, cadastr
     let read = timeout(Duration::from_mins(1), dropped).await.context("slow clients were kept")??;
     assert!(read.iter().all(|bytes| *bytes == 0));
     assert_eq!(established.review("after", "10s").await?["allowed"], true);
+    assert_logs_only_json(cadastre);
     Ok(())
 }
 
 /// Without the chart's `FlowSchema`, these creates take every seat that service accounts have, and the burst fails.
-async fn creates_do_not_starve_the_claims_they_wait_for(cluster: &Cluster) -> Result<()> {
-    cluster.create(&object("v1", "ServiceAccount", "tenant")).await?;
+async fn creates_do_not_starve_the_claims_they_wait_for(scene: &Scene) -> Result<()> {
+    scene.create(&object("v1", "ServiceAccount", "tenant")).await?;
     let grant = "create rolebinding tenant --clusterrole=cluster-admin --serviceaccount=default:tenant";
-    cluster.kubectl(grant.split(' ')).ok().await?;
-    let tenant = cluster.as_service_account("default", "tenant").await?;
+    scene.kubectl(grant.split(' ')).ok().await?;
+    let tenant = scene.as_service_account("default", "tenant").await?;
     eventually("the role is in force", async || Ok(tenant.dry_run(&service("probe")).await?)).await?;
     try_join_all((0..60).map(async |number| tenant.create(&service(&format!("burst-{number}"))).await)).await?;
+    assert_logs_only_json(&scene.cadastre);
     Ok(())
 }
 
-#[tokio::test]
-async fn neither_a_burst_nor_slow_clients_nor_sigterm_loses_a_request() -> Result<()> {
-    let few_seats = ["--max-requests-inflight=20", "--max-mutating-requests-inflight=10"];
-    let cluster = Cluster::options().api_server_flags(few_seats).start().await?;
-    let mut cadastre =
-        Cadastre::options().flags(["--max-connections=64", "--shutdown-delay=3s"]).start(&cluster).await?;
-    slow_clients_are_dropped_and_lock_nobody_out(&cluster, &cadastre).await?;
-    creates_do_not_starve_the_claims_they_wait_for(&cluster).await?;
-
-    let (address, cas) = (cadastre.address(), published_cas(&cluster).await?);
+async fn sigterm_loses_no_request(scene: &mut Scene) -> Result<()> {
+    let Scene { cluster, cadastre, .. } = scene;
+    let (address, cas) = (cadastre.address(), published_cas(cluster).await?);
     let (mut busy, mut idle) = (Connection::open(address, &cas).await?, Connection::open(address, &cas).await?);
     idle.review("idle", "10s").await?;
     let request = service_review("last", "30s");
     let (most, rest) = request.split_at(request.len() - 1);
     busy.send(most).await?;
     kill_process(Pid::from_raw(cadastre.process()?.pid().cast_signed()).unwrap(), Signal::TERM)?;
-    readiness_becomes(&cadastre, false).await?;
+    readiness_becomes(cadastre, false).await?;
     eventually("the listener is closed", async || {
         ensure!(TcpStream::connect(address).await.is_err());
         Ok(())
@@ -93,13 +114,10 @@ async fn neither_a_burst_nor_slow_clients_nor_sigterm_loses_a_request() -> Resul
     assert!(head.contains("connection: close"), "{head}");
     assert_eq!(response["allowed"], true, "{response}");
     assert!(cadastre.process()?.exit_status().await?.success());
-    for line in cadastre.log().lines() {
-        assert!(serde_json::from_str::<serde_json::Value>(line).is_ok_and(|entry| entry.is_object()), "{line}");
-    }
+    assert_logs_only_json(cadastre);
     Ok(())
 }
 
-#[tokio::test]
 async fn a_stalled_api_server_gets_an_answer_in_time_and_a_lost_one_ends_readiness() -> Result<()> {
     let mut cluster = Cluster::start().await?;
     let mut cadastre = Cadastre::options().flags(["--stale-after=5s"]).start(&cluster).await?;

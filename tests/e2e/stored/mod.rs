@@ -6,12 +6,16 @@ use cadastre_testkit::{Cadastre, Cluster};
 use serde_json::{Value, json};
 
 use crate::fixtures::*;
+use crate::harness::stand_alone;
+
+stand_alone! {
+    what_version_1_stored_opens_whole_and_means_the_same,
+}
 
 fn sample(yaml: &str) -> Vec<Value> {
     serde_saphyr::from_multiple(yaml).unwrap()
 }
 
-#[tokio::test]
 async fn what_version_1_stored_opens_whole_and_means_the_same() -> Result<()> {
     let cluster = Cluster::start().await?;
     // The owners come first, since only the webhook may write a pod's addresses once the chart is there.
