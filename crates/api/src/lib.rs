@@ -1,9 +1,8 @@
-//! Cadastre's CRDs, and how Kubernetes objects are read into the core's terms. Internal to this
+//! Cadastre's CRDs, and their conversion to and from the core's terms. Internal to this
 //! workspace: the stable interface is the CRDs themselves.
 
 mod crd;
 pub mod keys;
-pub mod objects;
 #[cfg(test)]
 mod parser_tests;
 mod pool;
@@ -17,4 +16,4 @@ pub use crd::{
     },
     status::{FamilyUsage, PoolStatus},
 };
-pub use pool::{PoolObject, PoolRecord, pool_resource};
+pub use pool::{PoolObject, PoolRecord, pool_resource, read_node_selector};

@@ -4,7 +4,7 @@
 //! that it still fences off its ranges and does not disturb the other pools.
 
 use cadastre_core as core;
-use cadastre_core::{Address, Family, Kind, Policy, Pool, Range, RangeSet, Requirement, Rules, Selector};
+use cadastre_core::{Address, Family, Policy, Pool, PoolKind, Range, RangeSet, Requirement, Rules, Selector};
 use k8s_openapi::{
     api::core::v1::{NodeSelector, NodeSelectorRequirement},
     apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
@@ -15,11 +15,11 @@ use serde_json::Value;
 
 use crate::{Delivery, IpFamily, NodeCIDRPool, PodIPPool, PoolSettings, PoolStatus, ReleasePolicy, ServiceIPPool};
 
-pub fn pool_resource(kind: Kind) -> ApiResource {
+pub fn pool_resource(kind: PoolKind) -> ApiResource {
     match kind {
-        Kind::Node => ApiResource::erase::<NodeCIDRPool>(&()),
-        Kind::Service => ApiResource::erase::<ServiceIPPool>(&()),
-        Kind::Pod => ApiResource::erase::<PodIPPool>(&()),
+        PoolKind::Node => ApiResource::erase::<NodeCIDRPool>(&()),
+        PoolKind::Service => ApiResource::erase::<ServiceIPPool>(&()),
+        PoolKind::Pod => ApiResource::erase::<PodIPPool>(&()),
     }
 }
 
@@ -41,11 +41,11 @@ pub struct PoolRecord {
 }
 
 impl PoolObject {
-    pub fn decode(kind: Kind, object: &Value) -> Result<Self, serde_json::Error> {
+    pub fn decode(kind: PoolKind, object: &Value) -> Result<Self, serde_json::Error> {
         match kind {
-            Kind::Node => NodeCIDRPool::deserialize(object).map(Self::Node),
-            Kind::Service => ServiceIPPool::deserialize(object).map(Self::Service),
-            Kind::Pod => PodIPPool::deserialize(object).map(Self::Pod),
+            PoolKind::Node => NodeCIDRPool::deserialize(object).map(Self::Node),
+            PoolKind::Service => ServiceIPPool::deserialize(object).map(Self::Service),
+            PoolKind::Pod => PodIPPool::deserialize(object).map(Self::Pod),
         }
     }
 
@@ -63,20 +63,20 @@ impl PoolObject {
 }
 
 impl PoolRecord {
-    pub fn read(kind: Kind, object: &Value) -> Self {
+    pub fn read(kind: PoolKind, object: &Value) -> Self {
         PoolObject::decode(kind, object)
             .map_or_else(|error| Self::unreadable(kind, object, &error), |object| object.to_record())
     }
 
-    fn unreadable(kind: Kind, object: &Value, error: &serde_json::Error) -> Self {
+    fn unreadable(kind: PoolKind, object: &Value, error: &serde_json::Error) -> Self {
         let rules = match kind {
-            Kind::Node => {
+            PoolKind::Node => {
                 Rules::Node(core::NodeRules { selector: Some(core::NodeSelector::default()), ..Default::default() })
             }
-            Kind::Service => {
+            PoolKind::Service => {
                 Rules::Service(core::ServiceRules { namespaces: Selector::nothing(), ..Default::default() })
             }
-            Kind::Pod => Rules::Pod(core::PodRules { namespaces: Selector::nothing(), ..Default::default() }),
+            PoolKind::Pod => Rules::Pod(core::PodRules { namespaces: Selector::nothing(), ..Default::default() }),
         };
         let listed = object["spec"]["ranges"].as_array().into_iter().flatten();
         let ranges = listed.filter_map(|range| range.as_str()?.parse::<Range>().ok()).collect();
@@ -92,7 +92,7 @@ impl PoolRecord {
 }
 
 /// A term that cannot be read matches no node.
-pub(crate) fn node_selector(selector: &NodeSelector) -> core::NodeSelector {
+pub fn read_node_selector(selector: &NodeSelector) -> core::NodeSelector {
     core::NodeSelector::new(Reader::default().node_terms(selector))
 }
 

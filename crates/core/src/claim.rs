@@ -1,40 +1,8 @@
-//! One entry of the ledger.
+//! One entry of the ledger. `docs/concepts.md` has the diagram of its states.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, time::Duration};
 
-use crate::{Address, Kind, Live, Owner, UnixTime, Workload};
-
-/// What becomes of an address when its owner is gone.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Policy {
-    #[default]
-    OnDelete,
-    WithWorkload,
-    Never,
-}
-
-impl FromStr for Policy {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        [Self::OnDelete, Self::WithWorkload, Self::Never]
-            .into_iter()
-            .find(|policy| policy.to_string().eq_ignore_ascii_case(text.trim()))
-            .ok_or_else(|| {
-                format!("release policy {text:?} is unknown; use OnDelete, WithWorkload (pods only) or Never")
-            })
-    }
-}
-
-impl fmt::Display for Policy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::OnDelete => "OnDelete",
-            Self::WithWorkload => "WithWorkload",
-            Self::Never => "Never",
-        })
-    }
-}
+use crate::{Address, Live, Owner, Placement, Policy, PoolKind, UnixTime};
 
 /// How a claim came to be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,6 +18,7 @@ pub enum Origin {
     Imported,
 }
 
+/// The state that users see. It is derived from the claim and from whether its owner has the address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ClaimState {
     Pending,
@@ -77,36 +46,81 @@ impl fmt::Display for ClaimState {
     }
 }
 
+/// Which of the requests that were given the address may still be stored by the API server.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::struct_excessive_bools, reason = "independent facts, each a field of the stored object")]
+pub enum Handout {
+    /// None: a replica has established that they are all over.
+    AtRest,
+    /// Only the request that this token marks.
+    Once(String),
+    /// The request that this token marks, and earlier ones that nothing marks any more.
+    Again(String),
+}
+
+impl Handout {
+    pub fn token(&self) -> Option<&str> {
+        match self {
+            Self::AtRest => None,
+            Self::Once(token) | Self::Again(token) => Some(token.as_str()).filter(|token| !token.is_empty()),
+        }
+    }
+}
+
+/// What the claim records of its owner's time on the address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tenure {
+    /// Nothing shows that an owner ever had the address, so no policy holds it. A claim that will not outlive its
+    /// owner stays like this while it is in use, which saves a write.
+    Unconfirmed,
+    /// An owner has, or had, the address. A rejected request neither sets this nor undoes a hold.
+    Confirmed,
+    /// The owner was found to be gone.
+    Held { since: UnixTime },
+    /// The owner vanished from a host that is not ready, and may still be running there.
+    Quarantined { since: UnixTime },
+    /// It was imported or transferred, and is kept under any policy until its owner has come.
+    AwaitingOwner,
+    /// The owner ran on the address under another IPAM when it was imported. No watch of ours shows that owner.
+    Foreign,
+}
+
+impl Tenure {
+    pub const fn was_used(self) -> bool {
+        matches!(self, Self::Confirmed | Self::Held { .. } | Self::Quarantined { .. })
+    }
+
+    pub const fn is_imported(self) -> bool {
+        matches!(self, Self::AwaitingOwner | Self::Foreign)
+    }
+
+    pub const fn is_quarantined(self) -> bool {
+        matches!(self, Self::Quarantined { .. })
+    }
+
+    pub const fn held_since(self) -> Option<UnixTime> {
+        match self {
+            Self::Held { since } | Self::Quarantined { since } => Some(since),
+            Self::Unconfirmed | Self::Confirmed | Self::AwaitingOwner | Self::Foreign => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
     pub address: Address,
     pub pool: Option<String>,
     pub owner: Option<Owner>,
-    pub policy: Policy,
-    pub origin: Origin,
-    /// Marks the last request that was given the address, until that request is known to be over.
-    pub token: Option<String>,
-    /// Requests before the one that `token` marks may still be stored.
-    pub reissued: bool,
-    /// The owner's UID. While there is a token, its request can land on this object only.
+    /// While a request is outstanding, it can land only on the object with this UID.
     pub owner_uid: Option<String>,
     pub requester: Option<String>,
-    /// An owner really had the address. A rejected create never sets this, and never clears it.
-    pub owner_seen: bool,
-    /// Imported or transferred: kept, whatever the policy, until its owner has come.
-    pub awaiting_owner: bool,
-    /// Its owner ran on it under another IPAM when it was imported. No watch of ours shows that pod.
-    pub foreign_pod: bool,
-    pub held_since: Option<UnixTime>,
-    /// Its pod vanished from a NotReady node, where it may still be running.
-    pub quarantined: bool,
+    pub policy: Policy,
+    pub origin: Origin,
+    pub handout: Handout,
+    pub tenure: Tenure,
     /// An operator has asked the webhook to free it as soon as that is safe.
     pub release_requested: bool,
-    pub node: Option<String>,
-    pub workload: Option<Workload>,
-    pub group: Option<String>,
-    /// How many addresses of its family come before it on its pod.
+    pub placement: Placement,
+    /// How many addresses of its family come before it on its owner.
     pub position: u8,
     pub updated: Option<UnixTime>,
     pub note: Option<String>,
@@ -118,66 +132,64 @@ impl Claim {
             address,
             pool: None,
             owner,
-            policy: Policy::OnDelete,
-            origin,
-            token: None,
-            reissued: false,
             owner_uid: None,
             requester: None,
-            owner_seen: false,
-            awaiting_owner: false,
-            foreign_pod: false,
-            held_since: None,
-            quarantined: false,
+            policy: Policy::OnDelete,
+            origin,
+            handout: Handout::AtRest,
+            tenure: Tenure::Unconfirmed,
             release_requested: false,
-            node: None,
-            workload: None,
-            group: None,
+            placement: Placement::default(),
             position: 0,
             updated: None,
             note: None,
         }
     }
 
-    /// The kind of owner it is for, unless it is reserved for no one.
-    pub fn kind(&self) -> Option<Kind> {
-        let for_pods = self.workload.is_some() || self.group.is_some();
-        self.owner.as_ref().map(Owner::kind).or(for_pods.then_some(Kind::Pod))
+    /// The use that it is for, unless it is reserved for no one.
+    pub fn kind(&self) -> Option<PoolKind> {
+        let is_shared = self.placement.workload.is_some() || self.placement.group.is_some();
+        self.owner.as_ref().map(|owner| owner.kind().into()).or(is_shared.then_some(PoolKind::Pod))
     }
 
     pub fn namespace(&self) -> Option<&str> {
-        let of_workload = self.workload.as_ref().map(|workload| workload.namespace.as_str());
+        let of_workload = self.placement.workload.as_ref().map(|workload| workload.namespace.as_str());
         self.owner.as_ref().and_then(Owner::namespace).or(of_workload)
     }
 
     /// An operator put it here for its owner, which overrides the choice of pool.
     pub fn is_granted(&self) -> bool {
-        self.origin == Origin::Reserved || self.awaiting_owner
+        self.origin == Origin::Reserved || self.tenure.is_imported()
     }
 
-    /// Whether `pod` is the one that ran on the address under another IPAM, and still does.
-    pub fn is_on_foreign_pod(&self, pod: &Live) -> bool {
-        self.foreign_pod && pod.is_foreign_pod() && self.owner_uid.as_ref().is_none_or(|uid| *uid == pod.uid)
+    /// Whether the claim outlives an owner that had the address. `hold_for` is its pool's.
+    pub fn is_kept(&self, hold_for: Option<Duration>) -> bool {
+        self.is_granted() || self.policy != Policy::OnDelete || self.tenure.is_quarantined() || hold_for.is_some()
     }
 
-    /// No request that was given the address can still be stored, by the claim's own account.
+    /// Whether `live` is the owner that ran on the address under another IPAM, and still does.
+    pub fn is_on_foreign_owner(&self, live: &Live) -> bool {
+        self.tenure == Tenure::Foreign
+            && live.is_foreign()
+            && self.owner_uid.as_ref().is_none_or(|uid| *uid == live.uid)
+    }
+
     pub fn is_at_rest(&self) -> bool {
-        self.token.is_none() && !self.reissued
+        self.handout == Handout::AtRest
     }
 
-    /// The state, given whether the owner exists and has the address.
-    pub fn state(&self, owner_has_it: bool) -> ClaimState {
-        match self.origin {
-            _ if owner_has_it => ClaimState::InUse,
-            Origin::Reserved => ClaimState::Reserved,
-            _ if self.owner_seen || self.awaiting_owner => ClaimState::Held,
-            _ => ClaimState::Pending,
+    /// The state while its owner does not have the address.
+    pub fn idle_state(&self) -> ClaimState {
+        match (self.origin, self.tenure) {
+            (Origin::Reserved, _) => ClaimState::Reserved,
+            (_, Tenure::Unconfirmed) => ClaimState::Pending,
+            _ => ClaimState::Held,
         }
     }
 
     /// Whom it is for, for messages.
     pub fn holder(&self) -> String {
-        match (&self.owner, &self.workload, &self.group) {
+        match (&self.owner, &self.placement.workload, &self.placement.group) {
             (Some(owner), _, _) => owner.to_string(),
             (None, _, Some(group)) => format!("group {group}"),
             (None, Some(workload), None) => workload.to_string(),

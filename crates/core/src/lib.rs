@@ -1,18 +1,17 @@
 //! Cadastre's decisions, with no Kubernetes, I/O or clock. Internal to this workspace.
 //!
-//! A [`Layout`] turns the pools and the cluster's own ranges into [`Source`]s of addresses.
-//! [`choice`] turns a [`Request`] into the [`Need`]s that those sources may fill. A [`Space`]
-//! knows what is taken, and a [`Search`] finds what is not. [`retention`] says what becomes of
-//! a [`Claim`] once its [`Live`] owner is gone.
+//! A [`Layout`] turns the pools and the cluster's own ranges into [`Source`]s of addresses. A [`Space`] knows what is
+//! taken, and a [`Search`] finds what is not. A [`Claim`] records who has an address, a [`Transition`] changes it, and
+//! [`retention`] says what becomes of it once its [`Live`] owner is gone.
 //!
 //! Time and memory follow the number of allocations, never the size of a range.
 
 mod address;
-pub mod choice;
 mod claim;
 mod layout;
 mod live;
 mod owner;
+mod policy;
 mod pool;
 mod range;
 mod range_set;
@@ -21,7 +20,11 @@ mod request;
 pub mod retention;
 mod search;
 mod selector;
+mod source;
 mod space;
+mod special;
+mod transition;
+mod workload;
 
 #[cfg(test)]
 mod model_tests;
@@ -29,19 +32,23 @@ mod model_tests;
 mod parser_tests;
 
 pub use address::Address;
-pub use choice::Need;
-pub use claim::{Claim, ClaimState, Origin, Policy};
-pub use layout::{Layout, ServiceCidr, Source};
+pub use claim::{Claim, ClaimState, Handout, Origin, Tenure};
+pub use layout::{Layout, Territory};
 pub use live::{Live, LiveDetail, NodeFacts, PodFacts};
-pub use owner::{Kind, Owner, OwnerError, Scale, Workload};
-pub use pool::{Delivery, NodeRules, PodRules, Pool, PoolId, Rules, ServiceRules, Standing};
+pub use owner::{Kind, Owner, OwnerError};
+pub use policy::Policy;
+pub use pool::{Delivery, NodeRules, PodRules, Pool, PoolId, PoolKind, Rules, ServiceRules, Standing};
 pub use range::{Family, Range, RangeError};
 pub use range_set::RangeSet;
 pub use refusal::{Reason, Refusal};
-pub use request::{Demand, FamilyPolicy, Host, NodeDemand, PodDemand, Request, ServiceDemand};
-pub use search::{Search, Usage};
+pub use request::Request;
+pub use search::Search;
 pub use selector::{Labels, NodeSelector, NodeTerm, Operator, Requirement, Selector};
+pub use source::{Source, Usage};
 pub use space::Space;
+pub use special::SPECIAL_RANGES;
+pub use transition::Transition;
+pub use workload::{Placement, Scale, Workload};
 
 /// Wall-clock seconds since the Unix epoch. Policies use it; uniqueness never does.
 pub type UnixTime = i64;

@@ -1,6 +1,6 @@
-//! A stored Node, Service or pod, reduced to what allocation needs.
+//! A stored owner, reduced to what allocation needs. Its reader bounds the size of every field.
 
-use crate::{Address, Labels, Owner, Policy, RangeSet, UnixTime, Workload};
+use crate::{Address, Labels, Owner, Placement, Policy, PoolKind, RangeSet, UnixTime};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Live {
@@ -8,21 +8,26 @@ pub struct Live {
     pub uid: String,
     /// What it owns. A terminating object still owns its addresses; a finished pod does not.
     pub addresses: Vec<Address>,
+    /// A request that is tied to this very object could still give it an address.
+    pub can_gain: bool,
     /// The claim tokens on it, comma-separated. Each shows that one request is over.
     pub tokens: String,
     /// The release policy that its annotation asks for.
     pub policy: Option<Policy>,
     /// When it is due to be gone, if it is terminating.
     pub deleted: Option<UnixTime>,
+    /// `KEY=VALUE`, comma-separated, since a map for each object would be most of the index's memory. `None` if
+    /// they are too many to keep.
+    pub packed_labels: Option<Box<str>>,
+    pub placement: Placement,
     pub detail: LiveDetail,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum LiveDetail {
-    Node(NodeFacts),
-    /// Its labels, packed like a pod's.
-    Service(String),
-    Pod(PodFacts),
+    None,
+    Node(Box<NodeFacts>),
+    Pod(Box<PodFacts>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,42 +43,62 @@ pub struct NodeFacts {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodFacts {
-    /// `KEY=VALUE`, comma-separated: a map for each pod would be most of the index's memory.
-    pub labels: String,
-    /// The pools that its annotation names.
+    /// The pools that its annotation names. Empty if any pool may do.
     pub pools: Vec<String>,
-    /// Every range that its request names. Empty if any address will do.
+    /// Every range that its request names. Empty if any address may do.
     pub requested: RangeSet,
-    pub node: Option<String>,
-    pub workload: Option<Workload>,
-    pub group: Option<String>,
     pub finished: bool,
     /// What the kubelet and Multus report that it really has.
     pub real_ips: Vec<Address>,
     pub reports_secondary_networks: bool,
 }
 
-fn unpack(labels: &str) -> Labels {
-    let pairs = labels.split(',').filter_map(|pair| pair.split_once('='));
-    pairs.map(|(key, value)| (key.into(), value.into())).collect()
-}
-
 impl Live {
+    pub fn new(owner: Owner, uid: &str, addresses: Vec<Address>) -> Self {
+        Self {
+            owner,
+            uid: uid.into(),
+            can_gain: addresses.is_empty(),
+            addresses,
+            tokens: String::new(),
+            policy: None,
+            deleted: None,
+            packed_labels: Some("".into()),
+            placement: Placement::default(),
+            detail: LiveDetail::None,
+        }
+    }
+
+    /// The use of its addresses.
+    pub fn kind(&self) -> PoolKind {
+        self.owner.kind().into()
+    }
+
     pub fn holds(&self, address: Address) -> bool {
         self.addresses.contains(&address)
     }
 
-    /// Whether it is a pod that runs on addresses which are not from us. Its status may show only some.
-    pub fn is_foreign_pod(&self) -> bool {
-        self.addresses.is_empty() && self.pod().is_some_and(|pod| pod.node.is_some() && !pod.finished)
+    /// Whether it runs on addresses that are not from us. Its status may show only some of them.
+    pub fn is_foreign(&self) -> bool {
+        self.addresses.is_empty() && self.placement.host.is_some() && self.pod().is_none_or(|pod| !pod.finished)
     }
 
-    pub fn labels(&self) -> Labels {
-        match &self.detail {
-            LiveDetail::Node(node) => node.labels.clone(),
-            LiveDetail::Service(labels) => unpack(labels),
-            LiveDetail::Pod(pod) => unpack(&pod.labels),
+    /// Whether its status shows it running on the address, whoever gave it that.
+    pub fn reports(&self, address: Address) -> bool {
+        self.pod().is_some_and(|pod| !pod.finished && pod.real_ips.contains(&address))
+    }
+
+    /// Whether it is known to ask for other pools than this one.
+    pub fn names_other_pools(&self, pool: &String) -> bool {
+        self.pod().is_some_and(|pod| !pod.pools.is_empty() && !pod.pools.contains(pool))
+    }
+
+    pub fn labels(&self) -> Option<Labels> {
+        if let Some(node) = self.node() {
+            return Some(node.labels.clone());
         }
+        let pairs = self.packed_labels.as_ref()?.split(',').filter_map(|pair| pair.split_once('='));
+        Some(pairs.map(|(key, value)| (key.into(), value.into())).collect())
     }
 
     pub fn carries(&self, token: &str) -> bool {
@@ -91,15 +116,6 @@ impl Live {
         match &self.detail {
             LiveDetail::Pod(facts) => Some(facts),
             _ => None,
-        }
-    }
-
-    /// Whether a request that is tied to this very object could still give it an address.
-    pub fn can_still_gain(&self) -> bool {
-        match &self.detail {
-            LiveDetail::Node(_) => self.addresses.is_empty(),
-            LiveDetail::Service(_) => true,
-            LiveDetail::Pod(pod) => pod.node.is_none(),
         }
     }
 }

@@ -51,7 +51,7 @@ proptest! {
         for step in steps {
             match step {
                 Step::Allocate { host_bits } => {
-                    let source = Source::new(None, family, (host_bits > 0).then(|| family.bits() - host_bits), &usable, &RangeSet::default());
+                    let source = Source::new(None, family, (host_bits > 0).then(|| family.bits() - host_bits), &usable);
                     let all: Vec<Address> = (0..WORLD).step_by(1 << host_bits).map(|offset| unit(offset, host_bits))
                         .filter(|unit| (unit.range().first..=unit.range().last).all(allowed)).collect();
                     let clear_of = |others: &[Address], unit: &Address| !others.iter().any(|other| other.range().overlaps(*unit));
@@ -108,7 +108,7 @@ proptest! {
 #[test]
 fn when_only_freed_addresses_are_left_the_oldest_goes_first() {
     let usable = RangeSet::from_iter(["10.0.0.0/30".parse::<Range>().unwrap()]);
-    let source = Source::new(None, Family::V4, None, &usable, &RangeSet::default());
+    let source = Source::new(None, Family::V4, None, &usable);
     let order = ["10.0.0.2", "10.0.0.0", "10.0.0.3", "10.0.0.1"].map(|text| text.parse::<Address>().unwrap());
     let mut space = Space::<()>::default();
     for address in order {

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-/// The kind of an owner, and of the pools that serve it.
+/// The kind of an owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     Node,
@@ -18,14 +18,6 @@ impl Kind {
             Self::Node => "node",
             Self::Service => "service",
             Self::Pod => "pod",
-        }
-    }
-
-    pub const fn pool_kind(self) -> &'static str {
-        match self {
-            Self::Node => "NodeCIDRPool",
-            Self::Service => "ServiceIPPool",
-            Self::Pod => "PodIPPool",
         }
     }
 }
@@ -59,9 +51,9 @@ impl Owner {
         Self::new(Kind::Node, "", name)
     }
 
-    /// A bound that sorts before every owner of this kind whose path starts with `prefix`.
-    pub fn first_of(kind: Kind, prefix: &str) -> Self {
-        Self { kind, path: prefix.into() }
+    /// A bound that sorts before every owner of this kind.
+    pub fn first_of(kind: Kind) -> Self {
+        Self { kind, path: "".into() }
     }
 
     pub const fn kind(&self) -> Kind {
@@ -109,53 +101,5 @@ impl fmt::Display for Owner {
 impl fmt::Debug for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-/// What a pod belongs to.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Workload {
-    pub api_version: String,
-    pub kind: String,
-    pub namespace: String,
-    pub name: String,
-    /// Its pods come back under the same names, so each address waits for one name.
-    /// Otherwise the pods are interchangeable, and an address waits for the next of them.
-    pub stable_names: bool,
-}
-
-impl fmt::Display for Workload {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
-    }
-}
-
-/// The size of a workload that exists.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Scale {
-    /// `None` if its kind states none.
-    pub replicas: Option<u32>,
-    pub surge: u32,
-    pub first_ordinal: u32,
-}
-
-impl Scale {
-    /// How many interchangeable pods may run at once, and so how many addresses they may keep.
-    pub fn entitlement(self) -> Option<usize> {
-        let most = |replicas: u32| {
-            if replicas == 0 { 0 } else { replicas.saturating_add(self.surge) as usize }
-        };
-        self.replicas.map(most)
-    }
-
-    /// Whether the workload still has a place for the pod of this stable name.
-    pub fn includes(self, pod_name: &str) -> bool {
-        let ordinal = pod_name.rsplit_once('-').and_then(|(_, ordinal)| ordinal.parse::<u32>().ok());
-        match (ordinal, self.replicas) {
-            (Some(ordinal), Some(replicas)) => {
-                ordinal.checked_sub(self.first_ordinal).is_some_and(|place| place < replicas)
-            }
-            _ => true,
-        }
     }
 }

@@ -2,17 +2,70 @@
 
 use std::{fmt, time::Duration};
 
-use crate::{Address, Family, Kind, NodeSelector, Policy, Range, RangeSet, Selector, UnixTime};
+use crate::{Address, Family, Kind, Labels, NodeSelector, Owner, Policy, Range, RangeSet, Selector, UnixTime};
+
+/// A use of addresses, named after the pools that serve it. One kind of owner can have several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum PoolKind {
+    Node,
+    Service,
+    Pod,
+}
+
+impl PoolKind {
+    pub const ALL: [Self; 3] = [Self::Node, Self::Service, Self::Pod];
+
+    pub const fn owner_kind(self) -> Kind {
+        match self {
+            Self::Node => Kind::Node,
+            Self::Service => Kind::Service,
+            Self::Pod => Kind::Pod,
+        }
+    }
+
+    pub const fn crd_kind(self) -> &'static str {
+        match self {
+            Self::Node => "NodeCIDRPool",
+            Self::Service => "ServiceIPPool",
+            Self::Pod => "PodIPPool",
+        }
+    }
+
+    /// Pools of blocks may overlap any other pool, and give way to those of single addresses.
+    pub const fn takes_blocks(self) -> bool {
+        match self {
+            Self::Node => true,
+            Self::Service | Self::Pod => false,
+        }
+    }
+}
+
+/// The use that an owner of this kind is taken to have.
+impl From<Kind> for PoolKind {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Node => Self::Node,
+            Kind::Service => Self::Service,
+            Kind::Pod => Self::Pod,
+        }
+    }
+}
+
+impl fmt::Display for PoolKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.owner_kind().fmt(f)
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PoolId {
-    pub kind: Kind,
+    pub kind: PoolKind,
     pub name: String,
 }
 
 impl fmt::Display for PoolId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind.pool_kind(), self.name)
+        write!(f, "{} {}", self.kind.crd_kind(), self.name)
     }
 }
 
@@ -50,6 +103,16 @@ pub enum Rules {
     Node(NodeRules),
     Service(ServiceRules),
     Pod(PodRules),
+}
+
+impl From<PoolKind> for Rules {
+    fn from(kind: PoolKind) -> Self {
+        match kind {
+            PoolKind::Node => Self::Node(NodeRules::default()),
+            PoolKind::Service => Self::Service(ServiceRules::default()),
+            PoolKind::Pod => Self::Pod(PodRules::default()),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -104,9 +167,9 @@ impl Pool {
     /// An open pool with default settings.
     pub fn new(name: &str, ranges: RangeSet, rules: Rules) -> Self {
         let kind = match rules {
-            Rules::Node(_) => Kind::Node,
-            Rules::Service(_) => Kind::Service,
-            Rules::Pod(_) => Kind::Pod,
+            Rules::Node(_) => PoolKind::Node,
+            Rules::Service(_) => PoolKind::Service,
+            Rules::Pod(_) => PoolKind::Pod,
         };
         Self {
             id: PoolId { kind, name: name.into() },
@@ -138,6 +201,46 @@ impl Pool {
     /// The policy of an owner that asked for `wanted`.
     pub fn policy_for(&self, wanted: Option<Policy>) -> Policy {
         wanted.filter(|_| !self.lock_policy).unwrap_or(self.policy)
+    }
+
+    /// How long a freed address waits for its owner. A pool that is being deleted holds nothing.
+    pub fn hold(&self) -> Option<Duration> {
+        self.hold_for.filter(|_| !self.draining)
+    }
+
+    /// Why the pool's selectors do not match an owner with these labels, if they do not.
+    pub fn mismatch(&self, owner: &Owner, labels: &Labels, namespace_labels: &Labels) -> Option<String> {
+        let (namespaces, field, objects) = match &self.rules {
+            Rules::Node(rules) => {
+                let selector = rules.selector.as_ref()?;
+                let unmatched = selector.specificity(owner.name(), labels).is_none();
+                return unmatched.then(|| format!("its nodeSelector ({selector}) does not match {owner}"));
+            }
+            Rules::Service(rules) => (&rules.namespaces, "serviceSelector", &rules.services),
+            Rules::Pod(rules) => (&rules.namespaces, "podSelector", &rules.pods),
+        };
+        if !namespaces.matches(namespace_labels) {
+            let namespace = owner.namespace().unwrap_or_default();
+            return Some(format!("its namespaceSelector ({namespaces}) does not match namespace {namespace}"));
+        }
+        (!objects.matches(labels)).then(|| format!("its {field} ({objects}) does not match {owner}"))
+    }
+
+    /// What it lists and must never give: its exclusions, and its gateway.
+    pub fn fenced_off(&self) -> RangeSet {
+        self.exclude.iter().chain(self.pod_rules().and_then(|rules| rules.gateway).map(Range::from)).collect()
+    }
+
+    /// Whether a group's addresses may pass from one namespace to another.
+    pub fn shares_groups(&self) -> bool {
+        self.pod_rules().is_some_and(|rules| rules.shared_groups)
+    }
+
+    pub fn node_rules(&self) -> Option<&NodeRules> {
+        match &self.rules {
+            Rules::Node(rules) => Some(rules),
+            _ => None,
+        }
     }
 
     pub fn pod_rules(&self) -> Option<&PodRules> {

@@ -30,6 +30,10 @@ impl RangeSet {
         !self.runs(family).is_empty()
     }
 
+    pub fn families(&self) -> impl Iterator<Item = Family> + '_ {
+        Family::BOTH.into_iter().filter(|family| self.has_family(*family))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Range> + '_ {
         Family::BOTH.into_iter().flat_map(|family| self.of_family(family))
     }
@@ -50,6 +54,15 @@ impl RangeSet {
             first: run.first.max(range.first),
             last: run.last.min(range.last),
             ..run
+        })
+    }
+
+    /// The parts of `range` that are not in the set.
+    pub(crate) fn gaps(&self, range: Range) -> impl Iterator<Item = Range> + '_ {
+        let mut next = Some(range.first);
+        self.within(range).map(Some).chain([None]).filter_map(move |run| {
+            let first = std::mem::replace(&mut next, run.and_then(|run| run.last.checked_add(1)))?;
+            Range::from_numbers(range.family, first, run.map_or(Some(range.last), |run| run.first.checked_sub(1))?)
         })
     }
 

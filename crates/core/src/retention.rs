@@ -37,7 +37,7 @@ pub fn retention(claim: &Claim, circumstances: &Circumstances) -> Retention {
     if claim.is_granted() {
         return Retention::Indefinitely;
     }
-    if !claim.owner_seen {
+    if !claim.tenure.was_used() {
         return Retention::Free;
     }
     let stays = !circumstances.moved_away;
@@ -48,22 +48,25 @@ pub fn retention(claim: &Claim, circumstances: &Circumstances) -> Retention {
         }
         _ => {}
     }
-    let hold = circumstances.hold_for.filter(|_| stays).max(circumstances.quarantine.filter(|_| claim.quarantined));
+    let hold = circumstances
+        .hold_for
+        .filter(|_| stays)
+        .max(circumstances.quarantine.filter(|_| claim.tenure.is_quarantined()));
     let Some(hold) = hold.filter(|hold| !hold.is_zero()) else {
         return Retention::Free;
     };
     // One second more, since `held_since` is rounded down and a hold must never be short.
     let seconds = UnixTime::try_from(hold.as_secs()).unwrap_or(UnixTime::MAX).saturating_add(1);
-    let until = claim.held_since.unwrap_or(circumstances.now).saturating_add(seconds);
+    let until = claim.tenure.held_since().unwrap_or(circumstances.now).saturating_add(seconds);
     if circumstances.now < until { Retention::Until(until) } else { Retention::Free }
 }
 
 fn workload_wants(claim: &Claim, circumstances: &Circumstances) -> bool {
     // Blue is scaled to nothing, or deleted, before green has taken its addresses.
-    if claim.group.is_some() {
+    if claim.placement.group.is_some() {
         return circumstances.scale.is_some() || circumstances.group_is_running;
     }
-    let (Some(workload), Some(scale)) = (&claim.workload, circumstances.scale) else {
+    let (Some(workload), Some(scale)) = (&claim.placement.workload, circumstances.scale) else {
         return false;
     };
     if workload.stable_names {
@@ -76,7 +79,7 @@ fn workload_wants(claim: &Claim, circumstances: &Circumstances) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Origin, Workload};
+    use crate::{Origin, Placement, Tenure, Workload};
 
     fn claim(pod: &str, policy: Policy, stable_names: bool) -> Claim {
         let workload = Workload {
@@ -89,9 +92,8 @@ mod tests {
         let owner = format!("pod/a/{pod}").parse().ok();
         Claim {
             policy,
-            owner_seen: true,
-            held_since: Some(100),
-            workload: Some(workload),
+            tenure: Tenure::Held { since: 100 },
+            placement: Placement { workload: Some(workload), ..Placement::default() },
             ..Claim::new("10.9.0.10".parse().unwrap(), owner, Origin::Assigned)
         }
     }
@@ -105,7 +107,7 @@ mod tests {
 
     #[test]
     fn a_rejected_create_pins_nothing_under_any_policy() {
-        let never_stored = Claim { owner_seen: false, ..claim("db-0", Policy::Never, true) };
+        let never_stored = Claim { tenure: Tenure::Unconfirmed, ..claim("db-0", Policy::Never, true) };
         let circumstances = Circumstances { hold_for: Some(Duration::from_mins(10)), ..scaled(3, 0, 0) };
         assert_eq!(retention(&never_stored, &circumstances), Retention::Free);
     }
@@ -130,7 +132,7 @@ mod tests {
 
     #[test]
     fn timed_holds_end_and_the_longer_one_wins() {
-        let quarantined = Claim { quarantined: true, ..claim("db-0", Policy::OnDelete, true) };
+        let quarantined = Claim { tenure: Tenure::Quarantined { since: 100 }, ..claim("db-0", Policy::OnDelete, true) };
         let at = |now, quarantine: Option<u64>| Circumstances {
             now,
             hold_for: Some(Duration::from_secs(10)),

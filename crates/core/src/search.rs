@@ -1,14 +1,6 @@
-//! Finding a free address or aligned block, and counting what is left.
+//! Finding a free address or aligned block.
 
-use crate::{Address, Family, Range, RangeSet, Source, Space};
-
-/// Counted in the source's own unit: addresses, or blocks. A block that is partly taken is used.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    pub capacity: u128,
-    pub used: u128,
-    pub free: u128,
-}
+use crate::{Address, Family, Range, RangeSet, Space};
 
 /// One look for a free address or block.
 pub struct Search<'a, T> {
@@ -66,44 +58,5 @@ impl<T> Search<'_, T> {
                 }
             }
         })
-    }
-}
-
-impl Source {
-    pub fn free<T>(&self, space: &Space<T>) -> RangeSet {
-        self.usable.without(space.taken())
-    }
-
-    pub fn usage<T>(&self, space: &Space<T>) -> Usage {
-        let free = self.free(space).count_blocks(self.family, self.prefix_len());
-        Usage { capacity: self.capacity, used: self.capacity - free, free }
-    }
-
-    /// The next free address, from `within` only if that is given.
-    pub fn next_free<T>(
-        &self,
-        space: &Space<T>,
-        after: Option<Address>,
-        within: Option<&RangeSet>,
-        avoid: &[&RangeSet],
-    ) -> Option<Address> {
-        let search = Search { space, family: self.family, block_size: self.block_size, avoid, after };
-        self.tiers.iter().find_map(|tier| match within {
-            Some(within) => search.next_free(&within.intersection(tier)),
-            None => search.next_free(tier),
-        })
-    }
-
-    /// A cursor well inside the largest free run. A replica that has lost a race moves there,
-    /// so that two replicas stop reaching for the same addresses.
-    pub fn distant_cursor<T>(&self, space: &Space<T>, random: u64) -> Option<Address> {
-        /// Far enough that replicas seldom meet again, near enough that IPv6 stays readable.
-        const FURTHEST: u128 = 1 << 14;
-        let prefix_len = self.prefix_len();
-        let run = self.tiers.iter().find_map(|tier| tier.without(space.taken()).iter().max_by_key(|run| run.size()))?;
-        let units = run.count_blocks(prefix_len).min(FURTHEST);
-        let step = units / 3 + u128::from(random) % (units / 3 + 1);
-        let offset = step.checked_mul(self.family.host_mask(prefix_len).checked_add(1)?)?;
-        Some(Address::new(self.family, run.first.checked_add(offset)?, prefix_len, self.block_size.is_some()))
     }
 }

@@ -134,6 +134,14 @@ impl NodeSelector {
             .filter(|requirements| *requirements > 0)
             .max()
     }
+
+    /// The label values and names that the selector asks for by value. A name has no key.
+    pub fn wanted_values(&self) -> impl Iterator<Item = (Option<&str>, &str)> {
+        let labels = self.0.iter().flat_map(|term| &term.labels.0).map(|label| (Some(label.key.as_str()), label));
+        let names = self.0.iter().flat_map(|term| &term.name.0).map(|name| (None, name));
+        let by_value = names.chain(labels).filter(|(_, requirement)| requirement.operator == Operator::In);
+        by_value.flat_map(|(key, requirement)| requirement.values.iter().map(move |value| (key, value.as_str())))
+    }
 }
 
 impl fmt::Display for NodeSelector {

@@ -7,7 +7,7 @@ use crate::{Address, Family, Range, RangeSet};
 /// How many freed addresses are remembered. Beyond these the search's cursor spaces out reuse.
 const REMEMBERED_FREES: usize = 1024;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Space<T> {
     entries: BTreeMap<Address, T>,
     /// The union of the entries, so that a search skips a dense run in one step.

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use cadastre_api::{keys, pool_resource};
-use cadastre_core::{Kind, PoolId};
-use cadastre_ledger::cluster::for_each_listed;
+use cadastre_api::keys;
+use cadastre_cluster::{collection, for_each_listed};
+use cadastre_core::{PoolId, PoolKind};
+use cadastre_uses::Feed;
 use kube::{
     Client,
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
@@ -47,13 +48,13 @@ fn denied(reason: &str) -> String {
     format!("{DENIED}: {reason}; ask for the ClusterRole cadastre-viewer, or cadastre-editor to edit")
 }
 
-pub fn pools_path(kind: Kind) -> String {
-    format!("/apis/{}/{}", keys::API_VERSION, pool_resource(kind).plural)
+pub fn pools_path(kind: PoolKind) -> String {
+    collection(Feed::Pools(kind))
 }
 
 /// A pool as `kubectl get -o name` writes it.
 pub fn pool_reference(id: &PoolId) -> String {
-    format!("{}.{}/{}", id.kind.pool_kind().to_lowercase(), keys::GROUP, id.name)
+    format!("{}.{}/{}", id.kind.crd_kind().to_lowercase(), keys::GROUP, id.name)
 }
 
 #[derive(Clone)]

@@ -3,7 +3,7 @@
 use std::{ffi::OsStr, time::Duration};
 
 use anyhow::Result;
-use cadastre_core::{ClaimState, Kind};
+use cadastre_core::{ClaimState, Kind, PoolKind};
 use clap::{Arg, Command, CommandFactory, FromArgMatches};
 use clap_complete::engine::{self, ArgValueCompleter, CompletionCandidate};
 
@@ -105,11 +105,11 @@ async fn look_up(earlier: &[String], wanted: Wanted, current: &str) -> Option<Ve
         return names(&api, collection).await;
     }
     let mut pools = Vec::new();
-    for kind in Kind::ALL {
+    for kind in PoolKind::ALL {
         pools.extend(names(&api, &pools_path(kind)).await?.into_iter().map(|name| (kind, name)));
     }
     let typed_kind = current.split_once('/').and_then(|(prefix, _)| Some((prefix, crate::names::kind(prefix).ok()?)));
-    let candidate = |(kind, name): &(Kind, String)| match typed_kind {
+    let candidate = |(kind, name): &(PoolKind, String)| match typed_kind {
         Some((prefix, typed)) => (typed == *kind).then(|| format!("{prefix}/{name}")),
         None if pools.iter().any(|(other, same)| other != kind && same == name) => Some(format!("{kind}/{name}")),
         None => Some(name.clone()),

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use anyhow::Result;
 use cadastre_core::PoolId;
+use cadastre_ledger::assign::Mode;
 use serde_json::Value;
 
 use crate::{
@@ -40,6 +41,10 @@ pub struct EditFlags {
 impl EditFlags {
     pub fn is_dry_run(self) -> bool {
         matches!(self.dry_run, Some(DryRun::Client | DryRun::Server))
+    }
+
+    pub fn mode(self) -> Mode {
+        Mode::dry_run_if(self.is_dry_run())
     }
 
     /// Whether the API server is asked to write, or to judge the write.

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use cadastre_api::PoolRecord;
 use cadastre_core::{Pool, PoolId};
+use cadastre_uses::review;
 use serde_json::{Value, json};
 
 pub use crate::edit_flags::{DryRun, EditFlags};
@@ -71,7 +72,7 @@ pub async fn rewrite_pool(
         // The webhook judges this too, but only while it is up.
         let mut warnings = Vec::new();
         if new["spec"] != old["spec"] {
-            warnings = session.ledger.index().review_pool(&PoolRecord::read(id.kind, &new).pool, Some(&was))?;
+            warnings = review::review_pool(&session.index(), &PoolRecord::read(id.kind, &new).pool, Some(&was))?;
         }
         if !flags.sends() {
             return Ok(Rewritten { object: new, has_changed: true, warnings });

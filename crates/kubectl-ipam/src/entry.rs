@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use cadastre_api::{IPAllocation, keys};
-use cadastre_core::{Address, Claim, ClaimState, Live, Origin, PoolId, UnixTime};
-use cadastre_ledger::{Index, Slot, Stored};
+use cadastre_core::{Address, Claim, ClaimState, Live, Origin, Placement, PoolId, UnixTime};
+use cadastre_ledger::Slot;
+use cadastre_ledger::Stored;
+use cadastre_ledger::upkeep::adoption;
+use cadastre_uses::Index;
 use serde_json::{Value, json};
 
 use crate::output::{self, Line, Tone};
@@ -35,18 +38,18 @@ impl Entry {
         let unclaimed = slot.holders().iter().filter(is_unclaimed);
         claimed
             .into_iter()
-            .chain(unclaimed.map(move |live| entry(index.adoption(address, live), ClaimState::InUse, None)))
+            .chain(unclaimed.map(move |live| entry(adoption(index, address, live), ClaimState::InUse, None)))
     }
 
     /// The node that has the block, or that the pod runs or last ran on.
     pub fn node(&self) -> Option<&str> {
         let owner = self.claim.owner.as_ref().filter(|owner| owner.namespace().is_none());
-        owner.map(cadastre_core::Owner::name).or(self.claim.node.as_deref())
+        owner.map(cadastre_core::Owner::name).or(self.claim.placement.host.as_deref())
     }
 
     /// Whom it is for, in one word.
     pub fn holder(&self) -> Option<String> {
-        let Claim { owner, workload, group, .. } = &self.claim;
+        let Claim { owner, placement: Placement { workload, group, .. }, .. } = &self.claim;
         let workload = workload.as_ref().map(|w| format!("{}/{}/{}", w.kind.to_lowercase(), w.namespace, w.name));
         owner.as_ref().map(ToString::to_string).or(group.as_ref().map(|group| format!("group/{group}"))).or(workload)
     }

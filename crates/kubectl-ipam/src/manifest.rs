@@ -1,7 +1,7 @@
 //! Pools and claims in the forms that are written to files.
 
 use cadastre_api::keys;
-use cadastre_core::{Claim, Family, Origin, PoolId, Range};
+use cadastre_core::{Claim, Family, Origin, Placement, PoolId, Range, Tenure};
 use serde_json::{Map, Value, json};
 
 /// Labels and annotations that tie an object to the tool that made it in one cluster.
@@ -16,7 +16,7 @@ const OWNERSHIP_MARKS: [&str; 7] = [
 ];
 
 pub fn pool(id: &PoolId, spec: Value) -> Value {
-    let mut pool = json!({"apiVersion": keys::API_VERSION, "kind": id.kind.pool_kind(), "metadata": {"name": id.name}});
+    let mut pool = json!({"apiVersion": keys::API_VERSION, "kind": id.kind.crd_kind(), "metadata": {"name": id.name}});
     pool["spec"] = spec;
     if let Some(spec) = pool["spec"].as_object_mut() {
         spec.retain(|_, value| !value.is_null() && *value != false && *value != json!([]));
@@ -48,10 +48,14 @@ fn keeping_marks(object: &Value, keeps: impl Fn(&str) -> bool) -> Value {
 
 /// A claim as another cluster should get it: with no memory of requests, and waiting for its owner.
 pub fn portable_claim(claim: Claim) -> Claim {
-    let Claim { address, pool, owner, policy, origin, workload, group, position, note, .. } = claim;
-    let awaiting_owner = origin != Origin::Reserved;
-    let bare = Claim::new(address, owner, if awaiting_owner { Origin::Imported } else { Origin::Reserved });
-    Claim { pool, policy, awaiting_owner, workload, group, position, note, ..bare }
+    let Claim { address, pool, owner, policy, origin, placement, position, note, .. } = claim;
+    let (origin, tenure) = if origin == Origin::Reserved {
+        (origin, Tenure::Unconfirmed)
+    } else {
+        (Origin::Imported, Tenure::AwaitingOwner)
+    };
+    let placement = Placement { host: None, ..placement };
+    Claim { pool, policy, tenure, placement, position, note, ..Claim::new(address, owner, origin) }
 }
 
 /// The field of a node pool's spec, and of a status, that is about this family.

@@ -3,16 +3,16 @@
 use std::{fmt, str::FromStr, time::Duration};
 
 use cadastre_api::keys;
-use cadastre_core::{Address, Kind, Owner, OwnerError, PoolId};
+use cadastre_core::{Address, Kind, Owner, OwnerError, PoolId, PoolKind};
 
 /// Reads `node`, `node-pool`, `NodeCIDRPool`, `svc`, and their plural and qualified forms.
-pub fn kind(text: &str) -> Result<Kind, String> {
+pub fn kind(text: &str) -> Result<PoolKind, String> {
     let lower = text.trim().to_lowercase();
     let bare = lower.strip_suffix(keys::GROUP).map_or(lower.as_str(), |name| name.trim_end_matches('.'));
     match bare.strip_suffix('s').unwrap_or(bare) {
-        "no" | "node" | "node-pool" | "nodecidrpool" => Ok(Kind::Node),
-        "svc" | "service" | "service-pool" | "serviceippool" => Ok(Kind::Service),
-        "po" | "pod" | "pod-pool" | "podippool" => Ok(Kind::Pod),
+        "no" | "node" | "node-pool" | "nodecidrpool" => Ok(PoolKind::Node),
+        "svc" | "service" | "service-pool" | "serviceippool" => Ok(PoolKind::Service),
+        "po" | "pod" | "pod-pool" | "podippool" => Ok(PoolKind::Pod),
         _ => Err(format!("{text:?} is not a kind; use node, service or pod")),
     }
 }
@@ -62,7 +62,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 /// `NAME` or `KIND/NAME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PoolName {
-    kind: Option<Kind>,
+    kind: Option<PoolKind>,
     name: String,
 }
 
@@ -92,7 +92,7 @@ impl FromStr for PoolName {
 impl fmt::Display for PoolName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
-            Some(kind) => write!(f, "{}/{}", kind.pool_kind().to_lowercase(), self.name),
+            Some(kind) => write!(f, "{}/{}", kind.crd_kind().to_lowercase(), self.name),
             None => f.write_str(&self.name),
         }
     }
@@ -118,7 +118,7 @@ impl FromStr for OwnerName {
     fn from_str(text: &str) -> Result<Self, String> {
         let lenient = || {
             let parts: Vec<&str> = text.trim().split('/').collect();
-            let (kind, namespace, name) = match (kind(parts.first()?).ok()?, &parts[1..]) {
+            let (kind, namespace, name) = match (kind(parts.first()?).ok()?.owner_kind(), &parts[1..]) {
                 (kind, [name]) => (kind, None, name),
                 (kind @ (Kind::Service | Kind::Pod), [namespace, name]) => {
                     (kind, Some(object_name(namespace).ok()?), name)
@@ -137,7 +137,7 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_pool_names_the_same_one() {
-        let id = PoolId { kind: Kind::Service, name: "a".into() };
+        let id = PoolId { kind: PoolKind::Service, name: "a".into() };
         for text in ["a", "svc/a", "service-pool/a", "ServiceIPPool/a", "serviceippools.ipam.cadastre.dev/a"] {
             assert!(text.parse::<PoolName>().unwrap().matches(&id), "{text}");
         }

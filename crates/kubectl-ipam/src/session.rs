@@ -2,12 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use cadastre_api::PoolRecord;
-use cadastre_core::{Address, Kind, Owner, Pool, PoolId, list};
-use cadastre_ledger::{
-    Change, Feed, Ledger, Record, Revision, Settings,
-    cluster::{self, ApiServer, Health},
+use cadastre_cluster::{self as cluster, ApiServer, Health, Position};
+use cadastre_core::{Address, Kind, Owner, Pool, PoolId, PoolKind, list};
+use cadastre_ledger::Settings;
+use cadastre_uses::{
+    Feed, Index, Ledger,
+    feed::{Change, Record},
 };
 use futures::future::{join, join_all};
 use kube::api::ListParams;
@@ -17,11 +19,12 @@ use crate::{
     api::{Api, ApiError, NO_LIMIT, pools_path},
     connection::Connection,
     edit_flags::EditFlags,
+    hooks::Hooks,
     names::{self, PoolName},
     output::{self, with_spinner},
 };
 
-pub const POOLS: [Feed; 3] = [Feed::Pools(Kind::Node), Feed::Pools(Kind::Service), Feed::Pools(Kind::Pod)];
+pub const POOLS: [Feed; 3] = [Feed::Pools(PoolKind::Node), Feed::Pools(PoolKind::Service), Feed::Pools(PoolKind::Pod)];
 pub const OWNERS: [Feed; 3] = [Feed::Owners(Kind::Node), Feed::Owners(Kind::Service), Feed::Owners(Kind::Pod)];
 /// All that decides what is used and what is free.
 pub const ADDRESS_SPACE: [Feed; 8] =
@@ -29,23 +32,31 @@ pub const ADDRESS_SPACE: [Feed; 8] =
 
 const NOT_INSTALLED: &str = "Cadastre is not installed in this cluster (its CRDs are missing); \
     install its Helm chart, or audit the cluster as it is with `kubectl ipam check`";
+pub const RESTORE_CRDS: &str = "apply the files in the chart's crds folder, or uninstall the rest";
 
 /// How long a watch may be broken before the user is told that what they see is stale.
 const STALE_AFTER: Duration = Duration::from_secs(3);
 
 pub struct Session {
     pub api: Api,
-    pub ledger: Ledger<ApiServer>,
+    pub ledger: Ledger,
     /// The namespace of whatever names none.
     pub namespace: String,
     /// The pools as stored. The index keeps only their meaning.
     pub pool_objects: BTreeMap<PoolId, Value>,
-    revisions: BTreeMap<Feed, Revision>,
+    positions: BTreeMap<Feed, Position>,
+}
+
+pub enum Installed {
+    Whole,
+    /// Some CRDs are gone, as this says, and the other CRDs or the webhook configurations are still there.
+    Partly(String),
+    Not,
 }
 
 enum Listed {
     Pools(Vec<(PoolId, Value)>),
-    UpTo(Revision),
+    UpTo(Position),
 }
 
 impl Session {
@@ -58,41 +69,56 @@ impl Session {
     pub async fn connect(connection: &Connection) -> Result<Self> {
         let api = connection.open().await?;
         Ok(Self {
-            ledger: Ledger::new(ApiServer::new(api.client().clone()), Settings::default()),
+            ledger: Ledger::new(Arc::new(ApiServer::new(api.client().clone())), Settings::default(), Vec::new()),
             namespace: connection.namespace.clone().unwrap_or_else(|| api.client().default_namespace().into()),
             api,
             pool_objects: BTreeMap::new(),
-            revisions: BTreeMap::new(),
+            positions: BTreeMap::new(),
         })
     }
 
     pub async fn load(&mut self, feeds: &[Feed]) -> Result<()> {
-        ensure!(self.load_what_exists(feeds).await?, NOT_INSTALLED);
-        Ok(())
+        match self.load_what_exists(feeds).await? {
+            Installed::Whole => Ok(()),
+            Installed::Partly(problem) => bail!("{problem}; {RESTORE_CRDS}"),
+            Installed::Not => bail!(NOT_INSTALLED),
+        }
     }
 
     /// Lists the feeds, and returns whether Cadastre's own were there.
-    pub async fn load_what_exists(&mut self, feeds: &[Feed]) -> Result<bool> {
+    pub async fn load_what_exists(&mut self, feeds: &[Feed]) -> Result<Installed> {
         let listed = with_spinner("Reading the cluster", join_all(feeds.iter().map(|feed| self.list(*feed)))).await;
-        let mut is_installed = true;
+        let mut missing = Vec::new();
         for (feed, listed) in feeds.iter().zip(listed) {
-            match listed {
-                Ok(Listed::UpTo(revision)) => drop(self.revisions.insert(*feed, revision)),
-                Ok(Listed::Pools(objects)) => {
+            match (listed, cluster::crd_of(*feed)) {
+                (Ok(Listed::UpTo(position)), _) => drop(self.positions.insert(*feed, position)),
+                (Ok(Listed::Pools(objects)), _) => {
                     self.pool_objects.retain(|id, _| Feed::Pools(id.kind) != *feed);
                     self.pool_objects.extend(objects);
                 }
-                Err(error) if !error.is_not_found() => return Err(error.into()),
-                Err(_) if matches!(feed, Feed::Claims | Feed::Pools(_)) => is_installed = false,
-                Err(_) => bail!("the server has no ServiceCIDR API; Cadastre needs Kubernetes 1.33 or later"),
+                (Err(error), _) if !error.is_not_found() => return Err(error.into()),
+                (Err(_), Some(crd)) => missing.push(crd),
+                (Err(_), None) => bail!("the server has no ServiceCIDR API; Cadastre needs Kubernetes 1.33 or later"),
             }
         }
-        Ok(is_installed)
+        let is_all_missing = missing.len() == feeds.iter().filter_map(|feed| cluster::crd_of(*feed)).count();
+        Ok(if missing.is_empty() {
+            Installed::Whole
+        } else if is_all_missing && !Hooks::read(&self.api).await.is_ok_and(|hooks| hooks.all().next().is_some()) {
+            Installed::Not
+        } else {
+            Installed::Partly(format!("Cadastre is only partly installed: it lacks the CRD {}", list(missing)))
+        })
+    }
+
+    /// What has been read so far. It does not change, so take another after waiting.
+    pub fn index(&self) -> Arc<Index> {
+        self.ledger.snapshot()
     }
 
     async fn list(&self, feed: Feed) -> Result<Listed, ApiError> {
         let Feed::Pools(kind) = feed else {
-            return cluster::list(&self.ledger, feed, NO_LIMIT)
+            return cluster::list(self.api.client(), &self.ledger, feed, NO_LIMIT)
                 .await
                 .map(Listed::UpTo)
                 .map_err(|error| self.api.failure(error));
@@ -100,18 +126,17 @@ impl Session {
         let objects = self.api.list(&pools_path(kind), ListParams::default()).await?;
         let records: Vec<_> = objects.iter().map(|object| Arc::new(PoolRecord::read(kind, object))).collect();
         let named = records.iter().map(|record| record.pool.id.clone()).zip(objects).collect();
-        self.ledger.apply(Change::Replace {
-            feed,
-            records: records.into_iter().map(Record::Pool).collect(),
-            revision: 0,
-        });
+        let records = records.into_iter().map(Record::Pool).collect();
+        self.ledger.update(|index| Change::Replace { feed, records, revision: 0 }.apply_to(index));
         Ok(Listed::Pools(named))
     }
 
     /// Runs `work` while watches keep these feeds current.
     pub async fn following<T>(&self, feeds: &[Feed], work: impl Future<Output = T>) -> T {
         let health = Health::default();
-        let follow = |feed: &Feed| cluster::follow(&self.ledger, *feed, self.revisions.get(feed).copied(), &health);
+        let follow = |feed: &Feed| {
+            cluster::follow(self.api.client(), &self.ledger, *feed, self.positions.get(feed).cloned(), &health)
+        };
         tokio::select! {
             result = work => result,
             (_, never) = join(join_all(feeds.iter().map(follow)), report_outages(&health)) => match never {},
@@ -119,7 +144,7 @@ impl Session {
     }
 
     pub fn pool(&self, name: &PoolName) -> Result<Arc<Pool>> {
-        let layout = self.ledger.index().layout().clone();
+        let layout = self.index().layout().clone();
         let named: Vec<_> = layout.pools().iter().filter(|pool| name.matches(&pool.id)).collect();
         match named[..] {
             [pool] => Ok(pool.clone()),
@@ -158,7 +183,7 @@ async fn report_outages(health: &Health) -> std::convert::Infallible {
     let mut was_stale = false;
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        let is_stale = health.stalest().is_some_and(|(_, broken_for)| broken_for > STALE_AFTER);
+        let is_stale = health.trouble(STALE_AFTER).is_some();
         match (std::mem::replace(&mut was_stale, is_stale), is_stale) {
             (false, true) => output::warn("lost touch with the API server; trying again"),
             (true, false) => output::note("In touch with the API server again."),

@@ -1,152 +1,158 @@
-//! An index joined to a store, and the writes that every part of the protocol shares.
+//! An index joined to a store, and the one way in which a claim is written.
 
 use std::{sync::Arc, time::Duration};
 
-use cadastre_core::{Address, Claim, Layout, Reason, Refusal};
-use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use tokio::sync::watch;
+use cadastre_core::{Address, Claim, Reason, Refusal, Transition};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, watch};
 
-use crate::{Change, Feed, Index, Revision, Settings, Store, StoreError, Stored, plan::Scratch, settings::Safeguard};
+use crate::{
+    index::{Changed, Index},
+    local::LocalState,
+    settings::{Safeguard, Settings},
+    store::{Revision, Store, StoreError, Stored},
+    subscriber::{Action, Subscriber},
+    uses::Uses,
+};
 
-/// Well inside a webhook's deadline, so that a stuck watch still leaves time to answer.
-const BARRIER_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a write waits for the claims' watch to deliver it. This is well inside a webhook's deadline, so that a
+/// stuck watch still leaves time to answer.
+pub const BARRIER_TIMEOUT: Duration = Duration::from_secs(5);
+/// A departure must be remembered until upkeep has acted on it, which is shortly after the grace.
+const DEPARTURE_MARGIN: Duration = Duration::from_secs(10);
 
-/// Something that this process did to the ledger.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Action {
-    Claim,
-    /// An existing claim was given out again.
-    Renew,
-    Adopt,
-    Hold,
-    Release,
-    /// Another writer got there first.
-    Conflict,
-}
-
-impl Action {
-    pub const fn as_str(self) -> &'static str {
-        match self {
-            Self::Claim => "claim",
-            Self::Renew => "renew",
-            Self::Adopt => "adopt",
-            Self::Hold => "hold",
-            Self::Release => "release",
-            Self::Conflict => "conflict",
-        }
-    }
-}
-
-type Journal = Box<dyn Fn(Action, &Claim, &Layout) + Send + Sync>;
-
-pub(crate) struct State {
-    pub index: Index,
-    pub scratch: Scratch,
-    pub random: fastrand::Rng,
-}
-
-pub struct Ledger<S> {
-    pub(crate) store: S,
+pub struct Ledger<U: Uses> {
+    store: Arc<U::Store>,
     pub(crate) settings: Settings,
-    /// Never held across an await.
-    pub(crate) state: Mutex<State>,
-    changed: watch::Sender<()>,
+    /// No guard of it leaves this file, so it cannot be held across an await.
+    index: Mutex<Arc<Index<U>>>,
+    /// Where both are needed, it is locked after the index.
+    pub(crate) local: Mutex<LocalState>,
+    pub(crate) subscribers: Vec<Arc<dyn Subscriber>>,
+    listeners: Mutex<Vec<mpsc::UnboundedSender<Changed>>>,
+    updated: watch::Sender<()>,
     claims_revision: watch::Sender<Revision>,
-    journal: Journal,
+    /// This is signalled when the store turns out to have gone back to an earlier state. All must be listed again.
+    pub rewinds: watch::Sender<()>,
+    /// This is signalled when a write has waited in vain for the claims' watch.
+    pub stalls: watch::Sender<()>,
 }
 
-impl<S: Store> Ledger<S> {
-    pub fn new(store: S, settings: Settings) -> Self {
-        let state = State {
-            index: Index::default(),
-            scratch: Scratch::default(),
-            random: fastrand::Rng::with_seed(settings.seed),
-        };
+impl<U: Uses> Ledger<U> {
+    pub fn new(store: Arc<U::Store>, settings: Settings, subscribers: Vec<Arc<dyn Subscriber>>) -> Self
+    where
+        U: Default,
+    {
         Self {
             store,
+            index: Mutex::default(),
+            local: Mutex::new(LocalState::new(settings.seed)),
             settings,
-            state: Mutex::new(state),
-            changed: watch::Sender::new(()),
-            claims_revision: watch::Sender::new(0),
-            journal: Box::new(|_, _, _| ()),
+            subscribers,
+            listeners: Mutex::default(),
+            updated: watch::Sender::default(),
+            claims_revision: watch::Sender::default(),
+            rewinds: watch::Sender::default(),
+            stalls: watch::Sender::default(),
         }
     }
 
-    /// Calls `journal` after each action. It must not use the ledger.
-    pub fn with_journal(self, journal: impl Fn(Action, &Claim, &Layout) + Send + Sync + 'static) -> Self {
-        Self { journal: Box::new(journal), ..self }
-    }
-
-    pub fn store(&self) -> &S {
+    pub fn store(&self) -> &U::Store {
         &self.store
     }
 
-    /// Locks the index. Every other method locks it too, so drop this first.
-    pub fn index(&self) -> MappedMutexGuard<'_, Index> {
-        MutexGuard::map(self.state.lock(), |state| &mut state.index)
+    /// Answers a question from the index. Admission waits meanwhile, so it must be quick, and must not use the ledger.
+    pub fn read<T>(&self, question: impl FnOnce(&Index<U>) -> T) -> T {
+        question(&self.index.lock())
     }
 
-    pub fn apply(&self, change: Change) {
-        self.change_index(|index| index.apply(change));
+    /// The index as it is now, for work that is long. The next update copies the index if this is still alive.
+    pub fn snapshot(&self) -> Arc<Index<U>> {
+        self.index.lock().clone()
     }
 
-    fn change_index(&self, change: impl FnOnce(&mut Index)) {
-        let mut index = self.index();
-        change(&mut index);
+    /// Changes the index, and tells everyone who is waiting for that.
+    pub fn update<T>(&self, change: impl FnOnce(&mut Index<U>) -> T) -> T {
+        let mut guard = self.index.lock();
+        let index = Arc::make_mut(&mut guard);
+        let result = change(index);
+        index.forget_departures_older_than(self.settings.grace.saturating_add(DEPARTURE_MARGIN));
         // Under the lock, so that the published revision is never ahead of the index.
-        let revision = index.claims_revision();
+        let (revision, changes) = (index.claims_revision(), index.take_changes());
         self.claims_revision.send_if_modified(|published| std::mem::replace(published, revision) != revision);
-        drop(index);
-        self.changed.send_replace(());
+        drop(guard);
+        self.listeners.lock().retain(|listener| changes.iter().all(|change| listener.send(change.clone()).is_ok()));
+        self.updated.send_replace(());
+        result
     }
 
-    /// Wakes after each change to the index.
-    pub fn changes(&self) -> watch::Receiver<()> {
-        self.changed.subscribe()
+    /// Every change to the index from now on. The receiver must be drained promptly, since nothing bounds it.
+    pub fn changes(&self) -> mpsc::UnboundedReceiver<Changed> {
+        let (listener, changes) = mpsc::unbounded_channel();
+        listener.send(Changed::Everything).ok();
+        self.listeners.lock().push(listener);
+        changes
     }
 
-    pub async fn until(&self, condition: impl Fn(&Index) -> bool) {
-        let mut changes = self.changes();
-        while !condition(&self.index()) && changes.changed().await.is_ok() {}
+    /// Wakes after updates, however many there were.
+    pub fn updates(&self) -> watch::Receiver<()> {
+        self.updated.subscribe()
     }
 
-    pub async fn until_listed(&self) {
-        self.until(|index| Feed::ALL.into_iter().all(|feed| index.has_listed(feed))).await;
+    pub async fn until(&self, condition: impl Fn(&Index<U>) -> bool) {
+        let mut updates = self.updates();
+        while !self.read(&condition) && updates.changed().await.is_ok() {}
+    }
+
+    /// Random numbers that follow from the seed in the settings.
+    pub fn random(&self) -> fastrand::Rng {
+        self.local.lock().random.fork()
     }
 
     /// Sixteen hexadecimal digits that no other request has.
-    pub fn fresh_token(&self) -> String {
-        format!("{:016x}", self.state.lock().random.u64(..))
+    pub(crate) fn fresh_token(&self) -> String {
+        format!("{:016x}", self.random().u64(..))
     }
 
-    pub(crate) fn record(&self, action: Action, claim: &Claim) {
-        let layout = self.index().layout().clone();
-        (self.journal)(action, claim, &layout);
-    }
-
-    /// Creates the claim, or with `old` replaces exactly that version.
-    pub(crate) async fn write(&self, old: Option<&Stored>, mut claim: Claim) -> Result<Arc<Stored>, StoreError> {
-        claim.updated = Some(self.store.now());
-        let stored = Arc::new(match old {
-            Some(old) => self.store.update(old, &claim).await?,
-            None => self.store.create(&claim).await?,
+    /// Makes a transition, and tells the subscribers. Every write to a claim goes through here.
+    ///
+    /// With `old`, it succeeds only if that is still the claim's current version. Without, it succeeds only if the
+    /// address has no claim. So of two writers that decided from the same version, one fails with
+    /// [`StoreError::Changed`]. It returns the new version or, after a release, the deleted one.
+    pub(crate) async fn commit(
+        &self,
+        old: Option<&Arc<Stored>>,
+        transition: &Transition,
+    ) -> Result<Arc<Stored>, StoreError> {
+        let stamped = |claim: Claim| Claim { updated: Some(self.store.now()), ..claim };
+        let stored = match (old, transition) {
+            (Some(old), Transition::Release) => self.store.delete(old).await.map(|()| old.clone())?,
+            (Some(old), _) => self.store.update(old, &stamped(transition.applied_to(&old.claim))).await?.into(),
+            (None, _) => {
+                let claim = transition.first_claim().ok_or(StoreError::Changed)?;
+                self.store.create(&stamped(claim.clone())).await?.into()
+            }
+        };
+        self.update(|index| match transition {
+            Transition::Release => index.unlearn(&stored),
+            _ => index.learn(&stored),
         });
-        self.change_index(|index| index.learn(&stored));
+        self.announce(Action::of(transition, old.is_some()), &stored.claim);
         Ok(stored)
     }
 
-    pub(crate) async fn delete(&self, stored: &Stored) -> Result<(), StoreError> {
-        self.store.delete(stored).await?;
-        self.change_index(|index| index.unlearn(stored));
-        self.record(Action::Release, &stored.claim);
-        Ok(())
+    pub(crate) fn announce(&self, action: Action, claim: &Claim) {
+        let layout = self.read(|index| index.layout().clone());
+        for subscriber in &self.subscribers {
+            subscriber.committed(action, claim, &layout);
+        }
     }
 
     /// Reads one claim afresh, so that the next decision need not wait for the watch.
     pub(crate) async fn refresh(&self, address: Address) -> Result<Option<Arc<Stored>>, StoreError> {
-        let known = self.index().space().get(address).and_then(|slot| slot.stored().cloned());
+        let known = self.read(|index| index.stored(address).cloned());
         let current = self.store.read_claim(address).await?.map(Arc::new);
-        self.change_index(|index| match (&current, &known) {
+        self.update(|index| match (&current, &known) {
             (Some(current), _) => index.learn(current),
             (None, Some(known)) => index.unlearn(known),
             (None, None) => {}
@@ -154,25 +160,32 @@ impl<S: Store> Ledger<S> {
         Ok(current)
     }
 
-    /// Whether a claim that we have just written overlaps nothing else.
+    /// The watch barrier: whether a claim that we have just written overlaps nothing else.
     ///
-    /// Blocks of different sizes overlap under different names, so the API server cannot refuse
-    /// them. Once the watch has delivered our write it has delivered every earlier one, so of two
-    /// overlapping claims the later always sees the earlier.
-    pub(crate) async fn stands_alone(&self, stored: &Stored) -> Result<bool, Refusal> {
+    /// Blocks of different sizes overlap under different names, so the store cannot refuse them. Once the watch has
+    /// delivered our write it has delivered every earlier one, so of two overlapping claims the later always sees the
+    /// earlier. `seen_before` is how far the watch had come before the write was sent.
+    pub(crate) async fn stands_alone(&self, stored: &Stored, seen_before: Revision) -> Result<bool, Refusal> {
         let address = stored.claim.address;
-        // Not only where we know of a node pool: our watch on the pools may be behind too.
+        let unconfirmed = |why: &str| {
+            Err(Reason::Unavailable.because(format!("{why}, so {address} could not be confirmed; try again")))
+        };
+        // The barrier would open at once, on the strength of events that the store has forgotten.
+        if stored.revision <= seen_before && self.settings.keeps(Safeguard::Renewal) {
+            self.rewinds.send_replace(());
+            return unconfirmed("etcd has gone back to an earlier state");
+        }
+        // It is not enough that we know of no pool of blocks here: our watch on the pools may be behind too.
         let among_blocks = address.is_block()
-            || !self.index().layout().first_service_range().is_some_and(|range| range.contains(address));
+            || !self.read(|index| index.layout().without_blocks).is_some_and(|range| range.contains(address));
         if among_blocks && self.settings.keeps(Safeguard::WatchBarrier) {
             let mut delivered = self.claims_revision.subscribe();
             let barrier = delivered.wait_for(|revision| *revision >= stored.revision);
-            if tokio::time::timeout(BARRIER_PATIENCE, barrier).await.is_err() {
-                return Err(Reason::Unavailable.because(format!(
-                    "the watch on IPAllocations is more than {BARRIER_PATIENCE:?} behind, so {address} could not be confirmed; try again"
-                )));
+            if tokio::time::timeout(BARRIER_TIMEOUT, barrier).await.is_err() {
+                self.stalls.send_replace(());
+                return unconfirmed(&format!("the watch on IPAllocations is more than {BARRIER_TIMEOUT:?} behind"));
             }
         }
-        Ok(self.index().rival(address, stored.claim.owner.as_ref()).is_none())
+        Ok(self.read(|index| index.rival(address, stored.claim.owner.as_ref()).is_none()))
     }
 }

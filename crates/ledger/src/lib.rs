@@ -1,32 +1,34 @@
-//! The watch-fed index and the claim protocol, shared by the webhook and the plugin. Internal to
-//! this workspace. `docs/architecture.md` gives the argument for why it is safe.
+//! The claim protocol, which the webhook and the plugin share. It knows no Kubernetes client and no kind of owner.
+//! It is internal to this workspace. `docs/architecture.md` gives the argument for why it is safe.
 //!
-//! The [`Index`] is a cache, and may be arbitrarily stale: it only suggests what to try. The API
-//! server decides, through the names of claims and preconditions on them. A [`Ledger`] joins an
-//! index to a [`Store`] and has three faces: `assign` for admission, `upkeep` for adoption and
-//! release, and `edit` for operators. Each has its decisions apart from its I/O.
+//! The [`Index`] is a cache, and may be arbitrarily stale: it only suggests what to try. The [`Store`] decides,
+//! through the names of claims and preconditions on them. A [`Ledger`] joins the two, and three parties work on it:
+//!
+//! ```text
+//! a request ──► assign ──► plan (pure) ───┐
+//! a change ───► upkeep ──► decide (pure) ─┼──► Ledger::commit ──► Store
+//! an operator ► edit ─────────────────────┘          └──► Subscribers
+//! ```
+//!
+//! What sets one use of addresses apart comes in through two traits: a [`Use`] for its stored claims, and a
+//! [`plan::Demand`] for each of its requests.
 
-mod assign;
-pub mod cluster;
-mod edit;
-mod explain;
+pub mod assign;
+pub mod edit;
 mod index;
 mod ledger;
-mod plan;
-mod review;
+mod local;
+pub mod plan;
+pub mod queue;
 mod settings;
-#[cfg(test)]
-mod simulation;
 mod store;
-mod survey;
-mod upkeep;
+mod subscriber;
+pub mod upkeep;
+mod uses;
 
-pub use assign::{Assigned, Grant};
-pub use edit::{Placed, Released};
-pub use explain::{Explanation, Verdict};
-pub use index::{Change, Feed, Generations, Index, Record, Slot};
-pub use ledger::{Action, Ledger};
-pub use review::Readiness;
-pub use settings::Settings;
+pub use index::{Changed, Circle, Index, Slot, Standing};
+pub use ledger::{BARRIER_TIMEOUT, Ledger};
+pub use settings::{Safeguard, Settings};
 pub use store::{Revision, Store, StoreError, Stored};
-pub use survey::Anomaly;
+pub use subscriber::{Action, Subscriber};
+pub use uses::{Landing, Use, Uses};

@@ -1,19 +1,19 @@
+//! What an installation can choose.
+
 use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// How long a claim's version must stand before every request that was given the address is
-    /// taken to be over. The API server abandons a request after 34 s.
+    /// How long a claim's version must stand before every request that was given the address is taken to be over.
+    /// The API server abandons a request after 34 s.
     pub grace: Duration,
-    /// How long an address stays out of use after its pod vanished from a NotReady node.
+    /// How long an address stays out of use after its owner vanished from a host that is not ready.
     pub quarantine: Duration,
     pub most_pending_per_requester: usize,
-    /// Node blocks are ours to assign, so one that appears by itself is another allocator's work.
-    pub assigns_node_blocks: bool,
     /// For tokens and cursors. It must differ between processes.
     pub seed: u64,
-    #[cfg(test)]
-    pub(crate) without: Option<Safeguard>,
+    /// Only the simulation sets this. No flag leads to it.
+    pub without: Option<Safeguard>,
 }
 
 impl Default for Settings {
@@ -22,37 +22,28 @@ impl Default for Settings {
             grace: Duration::from_secs(90),
             quarantine: Duration::from_mins(5),
             most_pending_per_requester: 256,
-            assigns_node_blocks: false,
             seed: fastrand::u64(..),
-            #[cfg(test)]
             without: None,
         }
     }
 }
 
-/// The steps that the promises rest on. The simulation takes each out in turn, to show that it
-/// would notice. Outside tests they cannot be taken out.
+impl Settings {
+    pub(crate) fn keeps(&self, safeguard: Safeguard) -> bool {
+        self.without != Some(safeguard)
+    }
+}
+
+/// The steps that the promises rest on. The simulation takes each out in turn, to show that it would notice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Safeguard {
+pub enum Safeguard {
     WatchBarrier,
     Renewal,
     HandedOutOnce,
     Grace,
     LiveRead,
     TakeoverRead,
-    NodeFence,
+    Fence,
     WaitForWitness,
-}
-
-impl Settings {
-    #[cfg(test)]
-    pub(crate) fn keeps(&self, safeguard: Safeguard) -> bool {
-        self.without != Some(safeguard)
-    }
-
-    #[cfg(not(test))]
-    #[expect(clippy::unused_self, reason = "only tests can take a safeguard out")]
-    pub(crate) const fn keeps(&self, _: Safeguard) -> bool {
-        true
-    }
+    Lanes,
 }

@@ -1,5 +1,6 @@
 //! What the protocol needs from the API server.
 
+use async_trait::async_trait;
 use cadastre_core::{Address, Claim, Labels, Live, Owner, Reason, Refusal, Scale, UnixTime, Workload};
 
 /// A resourceVersion. Those of one resource are ordered.
@@ -29,34 +30,37 @@ pub enum StoreError {
 
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
-        Reason::Unavailable.because(format!("{error}; try again, and run `kubectl ipam check` if it goes on"))
+        let advice = match error {
+            StoreError::Refused(_) => "`kubectl ipam check` looks for the cause",
+            StoreError::Changed | StoreError::Uncertain(_) => "try again, and run `kubectl ipam check` if it goes on",
+        };
+        Reason::Unavailable.because(format!("{error}; {advice}"))
     }
 }
 
 /// Every read must see all earlier writes: none may come from a cache.
+#[async_trait]
 pub trait Store: Send + Sync + 'static {
-    fn create(&self, claim: &Claim) -> impl Future<Output = Result<Stored, StoreError>> + Send;
+    async fn create(&self, claim: &Claim) -> Result<Stored, StoreError>;
 
     /// Only if `old` is still the current version.
-    fn update(&self, old: &Stored, new: &Claim) -> impl Future<Output = Result<Stored, StoreError>> + Send;
+    async fn update(&self, old: &Stored, new: &Claim) -> Result<Stored, StoreError>;
 
     /// Only if `old` is still the current version.
-    fn delete(&self, old: &Stored) -> impl Future<Output = Result<(), StoreError>> + Send;
+    async fn delete(&self, old: &Stored) -> Result<(), StoreError>;
 
-    fn read_claim(&self, address: Address) -> impl Future<Output = Result<Option<Stored>, StoreError>> + Send;
+    async fn read_claim(&self, address: Address) -> Result<Option<Stored>, StoreError>;
 
-    fn read_owner(&self, owner: &Owner) -> impl Future<Output = Result<Option<Live>, StoreError>> + Send;
+    async fn read_owner(&self, owner: &Owner) -> Result<Option<Live>, StoreError>;
 
-    /// Gives the Node a new resourceVersion, and returns it as it then is.
-    fn fence_node(&self, node: &Owner, token: &str) -> impl Future<Output = Result<Option<Live>, StoreError>> + Send;
+    /// Gives the owner a new resourceVersion, and returns it as it then is.
+    async fn fence(&self, owner: &Owner, token: &str) -> Result<Option<Live>, StoreError>;
 
     /// `None` if the workload is gone.
-    fn read_scale(&self, workload: &Workload) -> impl Future<Output = Result<Option<Scale>, StoreError>> + Send;
+    async fn read_scale(&self, workload: &Workload) -> Result<Option<Scale>, StoreError>;
 
-    fn read_namespace(&self, name: &str) -> impl Future<Output = Result<Option<Labels>, StoreError>> + Send;
+    async fn read_namespace(&self, name: &str) -> Result<Option<Labels>, StoreError>;
 
-    /// Whether the API server's own allocator still has this ClusterIP on its books.
-    fn has_ip_address(&self, address: Address) -> impl Future<Output = Result<bool, StoreError>> + Send;
-
+    /// The wall clock. Holds depend on it, and uniqueness never does.
     fn now(&self) -> UnixTime;
 }

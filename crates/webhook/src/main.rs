@@ -4,31 +4,34 @@
 //! replicas are equal: each admits, and each runs every controller.
 
 mod admission;
-mod audit;
 mod context;
 mod controllers;
-mod events;
 mod metrics;
 mod options;
+mod output;
 mod probes;
 mod release;
+mod scrape;
 mod self_test;
 mod server;
+mod tasks;
 mod tls;
 
-use std::{io::IsTerminal, process::ExitCode, sync::Arc, time::Duration};
+use std::{process::ExitCode, sync::atomic::Ordering, time::Duration};
 
-use anyhow::{Context as _, Result, anyhow};
-use cadastre_ledger::{Feed, cluster::follow};
+use anyhow::{Context as _, Result};
+use cadastre_cluster::follow;
+use cadastre_ledger::upkeep::adopt_all;
+use cadastre_uses::Feed;
 use context::Context;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use options::{LogFormat, Options};
+use options::Options;
+use output::Output;
+use tasks::Tasks;
 use tokio::{
     signal::unix::{SignalKind, signal},
-    task::JoinSet,
     time::sleep,
 };
-use tracing_subscriber::EnvFilter;
 
 /// The work is mostly waiting, so more threads on a large node would only cost memory.
 const MOST_THREADS: usize = 4;
@@ -37,24 +40,15 @@ const BUNDLE_SETTLING: Duration = Duration::from_millis(200);
 
 fn main() -> ExitCode {
     let options = Options::from_command_line();
-    start_logging(options.log_format);
+    let (output, _guards) = Output::start(options.log_format);
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(options))) {
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(options, output))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!(error = format!("{error:#}"), "stopping");
             ExitCode::FAILURE
         }
-    }
-}
-
-fn start_logging(format: LogFormat) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    match format {
-        LogFormat::Json => logs.json().flatten_event(true).init(),
-        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
     }
 }
 
@@ -71,59 +65,66 @@ async fn connect(options: &Options) -> Result<kube::Client> {
     Ok(config.try_into()?)
 }
 
-async fn run(options: Options) -> Result<()> {
+async fn run(options: Options, output: Output) -> Result<()> {
     let client = connect(&options).await?;
     if options.self_test {
         return self_test::run(client).await;
     }
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut stop = std::pin::pin!(async {
+    let stop = std::pin::pin!(async {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
     });
-    let context = Arc::new(Context::new(client.clone(), options));
-    let options = &context.options;
-
-    let mut tasks = JoinSet::new();
-    tasks.spawn(probes::serve(server::bind(options.metrics_listen)?, context.clone()));
-    for feed in Feed::ALL {
-        let context = context.clone();
-        tasks.spawn(async move { follow(&context.ledger, feed, None, &context.health).await });
+    let tasks = Tasks::new(Context::new(client, options, Some(output.into())).into());
+    tokio::select! {
+        served = serve(&tasks, stop) => served,
+        death = tasks.until_one_dies() => Err(death),
     }
-    tokio::spawn(release::hand_over_crds(client.clone()));
+}
+
+async fn serve(tasks: &Tasks, mut stop: impl Future<Output = ()> + Unpin) -> Result<()> {
+    let (context, options) = (&tasks.context, &tasks.context.options);
+    let probes = server::bind(options.metrics_listen)?;
+    tasks.spawn("probes", |context| probes::serve(probes, context));
+    for feed in Feed::all() {
+        tasks.spawn("a watch", |context| async move {
+            follow(&context.client, &context.ledger, feed, None, &context.health).await
+        });
+    }
+    tasks.spawn("the CRDs", |context| async move {
+        release::hand_over_crds(context.client.clone()).await;
+        std::future::pending().await
+    });
 
     let certificate = async {
-        let started = tls::start(client, &options.namespace, &options.tls).await?;
+        let (tls, keeper) = tls::start(context.client.clone(), &options.namespace, &options.tls).await?;
+        tasks.supervise("the certificate", keeper);
         sleep(BUNDLE_SETTLING).await;
-        anyhow::Ok(started)
+        anyhow::Ok(tls)
     };
     let ledger = async {
-        context.ledger.until_listed().await;
-        context.ledger.adopt_all().await;
+        context.health.until_listed().await;
+        adopt_all(&context.ledger).await;
         // Not after the certificate: cert-manager may need a pod network, and so nodes with blocks.
-        controllers::spawn(&mut tasks, &context);
+        controllers::spawn(tasks);
         Ok(())
     };
-    let ((tls, keeper), ()) = tokio::select! {
+    let (tls, ()) = tokio::select! {
         started = async { tokio::try_join!(certificate, ledger) } => started?,
         () = &mut stop => return Ok(()),
     };
 
     // Until now callers were refused at once, and the API server applied its failure policy.
     let listener = server::bind(options.listen)?;
-    context.start_serving(tls.clone());
+    context.tls.get_or_init(|| tls.clone());
     tracing::info!(address = %options.listen, version = env!("CARGO_PKG_VERSION"), "serving");
     let drain = async {
         stop.await;
-        context.stop_serving();
+        context.is_draining.store(true, Ordering::Relaxed);
         tracing::info!("draining");
         sleep(options.shutdown_delay).await;
     };
-    tokio::select! {
-        served = server::serve(listener, tls, &options.server, admission::router(context.clone()), drain) => served,
-        ended = keeper => Err(anyhow!("the task that renews the certificate ended: {ended:?}")),
-        ended = tasks.join_next() => Err(anyhow!("a background task ended: {ended:?}")),
-    }
+    server::serve(listener, tls, &options.server, admission::router(context.clone()), drain).await
 }

@@ -1,12 +1,11 @@
 //! Prometheus metrics. Labels are pools, their ranges, and words from fixed lists: never objects.
 
-use std::{collections::BTreeMap, sync::atomic::AtomicU64, time::Duration};
+use std::{sync::atomic::AtomicU64, time::Duration};
 
-use cadastre_core::{Address, Claim, ClaimState, Kind, Layout, Origin, Pool, Range, Reason, Rules};
-use cadastre_ledger::{Action, Grant, Index};
+use cadastre_core::{Address, Claim, Layout, Origin, Pool, PoolKind, Range, Reason};
+use cadastre_ledger::{Action, Subscriber};
 use parking_lot::Mutex;
 use prometheus_client::{
-    encoding::text::encode,
     metrics::{
         counter::Counter,
         family::Family,
@@ -16,38 +15,34 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-use crate::{context::Context, options::Mode};
-
 type Labels = Vec<(&'static str, String)>;
 type Counters = Family<Labels, Counter>;
 type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 type Histograms = Family<Labels, Histogram>;
 
-/// The pool label of the addresses that belong to no pool. No object can have this name.
-const DEFAULT_RANGE: &str = "(default)";
-
 pub struct Metrics {
     /// Locked for a whole scrape, which first refills the gauges.
-    registry: Mutex<Registry>,
-    capacity: Gauges,
-    used: Gauges,
-    free: Gauges,
-    pool_ready: Gauges,
-    claims: Gauges,
-    nodes_waiting: Gauge,
-    ready: Gauge,
-    certificate_expiry: Gauges,
+    pub registry: Mutex<Registry>,
+    pub capacity: Gauges,
+    pub used: Gauges,
+    pub free: Gauges,
+    pub pool_ready: Gauges,
+    pub claims: Gauges,
+    pub nodes_waiting: Gauge,
+    pub ready: Gauge,
+    pub certificate_expiry: Gauges,
     pub duplicates: Gauge,
     pub mismatches: Gauge,
+    pub dropped_lines: Counters,
     conflicts: Counter,
     foreign_blocks: Counter,
     changes: Counters,
     refusals: Counters,
     admission: Histograms,
     // The names of Kubernetes' own node allocator, so that its dashboards go on working.
-    block_allocations: Counters,
-    block_releases: Counters,
-    block_usage: Gauges,
+    pub block_allocations: Counters,
+    pub block_releases: Counters,
+    pub block_usage: Gauges,
     block_tries: Histograms,
 }
 
@@ -60,20 +55,13 @@ fn new<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &
     add(registry, M::default(), name, help)
 }
 
-#[expect(clippy::cast_precision_loss, reason = "Prometheus has only floats; the pool's status is exact")]
-fn float(count: u128) -> f64 {
-    count as f64
-}
-
-fn cidrs(pool: &Pool) -> &[Range] {
-    if let Rules::Node(rules) = &pool.rules { &rules.cidrs } else { &[] }
+pub fn cidrs(pool: &Pool) -> &[Range] {
+    pool.node_rules().map_or(&[], |rules| &rules.cidrs)
 }
 
 /// The built-in allocator labels its metrics with the range that a block comes from.
-fn cluster_cidr(layout: &Layout, pool: Option<&str>, block: Address) -> Option<Labels> {
-    let range =
-        cidrs(layout.pool(Kind::Node, pool?)?).iter().find(|range| block.is_block() && range.overlaps(block))?;
-    Some(vec![("clusterCIDR", range.to_string())])
+fn cluster_cidr(pool: Option<&Pool>, block: Address) -> Option<Labels> {
+    Some(vec![("clusterCIDR", cidrs(pool?).iter().find(|range| range.overlaps(block))?.to_string())])
 }
 
 impl Metrics {
@@ -101,6 +89,7 @@ impl Metrics {
                 "cadastre_pod_address_mismatches",
                 "Pods that ask for a floating IP and do not run on it",
             ),
+            dropped_lines: new(r, "cadastre_dropped_lines", "Lines that were lost because no one read the stream"),
             conflicts: new(r, "cadastre_claim_conflicts", "Claims lost to another writer, and tried again"),
             foreign_blocks: new(
                 r,
@@ -131,35 +120,6 @@ impl Metrics {
         }
     }
 
-    pub fn count(&self, action: Action, claim: &Claim, layout: &Layout) {
-        let of_blocks = match action {
-            Action::Conflict => {
-                self.conflicts.inc();
-                return;
-            }
-            Action::Claim | Action::Adopt => Some(&self.block_allocations),
-            Action::Release => Some(&self.block_releases),
-            Action::Renew | Action::Hold => None,
-        };
-        let kind = claim.kind().map_or("none", Kind::as_str);
-        self.changes.get_or_create(&vec![("action", action.as_str().into()), ("kind", kind.into())]).inc();
-        if let Some((counters, labels)) = of_blocks.zip(cluster_cidr(layout, claim.pool.as_deref(), claim.address)) {
-            counters.get_or_create(&labels).inc();
-        }
-        if action == Action::Adopt && claim.origin == Origin::OtherAllocator {
-            self.foreign_blocks.inc();
-        }
-    }
-
-    pub fn granted_blocks(&self, grant: &Grant, layout: &Layout) {
-        for assigned in &grant.addresses {
-            let pool = assigned.pool.as_ref().map(|pool| pool.id.name.as_str());
-            if let Some(labels) = cluster_cidr(layout, pool, assigned.address) {
-                self.block_tries.get_or_create(&labels).observe(f64::from(grant.retries + 1));
-            }
-        }
-    }
-
     pub fn refused(&self, kind: &str, reason: Reason) {
         self.refusals.get_or_create(&vec![("kind", kind.into()), ("reason", reason.to_string())]).inc();
     }
@@ -167,67 +127,35 @@ impl Metrics {
     pub fn answered(&self, kind: &str, took: Duration) {
         self.admission.get_or_create(&vec![("kind", kind.into())]).observe(took.as_secs_f64());
     }
+}
 
-    pub fn scrape(&self, context: &Context) -> String {
-        let registry = self.registry.lock();
-        self.ready.set(context.unready_because().is_none().into());
-        // Before the replica serves its index is partial, and figures from it would raise false alarms.
-        if let Some(tls) = context.tls.get() {
-            self.certificate_expiry.get_or_create(&Vec::new()).set(float(tls.expires_at().unsigned_abs().into()));
-            let index = context.ledger.index();
-            self.measure_pools(&index);
-            self.measure_claims(&index);
-            // While Nodes are only observed, none is waiting for us.
-            let waiting = if context.options.node_mode == Mode::Enforce { index.blockless_nodes().len() } else { 0 };
-            self.nodes_waiting.set(waiting.try_into().unwrap_or(i64::MAX));
+impl Subscriber for Metrics {
+    fn committed(&self, action: Action, claim: &Claim, layout: &Layout) {
+        let of_blocks = match action {
+            Action::Update => return,
+            Action::Claim | Action::Adopt => Some(&self.block_allocations),
+            Action::Release => Some(&self.block_releases),
+            Action::Renew | Action::Hold => None,
+        };
+        let kind = claim.kind().map_or("none".into(), |kind| kind.to_string());
+        self.changes.get_or_create(&vec![("action", action.as_str().into()), ("kind", kind)]).inc();
+        let pool =
+            claim.pool.as_ref().filter(|_| claim.address.is_block()).and_then(|pool| layout.pool(PoolKind::Node, pool));
+        if let Some((counters, labels)) = of_blocks.zip(cluster_cidr(pool.map(AsRef::as_ref), claim.address)) {
+            counters.get_or_create(&labels).inc();
         }
-        let mut text = String::new();
-        // Writing to a string cannot fail.
-        encode(&mut text, &registry).ok();
-        text
-    }
-
-    fn measure_pools(&self, index: &Index) {
-        for gauges in [&self.capacity, &self.used, &self.free, &self.pool_ready, &self.block_usage] {
-            gauges.clear();
-        }
-        let named = |kind: Kind, pool: &str| vec![("kind", kind.to_string()), ("pool", pool.to_owned())];
-        for pool in index.layout().pools() {
-            let is_ready = index.readiness(pool, None).ready;
-            self.pool_ready.get_or_create(&named(pool.id.kind, &pool.id.name)).set(u8::from(is_ready).into());
-        }
-        for source in index.layout().sources() {
-            let mut labels =
-                source.pool_id().map_or_else(|| named(Kind::Service, DEFAULT_RANGE), |id| named(id.kind, &id.name));
-            labels.push(("family", source.family.to_string()));
-            let usage = source.usage(index.space());
-            for (gauges, count) in
-                [(&self.capacity, usage.capacity), (&self.used, usage.used), (&self.free, usage.free)]
-            {
-                gauges.get_or_create(&labels).set(float(count));
-            }
-            let Some((pool, size)) = source.pool.as_ref().zip(source.block_size) else { continue };
-            let free = source.free(index.space());
-            for &range in cidrs(pool).iter().filter(|range| range.family() == source.family) {
-                let [all, free] = [&source.usable, &free]
-                    .map(|set| set.within(range).map(|run| float(run.count_blocks(size))).sum::<f64>());
-                let labels = vec![("clusterCIDR", range.to_string())];
-                self.block_usage.get_or_create(&labels).set(if all > 0.0 { (all - free) / all } else { 1.0 });
-                // A counter that is absent until its first step hides that step from rate().
-                for counters in [&self.block_allocations, &self.block_releases] {
-                    counters.get_or_create(&labels).inc_by(0);
-                }
-            }
+        if action == Action::Adopt && claim.origin == Origin::OtherAllocator {
+            self.foreign_blocks.inc();
         }
     }
 
-    fn measure_claims(&self, index: &Index) {
-        let mut counts = BTreeMap::from(ClaimState::ALL.map(|state| (state, 0)));
-        for (_, slot) in index.space().iter().filter(|(_, slot)| slot.claim().is_some()) {
-            *counts.entry(slot.state()).or_default() += 1;
-        }
-        for (state, count) in counts {
-            self.claims.get_or_create(&vec![("state", state.to_string())]).set(float(count));
+    fn lost_race(&self) {
+        self.conflicts.inc();
+    }
+
+    fn granted(&self, address: Address, pool: Option<&Pool>, tries: u32) {
+        if let Some(labels) = cluster_cidr(pool, address) {
+            self.block_tries.get_or_create(&labels).observe(tries.into());
         }
     }
 }

@@ -76,7 +76,7 @@ pub struct Options {
     #[arg(long)]
     pub galaxy_compat: bool,
 
-    /// Report not ready when a watch has been broken for this long
+    /// Report not ready when a watch has been broken for this long. The one on IPAllocations is allowed at most 5s
     #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = parse_duration)]
     pub stale_after: Duration,
 
@@ -100,6 +100,15 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn for_uses(&self) -> cadastre_uses::Options {
+        cadastre_uses::Options {
+            assigns_node_blocks: self.node_mode == Mode::Enforce,
+            assigns_cluster_ips: self.service_mode == Mode::Enforce,
+            wait_for_node_labels: self.wait_for_node_labels.clone(),
+            galaxy_compat: self.galaxy_compat,
+        }
+    }
+
     pub fn from_command_line() -> Self {
         let options = Self::parse();
         if options.claim_grace < SHORTEST_SAFE_GRACE && !options.allow_short_grace {

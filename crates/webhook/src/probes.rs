@@ -11,7 +11,7 @@ use axum::{
 };
 use tokio::net::TcpListener;
 
-use crate::{context::Context, server};
+use crate::{context::Context, scrape::scrape, server};
 
 pub async fn serve(listener: TcpListener, context: Arc<Context>) {
     let routes =
@@ -27,5 +27,5 @@ async fn ready(State(context): State<Arc<Context>>) -> (StatusCode, String) {
 }
 
 async fn metrics(State(context): State<Arc<Context>>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], context.metrics.scrape(&context))
+    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], scrape(&context))
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Not;
 
-use cadastre_core::{Address, Claim, Origin, UnixTime, Workload};
+use cadastre_core::{Address, Claim, Handout, Origin, Placement, Tenure, UnixTime, Workload};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -147,21 +147,27 @@ impl From<&Claim> for IPAllocationSpec {
             },
             release_policy: (claim.origin != Origin::Reserved).then(|| claim.policy.into()),
             note: claim.note.clone(),
-            token: claim.token.clone(),
-            reissued: claim.reissued,
+            token: claim.handout.token().map(Into::into),
+            reissued: matches!(claim.handout, Handout::Again(_)),
             owner_uid: claim.owner_uid.clone(),
             requester: claim.requester.clone(),
-            owner_seen: claim.owner_seen,
-            awaiting_owner: claim.awaiting_owner,
-            foreign_pod: claim.foreign_pod,
-            held_since: time(claim.held_since),
-            quarantined: claim.quarantined,
+            owner_seen: claim.tenure.was_used(),
+            awaiting_owner: claim.tenure.is_imported(),
+            foreign_pod: claim.tenure == Tenure::Foreign,
+            held_since: time(claim.tenure.held_since()),
+            quarantined: claim.tenure.is_quarantined(),
             release_requested: claim.release_requested,
-            node: claim.node.clone(),
-            workload: claim.workload.clone().map(|Workload { api_version, kind, namespace, name, stable_names }| {
-                WorkloadReference { api_version, kind, namespace, name, stable_names }
-            }),
-            group: claim.group.clone(),
+            node: claim.placement.host.clone(),
+            workload: claim.placement.workload.clone().map(
+                |Workload { api_version, kind, namespace, name, stable_names }| WorkloadReference {
+                    api_version,
+                    kind,
+                    namespace,
+                    name,
+                    stable_names,
+                },
+            ),
+            group: claim.placement.group.clone(),
             position: (claim.position > 0).then_some(claim.position),
             updated_at: time(claim.updated),
         }
@@ -174,10 +180,28 @@ impl From<&Claim> for IPAllocation {
     }
 }
 
+impl IPAllocationSpec {
+    /// The fields that together store a claim's [`Tenure`].
+    pub const TENURE_FIELDS: [&str; 5] = ["ownerSeen", "awaitingOwner", "foreignPod", "heldSince", "quarantined"];
+
+    /// Where the fields disagree, as after an edit by hand, the reading that keeps the address longest wins.
+    fn tenure(&self) -> Tenure {
+        match self.held_since.as_ref().map(|time| time.0.as_second()) {
+            _ if self.foreign_pod => Tenure::Foreign,
+            _ if self.awaiting_owner => Tenure::AwaitingOwner,
+            _ if !self.owner_seen => Tenure::Unconfirmed,
+            Some(since) if self.quarantined => Tenure::Quarantined { since },
+            Some(since) => Tenure::Held { since },
+            None => Tenure::Confirmed,
+        }
+    }
+}
+
 impl TryFrom<IPAllocationSpec> for Claim {
     type Error = String;
 
     fn try_from(spec: IPAllocationSpec) -> Result<Self, String> {
+        let tenure = spec.tenure();
         Ok(Self {
             address: spec.address.parse::<Address>().map_err(|error| format!("spec.address: {error}"))?,
             pool: spec.pool,
@@ -190,21 +214,28 @@ impl TryFrom<IPAllocationSpec> for Claim {
                 ClaimOrigin::OtherAllocator => Origin::OtherAllocator,
                 ClaimOrigin::Imported => Origin::Imported,
             },
-            token: spec.token,
-            reissued: spec.reissued,
+            handout: match spec.token {
+                token if spec.reissued => Handout::Again(token.unwrap_or_default()),
+                Some(token) => Handout::Once(token),
+                None => Handout::AtRest,
+            },
+            tenure,
             owner_uid: spec.owner_uid,
             requester: spec.requester,
-            owner_seen: spec.owner_seen,
-            awaiting_owner: spec.awaiting_owner,
-            foreign_pod: spec.foreign_pod,
-            held_since: spec.held_since.map(|time| time.0.as_second()),
-            quarantined: spec.quarantined,
             release_requested: spec.release_requested,
-            node: spec.node,
-            workload: spec.workload.map(|WorkloadReference { api_version, kind, namespace, name, stable_names }| {
-                Workload { api_version, kind, namespace, name, stable_names }
-            }),
-            group: spec.group,
+            placement: Placement {
+                host: spec.node,
+                workload: spec.workload.map(
+                    |WorkloadReference { api_version, kind, namespace, name, stable_names }| Workload {
+                        api_version,
+                        kind,
+                        namespace,
+                        name,
+                        stable_names,
+                    },
+                ),
+                group: spec.group,
+            },
             position: spec.position.unwrap_or(0),
             updated: spec.updated_at.map(|time| time.0.as_second()),
             note: spec.note,

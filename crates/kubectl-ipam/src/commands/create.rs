@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use cadastre_api::PoolRecord;
-use cadastre_core::{Address, Family, Kind, Policy, PoolId, Range};
-use cadastre_ledger::Index;
+use cadastre_core::{Address, Family, Policy, PoolId, PoolKind, Range};
+use cadastre_uses::Index;
+use cadastre_uses::review;
 use serde_json::{Value, json};
 
 use super::Outcome;
@@ -241,9 +242,9 @@ fn hold_for(duration: Duration) -> String {
 impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let (kind, mut spec, common) = match &self.pool {
-            NewPool::Node(pool) => (Kind::Node, pool.spec()?, &pool.common),
-            NewPool::Service(pool) => (Kind::Service, pool.spec(), &pool.common),
-            NewPool::Pod(pool) => (Kind::Pod, pool.spec(), &pool.common),
+            NewPool::Node(pool) => (PoolKind::Node, pool.spec()?, &pool.common),
+            NewPool::Service(pool) => (PoolKind::Service, pool.spec(), &pool.common),
+            NewPool::Pod(pool) => (PoolKind::Pod, pool.spec(), &pool.common),
         };
         spec["exclude"] = distinct(&common.exclude).into();
         spec["holdFor"] = common.hold_for.map(hold_for).into();
@@ -257,11 +258,11 @@ impl Args {
                 !session.pool_objects.contains_key(&id),
                 "{id} already exists; choose another name, or widen it with `kubectl ipam add-range`"
             );
-            let warnings = session.ledger.index().review_pool(&pool, None)?;
+            let warnings = review::review_pool(&session.index(), &pool, None)?;
             session.api.create(&pools_path(kind), &object, flags.is_dry_run()).await?;
             warnings.into_iter().for_each(output::warn);
         } else {
-            Index::default().review_pool(&pool, None)?;
+            review::review_pool(&Index::default(), &pool, None)?;
         }
         flags.report_pool(&id, &object, "created")?;
         Ok(Outcome::Done)

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use cadastre_api::keys;
+use cadastre_uses::review;
 use serde_json::json;
 
 use super::Outcome;
@@ -34,7 +35,7 @@ impl Args {
         let session = Session::open(connection, &ADDRESS_SPACE).await?;
         let pool = session.pool(&self.pool)?;
         let (id, flags, object) = (&pool.id, self.flags, session.pool_object(&pool.id));
-        let holders = session.ledger.index().holders_of(&pool).count();
+        let holders = review::holders_of(&session.index(), &pool).count();
         if holders > 0 && !pool.draining {
             // The webhook adds the finalizer, but may have been down since the pool was made.
             let guarded = rewrite_pool(&session, id, flags, |object, _| {

@@ -1,8 +1,8 @@
 //! `kubectl ipam export`
 
 use anyhow::Result;
-use cadastre_core::{Claim, ClaimState, Family, Kind, Pool, Range, RangeSet};
-use cadastre_ledger::Index;
+use cadastre_core::{Claim, ClaimState, Family, Pool, PoolKind, Range, RangeSet};
+use cadastre_uses::Index;
 use serde_json::{Value, json};
 
 use super::{Outcome, pools::selectors};
@@ -46,14 +46,14 @@ impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let session = Session::open(connection, &ADDRESS_SPACE).await?;
         let named = self.pools.iter().map(|name| Ok(session.pool(name)?.id.clone())).collect::<Result<Vec<_>>>()?;
-        let index = session.ledger.index();
+        let index = session.index();
         let pools = index.layout().pools().iter().filter(|pool| named.is_empty() || named.contains(&pool.id));
         let pools = pools.filter(|pool| {
             let why = pool.closed_because().filter(|_| pool.draining || pool.fault.is_some());
             why.map(|why| output::warn(format!("left out {}, which {why}", pool.id))).is_none()
         });
         if let Format::Galaxy = self.output {
-            let pools = pools.filter(|pool| pool.id.kind == Kind::Pod).filter_map(|pool| for_galaxy(&index, pool));
+            let pools = pools.filter(|pool| pool.id.kind == PoolKind::Pod).filter_map(|pool| for_galaxy(&index, pool));
             output::print_object(Encoding::Json, &pools.collect())?;
             return Ok(Outcome::Done);
         }

@@ -2,8 +2,10 @@
 
 use anyhow::Result;
 use cadastre_api::FamilyUsage;
-use cadastre_core::{Kind, Pool, Range, RangeSet, Rules, Selector, Source};
-use cadastre_ledger::{Index, Readiness};
+use cadastre_core::{Pool, PoolKind, Range, RangeSet, Rules, Selector, Source};
+use cadastre_uses::Index;
+use cadastre_uses::review;
+use cadastre_uses::review::Readiness;
 use serde_json::{Value, json};
 
 use super::Outcome;
@@ -49,7 +51,7 @@ pub struct Args {
     pools: Vec<PoolName>,
     /// Only pools of this kind: node, service or pod
     #[arg(long, value_parser = names::kind)]
-    kind: Option<Kind>,
+    kind: Option<PoolKind>,
     /// Only pools with these labels
     #[arg(short = 'l', long)]
     selector: Option<LabelQuery>,
@@ -61,14 +63,14 @@ impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let session = Session::open(connection, &ADDRESS_SPACE).await?;
         let named = self.pools.iter().map(|name| session.pool(name)).collect::<Result<Vec<_>>>()?;
-        let index = session.ledger.index();
+        let index = session.index();
         let candidates = if named.is_empty() { index.layout().pools() } else { &named };
         let has_labels = |pool: &Pool| {
             self.selector.as_ref().is_none_or(|query| query.matches(&labels_of(session.pool_object(&pool.id))))
         };
         let is_wanted = |kind| self.kind.is_none_or(|wanted| wanted == kind);
         let pools: Vec<_> = candidates.iter().filter(|pool| is_wanted(pool.id.kind) && has_labels(pool)).collect();
-        let shows_default = named.is_empty() && self.selector.is_none() && is_wanted(Kind::Service);
+        let shows_default = named.is_empty() && self.selector.is_none() && is_wanted(PoolKind::Service);
 
         if let Some(encoding) = self.listing.encoding() {
             let mut list = output::list_object(pools.iter().map(|pool| pool_json(&session, &index, pool)));
@@ -105,7 +107,7 @@ fn add_pool(table: &mut Table, index: &Index, pool: &Pool, is_wide: bool) {
         let node_subnets = pool.pod_rules().map(|rules| &rules.node_subnets).filter(|subnets| !subnets.is_empty());
         table.push([
             Line::plain(&pool.id.name),
-            Line::plain(pool.id.kind.pool_kind()),
+            Line::plain(pool.id.kind.crd_kind()),
             range_cell(ranges, is_wide),
             block,
             bar,
@@ -122,7 +124,7 @@ fn add_pool(table: &mut Table, index: &Index, pool: &Pool, is_wide: bool) {
 }
 
 fn add_default_range(table: &mut Table, index: &Index, is_wide: bool) {
-    let unmanaged = index.layout().service_cidrs().iter().filter(|cidr| cidr.ready && cidr.made_for.is_none());
+    let unmanaged = index.uses.services.cidrs().filter(|cidr| cidr.ready && cidr.made_for.is_none());
     let ranges: RangeSet = unmanaged.flat_map(|cidr| cidr.cidrs.iter().copied()).collect();
     let ready = Readiness { ready: true, reason: "Ready", message: String::new() };
     for source in index.layout().sources_of(None) {
@@ -164,8 +166,8 @@ pub fn state_cell(index: &Index, readiness: &Readiness, source: Option<&Source>)
 /// Worked out here, so that it is right while the webhook is down. Only the webhook knows why a
 /// ServiceCIDR could not be made, so its message is kept where it agrees.
 pub fn readiness(index: &Index, pool: &Pool) -> Readiness {
-    let mut readiness = index.readiness(pool, None);
-    let record = index.pool_records().find(|record| record.pool.id == pool.id);
+    let mut readiness = review::readiness(index, pool, None);
+    let record = index.uses.pools.get(&pool.id);
     let mut conditions = record.into_iter().flat_map(|record| &record.status.conditions);
     if let Some(stored) =
         conditions.find(|stored| readiness.reason == "NoServiceCIDR" && stored.reason == readiness.reason)

@@ -3,7 +3,7 @@
 //! Entries that an edit does not touch keep their text, so that Helm goes on owning them.
 
 use anyhow::{Context, Result, ensure};
-use cadastre_core::{Kind, Pool, Range, RangeSet, Rules, list};
+use cadastre_core::{Pool, PoolKind, Range, RangeSet, Rules, list};
 use serde_json::{Value, json};
 
 use super::Outcome;
@@ -99,8 +99,8 @@ fn covered(texts: &[String]) -> RangeSet {
 fn entries(spec: &Value, pool: &Pool, range: Range, exclude: bool) -> Vec<String> {
     match pool.id.kind {
         _ if exclude => texts(&spec["exclude"]),
-        Kind::Node => texts(&spec[family_field(range.family())]["cidrs"]),
-        Kind::Pod if spec["ranges"].is_null() => texts(&json!([spec["subnet"]])),
+        PoolKind::Node => texts(&spec[family_field(range.family())]["cidrs"]),
+        PoolKind::Pod if spec["ranges"].is_null() => texts(&json!([spec["subnet"]])),
         _ => texts(&spec["ranges"]),
     }
 }
@@ -108,7 +108,7 @@ fn entries(spec: &Value, pool: &Pool, range: Range, exclude: bool) -> Vec<String
 fn list_mut<'a>(spec: &'a mut Value, pool: &Pool, range: Range, exclude: bool) -> &'a mut Value {
     match pool.id.kind {
         _ if exclude => &mut spec["exclude"],
-        Kind::Node => &mut spec[family_field(range.family())]["cidrs"],
+        PoolKind::Node => &mut spec[family_field(range.family())]["cidrs"],
         _ => &mut spec["ranges"],
     }
 }
@@ -120,9 +120,9 @@ fn block_size_of(pool: &Pool, range: Range) -> Option<u8> {
 
 fn add(spec: &mut Value, pool: &Pool, range: Range, exclude: bool, block_size: Option<u8>) -> Result<()> {
     let (id, family) = (&pool.id, range.family());
-    ensure!(id.kind == Kind::Node || block_size.is_none(), "{id} gives single addresses; leave --block-size out");
+    ensure!(id.kind == PoolKind::Node || block_size.is_none(), "{id} gives single addresses; leave --block-size out");
     let mut entries = entries(spec, pool, range, exclude);
-    if id.kind == Kind::Node && !exclude {
+    if id.kind == PoolKind::Node && !exclude {
         let size = block_size_of(pool, range).or(block_size).with_context(|| {
             format!("{id} has no {family} ranges yet; say how large its {family} blocks are with --block-size")
         })?;
@@ -171,7 +171,7 @@ fn remove(spec: &mut Value, pool: &Pool, range: Range, exclude: bool) -> Result<
         *list_mut(spec, pool, range, exclude) = rest.into();
         return Ok(());
     }
-    let has_other_family = id.kind == Kind::Node && !spec[family_field(range.family().other())].is_null();
+    let has_other_family = id.kind == PoolKind::Node && !spec[family_field(range.family().other())].is_null();
     ensure!(has_other_family, "that would leave {id} with no range; use `kubectl ipam disable` or `delete` instead");
     if let Some(spec) = spec.as_object_mut() {
         spec.retain(|field, _| field != family_field(range.family()) && field != "primaryFamily");
@@ -187,11 +187,11 @@ mod tests {
 
     use super::*;
 
-    fn read(kind: Kind, spec: &Value) -> Pool {
+    fn read(kind: PoolKind, spec: &Value) -> Pool {
         PoolRecord::read(kind, &manifest::pool(&PoolId { kind, name: "a".into() }, spec.clone())).pool
     }
 
-    fn removed(kind: Kind, mut spec: Value, range: &str) -> Result<Value> {
+    fn removed(kind: PoolKind, mut spec: Value, range: &str) -> Result<Value> {
         let pool = read(kind, &spec);
         remove(&mut spec, &pool, range.parse()?, false).map(|()| spec)
     }
@@ -199,22 +199,22 @@ mod tests {
     #[test]
     fn a_cut_splits_one_entry_and_keeps_the_text_of_the_others() {
         let spec = json!({"ranges": ["10.0.1.0-10.0.1.255", "10.0.0.0/24"]});
-        let spec = removed(Kind::Service, spec, "10.0.0.128").unwrap();
+        let spec = removed(PoolKind::Service, spec, "10.0.0.128").unwrap();
         assert_eq!(spec["ranges"], json!(["10.0.1.0-10.0.1.255", "10.0.0.0/25", "10.0.0.129-10.0.0.255"]));
     }
 
     #[test]
     fn a_pod_pool_never_falls_back_to_its_whole_subnet() {
-        let half = removed(Kind::Pod, json!({"subnet": "10.9.0.0/24"}), "10.9.0.0/25").unwrap();
+        let half = removed(PoolKind::Pod, json!({"subnet": "10.9.0.0/24"}), "10.9.0.0/25").unwrap();
         assert_eq!(half["ranges"], json!(["10.9.0.128/25"]));
-        assert!(removed(Kind::Pod, half, "10.9.0.0/24").unwrap_err().to_string().contains("no range"));
+        assert!(removed(PoolKind::Pod, half, "10.9.0.0/24").unwrap_err().to_string().contains("no range"));
     }
 
     #[test]
     fn a_node_pool_loses_a_family_with_its_last_range() {
         let ipv4 = json!({"cidrs": ["10.0.0.0/22"], "blockSize": 24});
         let spec = json!({"ipv4": ipv4, "ipv6": {"cidrs": ["fd00::/48"], "blockSize": 64}, "primaryFamily": "IPv6"});
-        assert_eq!(removed(Kind::Node, spec, "fd00::/32").unwrap(), json!({"ipv4": ipv4}));
+        assert_eq!(removed(PoolKind::Node, spec, "fd00::/32").unwrap(), json!({"ipv4": ipv4}));
     }
 
     proptest! {
@@ -222,7 +222,7 @@ mod tests {
         fn edits_change_exactly_the_addresses_named(edits in prop::collection::vec((any::<bool>(), 0..64u128, 0..16u128), 0..12)) {
             let mut spec = json!({"ranges": ["0.0.0.8/29"]});
             for (adds, first, length) in edits {
-                let (range, pool) = (Range::from_numbers(Family::V4, first, first + length).unwrap(), read(Kind::Service, &spec));
+                let (range, pool) = (Range::from_numbers(Family::V4, first, first + length).unwrap(), read(PoolKind::Service, &spec));
                 let mut expected = pool.ranges.clone();
                 if adds {
                     add(&mut spec, &pool, range, false, None).unwrap();
@@ -230,7 +230,7 @@ mod tests {
                 } else if remove(&mut spec, &pool, range, false).is_ok() {
                     expected.remove(range);
                 }
-                prop_assert_eq!(read(Kind::Service, &spec).ranges, expected);
+                prop_assert_eq!(read(PoolKind::Service, &spec).ranges, expected);
             }
         }
     }

@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use cadastre_core::{Address, Owner};
-use cadastre_ledger::{Feed, Index, Released};
+use cadastre_ledger::assign::Mode;
+use cadastre_ledger::edit::Released;
+use cadastre_uses::Feed;
+use cadastre_uses::Index;
 use serde_json::{Value, json};
 
 use super::Outcome;
@@ -69,7 +72,7 @@ impl Patience {
 }
 
 pub fn is_marked(index: &Index, address: Address) -> bool {
-    index.space().get(address).and_then(|slot| slot.claim()).is_some_and(|claim| claim.release_requested)
+    index.claim(address).is_some_and(|claim| claim.release_requested)
 }
 
 fn target(text: &str) -> Result<(Address, Option<OwnerName>), String> {
@@ -110,7 +113,7 @@ impl Args {
         if !is_dry_run {
             let marked: Vec<_> = reports.iter().filter(|r| r.fate == Fate::Marked).map(|r| r.address).collect();
             self.patience.wait_until_freed(&session, &marked).await;
-            let index = session.ledger.index();
+            let index = session.index();
             for report in reports.iter_mut().filter(|r| r.fate == Fate::Marked && !is_marked(&index, r.address)) {
                 report.conclude(&index);
             }
@@ -139,12 +142,12 @@ impl Args {
 }
 
 async fn release(session: &Session, address: Address, expected: Option<&Owner>, is_dry_run: bool) -> Report {
-    let result = session.ledger.release(address, expected, is_dry_run).await;
+    let result = cadastre_ledger::edit::release(&session.ledger, address, expected, Mode::dry_run_if(is_dry_run)).await;
     let (fate, holder, why) = match result {
         Ok(Released::Freed(claim)) => (Fate::Released, claim.kind().map(|_| claim.holder()), String::new()),
         Ok(Released::Requested(claim)) => (Fate::Marked, Some(claim.holder()), String::new()),
         Ok(Released::NotClaimed) => (Fate::AlreadyFree, None, String::new()),
-        Err(refusal) => (Fate::Kept, holder(&session.ledger.index(), address), refusal.message),
+        Err(refusal) => (Fate::Kept, holder(&session.index(), address), refusal.message),
     };
     Report { address, fate, holder, why }
 }
@@ -162,7 +165,7 @@ impl Report {
 
     /// For a claim whose mark is gone: either it went too, or its request was stored after all.
     fn conclude(&mut self, index: &Index) {
-        let claim = index.space().get(self.address).and_then(|slot| slot.claim());
+        let claim = index.claim(self.address);
         match claim.map(cadastre_core::Claim::holder).filter(|holder| Some(holder) == self.holder.as_ref()) {
             Some(holder) => (self.fate, self.why) = (Fate::Kept, format!("{holder} has come for it meanwhile")),
             None => self.fate = Fate::Released,

@@ -2,7 +2,10 @@
 
 use anyhow::{Result, bail};
 use cadastre_core::{Address, Claim, Origin};
-use cadastre_ledger::{Feed, Placed};
+use cadastre_ledger::edit::Placed;
+use cadastre_ledger::edit::place;
+use cadastre_uses::Feed;
+use cadastre_uses::review;
 
 use super::Outcome;
 use crate::{
@@ -55,12 +58,12 @@ impl Args {
             bail!("{} cannot be for {owner}: it is in use by {pod}; choose another address", self.address);
         }
         let wanted = Claim { note: self.note, ..Claim::new(self.address, owner, Origin::Reserved) };
-        let placing = session.ledger.place(&wanted, self.flags.is_dry_run());
+        let placing = place(&session.ledger, &wanted, self.flags.mode());
         let (claim, how) = match session.following(&[Feed::Claims], placing).await? {
             Placed::Created(claim) | Placed::Changed(claim) => (claim, "reserved"),
             Placed::Unchanged(claim) => (claim, "unchanged: it is reserved already"),
         };
-        session.ledger.index().remarks_on(&claim).into_iter().for_each(output::warn);
+        review::remarks_on(&session.index(), &claim).into_iter().for_each(output::warn);
         let sentence = format!("{} {how} for {}", claim.address, claim.holder());
         self.flags.report(&claim_reference(claim.address), &claim_json(&claim), sentence)?;
         Ok(Outcome::Done)

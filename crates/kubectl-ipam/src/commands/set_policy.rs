@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use cadastre_core::{Address, Policy};
+use cadastre_ledger::edit::set_policy;
 
 use super::Outcome;
 use crate::{
@@ -34,9 +35,9 @@ impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let session = Session::open(connection, &ADDRESS_SPACE).await?;
         session.require_right("patch", self.flags).await?;
-        let claim = session.ledger.set_policy(self.address, self.policy, self.flags.is_dry_run()).await?;
+        let claim = set_policy(&session.ledger, self.address, self.policy, self.flags.mode()).await?;
         let (address, holder) = (claim.address, claim.holder());
-        if claim.awaiting_owner {
+        if claim.tenure.is_imported() {
             output::warn(format!("{address} waits for {holder} under any policy; `kubectl ipam release` frees it"));
         }
         let sentence = format!("{address}, held for {holder}, now has the policy {}", claim.policy);

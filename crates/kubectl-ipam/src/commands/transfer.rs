@@ -2,6 +2,8 @@
 
 use anyhow::Result;
 use cadastre_core::Address;
+use cadastre_ledger::edit::transfer;
+use cadastre_uses::review;
 
 use super::Outcome;
 use crate::{
@@ -40,8 +42,8 @@ impl Args {
         let session = Session::open(connection, &ADDRESS_SPACE).await?;
         session.require_right("patch", self.flags).await?;
         let [from, to] = [self.from, self.to].map(|owner| owner.in_namespace(&session.namespace));
-        let claim = session.ledger.transfer(self.address, &from, &to, self.flags.is_dry_run()).await?;
-        session.ledger.index().remarks_on(&claim).into_iter().for_each(output::warn);
+        let claim = transfer(&session.ledger, self.address, &from, &to, self.flags.mode()).await?;
+        review::remarks_on(&session.index(), &claim).into_iter().for_each(output::warn);
         let sentence = format!("{} transferred from {from} to {to}", claim.address);
         self.flags.report(&claim_reference(claim.address), &claim_json(&claim), sentence)?;
         Ok(Outcome::Done)

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use cadastre_core::{
-    Address, ClaimState, Kind, Origin, Owner, Policy, Pool, list,
+    Address, ClaimState, Origin, Owner, Policy, Pool, PoolKind, Tenure, list,
     retention::{Circumstances, Retention, retention},
 };
-use cadastre_ledger::Index;
+use cadastre_uses::Index;
 use serde_json::{Value, json};
 
 use super::Outcome;
@@ -14,7 +14,7 @@ use crate::{
     entry::{Entry, claim_reference},
     names,
     output::{self, Fields, Format, Line, Tone},
-    session::{ADDRESS_SPACE, Session},
+    session::{ADDRESS_SPACE, Installed, Session},
 };
 
 /// Beyond this many uses, `list --range` is the better tool.
@@ -41,11 +41,15 @@ pub struct Args {
 impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let mut session = Session::connect(connection).await?;
-        if !session.load_what_exists(&ADDRESS_SPACE).await? {
-            output::warn("Cadastre is not installed in this cluster, so this is from the live objects alone");
+        match session.load_what_exists(&ADDRESS_SPACE).await? {
+            Installed::Whole => {}
+            Installed::Partly(problem) => output::warn(format!("{problem}, so this is from what is left")),
+            Installed::Not => {
+                output::warn("Cadastre is not installed in this cluster, so this is from the live objects alone");
+            }
         }
         let pods = session.pods_on(self.address).await?;
-        let index = session.ledger.index();
+        let index = session.index();
         let answer = Answer::new(&index, self.address, pods);
         match self.output.and_then(Format::encoding) {
             Some(encoding) => output::print_object(encoding, &answer.to_json())?,
@@ -77,7 +81,7 @@ impl<'a> Answer<'a> {
         let address = if is_one_address { asked.ip().into() } else { asked };
         let slots = index.space().overlapping(address);
         let entries: Vec<Entry> = slots.flat_map(|(at, slot)| Entry::at(index, at, slot)).collect();
-        let nodes: Vec<_> = index.nodes_at(address).map(|(node, ip)| (node.owner.clone(), ip)).collect();
+        let nodes: Vec<_> = index.uses.nodes.at(address).map(|(ip, node)| (node.clone(), *ip)).collect();
         let around = index.layout().pools().iter().filter(|pool| pool.ranges.contains(address));
         let filed = entries.first().and_then(|entry| index.pool_of(entry.claim.address));
         let pool = filed.or_else(|| around.max_by_key(|pool| pool.id.kind)).map(AsRef::as_ref);
@@ -190,7 +194,7 @@ fn standing(
             format!("{}excluded by {}", if by.exclude.contains(address) { "" } else { "partly " }, by.id),
         );
     }
-    let givers: Vec<_> = layout.sources().iter().filter(|source| source.usable.contains(address)).collect();
+    let givers: Vec<_> = layout.sources.iter().filter(|source| source.usable.contains(address)).collect();
     if !givers.is_empty() {
         let places = givers.iter().map(|source| match source.closed_because() {
             Some(why) => format!("{source} (which {why})"),
@@ -198,9 +202,10 @@ fn standing(
         });
         return ("free", format!("free, in {}", list(places)));
     }
-    let gateway_of =
-        layout.pools_of(Kind::Pod).find(|pool| pool.pod_rules().is_some_and(|rules| rules.gateway == Some(address)));
-    let cidr = layout.service_cidrs().iter().find(|cidr| cidr.cidrs.iter().any(|range| range.overlaps(address)));
+    let gateway_of = layout
+        .pools_of(PoolKind::Pod)
+        .find(|pool| pool.pod_rules().is_some_and(|rules| rules.gateway == Some(address)));
+    let cidr = index.uses.services.cidrs().find(|cidr| cidr.cidrs.iter().any(|range| range.overlaps(address)));
     let touched = layout.pools().iter().filter(|pool| pool.ranges.overlaps(address)).map(|pool| &pool.id);
     match (gateway_of, pool, cidr, list(touched)) {
         (Some(pool), ..) => ("gateway", format!("the gateway of {}", pool.id)),
@@ -227,7 +232,7 @@ fn details(index: &Index, entry: &Entry) -> Fields {
     fields.add("Owner", Line::or_none(entry.holder()).then(terminating));
     fields.add("State", entry.styled_state());
     let is_default = index.layout().sources_of(None).any(|source| source.usable.contains(claim.address))
-        || index.layout().api_server_address() == Some(claim.address);
+        || index.layout().api_server_address == Some(claim.address);
     let unpooled = if is_default { "none: the default Service range" } else { "none: outside any pool" };
     fields.add("Pool", pool.map_or(unpooled.into(), |pool| pool.id.to_string()));
     let Some(claimed) = entry.claimed else {
@@ -236,7 +241,10 @@ fn details(index: &Index, entry: &Entry) -> Fields {
     };
     fields.add_each("Policy", entry.policy());
     fields.add("Since", output::since(claimed));
-    fields.add_each("Owner gone", claim.held_since.filter(|_| entry.state == ClaimState::Held).map(output::since));
+    fields.add_each(
+        "Owner gone",
+        claim.tenure.held_since().filter(|_| entry.state == ClaimState::Held).map(output::since),
+    );
     fields.add_each("Kept", kept(entry, pool.map(AsRef::as_ref)));
     let origin = match claim.origin {
         Origin::Reserved => "reserved by an operator",
@@ -247,9 +255,9 @@ fn details(index: &Index, entry: &Entry) -> Fields {
     };
     fields.add("Origin", origin);
     fields.add_each("Requester", claim.requester.clone());
-    fields.add_each("Node", claim.node.clone());
-    fields.add_each("Workload", claim.workload.as_ref().map(ToString::to_string));
-    fields.add_each("Group", claim.group.clone());
+    fields.add_each("Node", claim.placement.host.clone());
+    fields.add_each("Workload", claim.placement.workload.as_ref().map(ToString::to_string));
+    fields.add_each("Group", claim.placement.group.clone());
     let real_ips = live.and_then(|live| live.pod()).map(|pod| &pod.real_ips).filter(|ips| !ips.is_empty());
     fields.add_each("Runs on", real_ips.map(list));
     fields.add_each("Note", claim.note.clone());
@@ -265,11 +273,11 @@ fn kept(entry: &Entry, pool: Option<&Pool>) -> Option<String> {
         (ClaimState::InUse, _) => return None,
         _ if claim.release_requested => "until the webhook frees it, as an operator asked".into(),
         (ClaimState::Pending, _) => "for the claim grace, in which its owner may still be stored".into(),
-        _ if claim.foreign_pod => "while its pod runs under another IPAM, and then by its policy".into(),
-        _ if claim.awaiting_owner => "until its owner comes, or an operator releases it".into(),
+        _ if claim.tenure == Tenure::Foreign => "while its pod runs under another IPAM, and then by its policy".into(),
+        _ if claim.tenure.is_imported() => "until its owner comes, or an operator releases it".into(),
         (_, Retention::Indefinitely) => "until an operator releases it".into(),
         _ if claim.policy == Policy::WithWorkload => "while its workload has a use for it".into(),
-        _ if claim.quarantined => "in quarantine: its pod vanished from a node that is not ready".into(),
+        _ if claim.tenure.is_quarantined() => "in quarantine: its pod vanished from a node that is not ready".into(),
         (_, Retention::Until(end)) => format!("until {}, by the pool's holdFor", output::timestamp(end)),
         _ => "no longer: the webhook is due to free it".into(),
     })

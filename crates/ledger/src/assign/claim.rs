@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use cadastre_core::{Claim, Kind, Origin, Policy, Refusal, Request};
+use cadastre_core::{Claim, Handout, Origin, Refusal, Request, Transition};
 
 use crate::{
-    Action, Ledger, Store, StoreError, Stored,
-    ledger::State,
-    plan::{How, Pick},
+    ledger::Ledger,
+    plan::{Demand, Pick, PickSource},
     settings::Safeguard,
+    store::{Revision, Store, StoreError, Stored},
+    subscriber::Action,
+    uses::Uses,
 };
 
 pub(super) enum Outcome {
@@ -20,102 +22,102 @@ pub(super) enum Outcome {
     Uncertain(StoreError),
 }
 
-impl<S: Store> Ledger<S> {
-    /// Returns what was written, which stays ours to give back whatever the outcome.
-    pub(super) async fn claim_one(
-        &self,
-        request: &Request,
-        token: &str,
-        pick: &Pick,
-    ) -> (Option<Arc<Stored>>, Result<Outcome, Refusal>) {
-        let stored = match self.write_claim(request, token, pick).await {
+pub(super) struct Claimant<'a, U: Uses> {
+    pub ledger: &'a Ledger<U>,
+    pub request: &'a Request,
+    pub demand: &'a dyn Demand<U>,
+    pub token: &'a str,
+    /// How far the claims' watch had come when the request began.
+    pub seen_before: Revision,
+}
+
+impl<U: Uses> Claimant<'_, U> {
+    /// Also returns what was written, which stays ours to give back whatever the outcome.
+    pub async fn claim(&self, pick: &Pick) -> (Option<Arc<Stored>>, Result<Outcome, Refusal>) {
+        let stored = match self.write(pick).await {
             Ok(Outcome::Won(stored)) => stored,
             other => return (None, other),
         };
-        let outcome = self
-            .stands_alone(&stored)
-            .await
-            .map(|alone| if alone { Outcome::Won(stored.clone()) } else { self.lose(pick, &stored.claim) });
-        (Some(stored), outcome)
+        let is_alone = self.ledger.stands_alone(&stored, self.seen_before).await;
+        (Some(stored.clone()), is_alone.map(|is_alone| if is_alone { Outcome::Won(stored) } else { self.lose(pick) }))
     }
 
-    async fn write_claim(&self, request: &Request, token: &str, pick: &Pick) -> Result<Outcome, Refusal> {
-        let is_ours = |stored: &Arc<Stored>| stored.claim.token.as_deref() == Some(token);
+    async fn write(&self, pick: &Pick) -> Result<Outcome, Refusal> {
+        let Self { ledger, request, .. } = self;
+        let is_ours = |stored: &Stored| stored.claim.handout.token() == Some(self.token);
         let old = pick.reused();
-        if let Some(old) = old.filter(|old| is_ours(old) || !self.settings.keeps(Safeguard::Renewal)) {
+        if let Some(old) = old.filter(|old| is_ours(old) || !ledger.settings.keeps(Safeguard::Renewal)) {
             return Ok(Outcome::Won(old.clone()));
         }
-        // A claim in use can be at rest too, and the pods' watch may not have shown its owner yet.
-        // Any use after this read gives the claim a new version, which our write would fail on.
+        // A claim in use can be at rest too, and the watch may not have shown its owner yet. Any use after this read
+        // gives the claim a new version, on which our write would fail.
         if let Some(previous) = old.and_then(|old| old.claim.owner.as_ref()).filter(|owner| **owner != request.owner)
-            && self.settings.keeps(Safeguard::TakeoverRead)
-            && self.store.read_owner(previous).await?.is_some_and(|live| live.holds(pick.address))
+            && ledger.settings.keeps(Safeguard::TakeoverRead)
+            && ledger.store().read_owner(previous).await?.is_some_and(|live| live.holds(pick.address))
         {
             return Ok(Outcome::Lost);
         }
-        if request.owner.kind() == Kind::Service && !self.api_server_has_let_go(pick).await? {
-            return self.still_on_its_books(request, pick).await;
+        if !self.demand.is_usable(ledger, pick).await? {
+            return Ok(Outcome::Lost);
         }
-        let claim = handed_out(request, token, pick);
-        let written = match self.write(old.map(Arc::as_ref), claim.clone()).await {
-            Ok(stored) => stored,
-            Err(StoreError::Changed) if matches!(pick.how, How::Next { .. }) => return Ok(self.lose(pick, &claim)),
+        let give = self.give(pick);
+        Ok(match ledger.commit(old, &give).await {
+            Ok(stored) => Outcome::Won(stored),
+            Err(StoreError::Changed) if matches!(pick.source, PickSource::Next { .. }) => self.lose(pick),
             Err(error @ StoreError::Refused(_)) => return Err(error.into()),
-            // If only the reply was lost, the claim is there with our token.
-            Err(error) => match (self.refresh(pick.address).await, error) {
-                (Ok(Some(stored)), _) if is_ours(&stored) => stored,
-                (Ok(_), StoreError::Changed) => {
-                    self.record(Action::Conflict, &claim);
-                    return Ok(Outcome::Stale);
+            Err(error) => match (ledger.refresh(pick.address).await, error) {
+                // Only the reply was lost.
+                (Ok(Some(stored)), _) if is_ours(&stored) => {
+                    ledger.announce(Action::of(&give, old.is_some()), &stored.claim);
+                    Outcome::Won(stored)
                 }
-                (Ok(_), error) | (Err(error), _) => return Ok(Outcome::Uncertain(error)),
+                (Ok(_), StoreError::Changed) => {
+                    ledger.subscribers.iter().for_each(|subscriber| subscriber.lost_race());
+                    Outcome::Stale
+                }
+                (Ok(_), error) | (Err(error), _) => Outcome::Uncertain(error),
             },
+        })
+    }
+
+    fn give(&self, pick: &Pick) -> Transition {
+        let (request, pool) = (self.request, pick.pool.as_ref());
+        let is_only_request = match &pick.source {
+            PickSource::Next { .. } | PickSource::Named | PickSource::Reuse { is_over: true, .. } => true,
+            // Of requests that are all tied to stored objects of one name, only one can land.
+            PickSource::Reuse { stored, .. } => {
+                U::of(request.kind).landing().lands_once()
+                    && request.uid.is_some()
+                    && stored.claim.owner_uid.is_some()
+                    && !matches!(stored.claim.handout, Handout::Again(_))
+            }
         };
-        self.record(if old.is_some() { Action::Renew } else { Action::Claim }, &written.claim);
-        Ok(Outcome::Won(written))
+        let offer = Claim {
+            pool: pool.map(|pool| pool.id.name.clone()),
+            policy: pool.map_or(request.policy.unwrap_or_default(), |pool| pool.policy_for(request.policy)),
+            handout: if is_only_request { Handout::Once(self.token.into()) } else { Handout::Again(self.token.into()) },
+            owner_uid: request.uid.clone(),
+            requester: request.requester.clone(),
+            placement: request.placement.clone(),
+            position: pick.position,
+            ..Claim::new(pick.address, Some(request.owner.clone()), Origin::Assigned)
+        };
+        Transition::Give { offer: offer.into(), hold_for: pool.and_then(|pool| pool.hold()) }
     }
 
-    fn lose(&self, pick: &Pick, claim: &Claim) -> Outcome {
-        self.record(Action::Conflict, claim);
-        let State { index, scratch, random } = &mut *self.state.lock();
-        scratch.jump(index, pick, random.u64(..));
+    /// Moves the search away from another replica's addresses. Only the first loser of a burst moves it.
+    fn lose(&self, pick: &Pick) -> Outcome {
+        self.ledger.subscribers.iter().for_each(|subscriber| subscriber.lost_race());
+        let (random, family) = (self.ledger.random().u64(..), pick.address.family());
+        self.ledger.read(|index| {
+            let mut local = self.ledger.local.lock();
+            let cursor = local.cursor_mut(pick.pool_id(), family);
+            let source = index.layout().sources_of(pick.pool_id()).find(|source| source.family == family);
+            if let Some(source) = source.filter(|_| pick.source == PickSource::Next { jumps: cursor.jumps }) {
+                cursor.after = source.distant_cursor(index.space(), random);
+                cursor.jumps += 1;
+            }
+        });
         Outcome::Lost
-    }
-}
-
-/// The claim that gives `pick` to this request.
-fn handed_out(request: &Request, token: &str, pick: &Pick) -> Claim {
-    let policy = pick.pool.as_ref().map_or(request.policy.unwrap_or_default(), |pool| pool.policy_for(request.policy));
-    let mut claim = Claim { policy, ..Claim::new(pick.address, None, Origin::Assigned) };
-    if let How::Reuse { stored, is_over, .. } = &pick.how {
-        let old = &stored.claim;
-        // Bindings and node patches are tied to stored objects, and only one of them can land.
-        let both_tied =
-            request.owner.kind() != Kind::Service && request.uid.is_some() && old.owner_uid.is_some() && !old.reissued;
-        claim = Claim { reissued: !is_over && !both_tied, ..old.clone() };
-        if old.foreign_pod {
-            // That pod is gone: it had this name, or it has just been read.
-            (claim.foreign_pod, claim.awaiting_owner, claim.owner_seen) = (false, false, true);
-        }
-        // This request may yet be rejected, so it must neither weaken a hold nor prolong one. Upkeep
-        // takes up the new owner's policy, and drops an operator's wish to release, once it is stored.
-        let is_timed = old.quarantined || pick.pool.as_ref().is_some_and(|pool| pool.hold_for.is_some());
-        let is_held = old.is_granted() || (old.owner_seen && (old.policy != Policy::OnDelete || is_timed));
-        if !is_held {
-            (claim.policy, claim.owner_seen, claim.held_since) = (policy, false, None);
-        }
-    }
-    let pod = request.pod();
-    Claim {
-        pool: pick.pool.as_ref().map(|pool| pool.id.name.clone()),
-        owner: Some(request.owner.clone()),
-        token: Some(token.into()),
-        owner_uid: request.uid.clone(),
-        requester: request.requester.clone(),
-        node: pod.and_then(|pod| pod.host.as_ref()).map(|host| host.name.clone()),
-        workload: pod.and_then(|pod| pod.workload.clone()),
-        group: pod.and_then(|pod| pod.group.clone()),
-        position: pick.position,
-        ..claim
     }
 }

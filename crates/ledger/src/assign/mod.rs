@@ -1,124 +1,210 @@
 //! Giving addresses to a request: plan, write the claims, and plan again after a lost race.
-//!
-//! The usual case is one write for each address and no read.
 
 mod claim;
-mod cluster_ip;
 mod reads;
-mod rounds;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use cadastre_core::{Address, Kind, Pool, Reason, Refusal, Request};
+use backon::{BackoffBuilder, ExponentialBuilder};
+use cadastre_core::{Address, Reason, Refusal, Request, Tenure, Transition};
+use claim::{Claimant, Outcome};
 use futures::future::join_all;
+pub use reads::add_namespace_labels;
+use reads::{catch_up, refuse_if_it_exists};
 use tokio::time::sleep;
 
 use crate::{
-    Ledger, Store, Stored,
-    ledger::State,
-    plan::{Attempt, Pick, Plan, Planner},
+    index::Index,
+    ledger::Ledger,
+    plan::{Attempt, Demand, Pick, PickSource, Plan, Situation, plan},
+    store::{Store, StoreError, Stored},
+    uses::Uses,
 };
 
-/// The first wait before planning again. Each later one is twice as long.
-const FIRST_WAIT: Duration = Duration::from_millis(20);
+/// Rounds of planning and writing before giving up. The caller's deadline usually comes first.
+const MOST_ROUNDS: usize = 64;
+/// After this many waits, a request takes a free address rather than wait for one that is coming back.
+const PATIENT_WAITS: usize = 3;
+/// The waits of a request that is being admitted, for a watch to catch up or the store to recover.
+pub const SHORT_WAITS: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(20))
+    .with_max_delay(Duration::from_millis(1280))
+    .without_max_times();
 
-#[derive(Clone, Debug)]
-pub struct Assigned {
-    pub address: Address,
-    pub pool: Option<Arc<Pool>>,
-    /// The owner, or its workload, had it already.
-    pub reused: bool,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Write,
+    /// Check and pick as usual, and write nothing.
+    DryRun,
+}
+
+impl Mode {
+    pub const fn dry_run_if(is_dry_run: bool) -> Self {
+        if is_dry_run { Self::DryRun } else { Self::Write }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Grant {
-    /// In the order that the object lists them.
-    pub addresses: Vec<Assigned>,
-    /// Goes on the object, to show that this request was stored.
+    /// In the order that the object lists its addresses.
+    pub picks: Vec<Pick>,
+    /// It goes on the object, to show later that this request was stored.
     pub token: String,
     pub warnings: Vec<String>,
-    /// How many times the addresses had to be picked again.
-    pub retries: u32,
 }
 
-impl Grant {
-    pub(crate) fn new(plan: Plan, token: String, retries: u32) -> Self {
-        let assigned =
-            |pick: Pick| Assigned { address: pick.address, reused: pick.reused().is_some(), pool: pick.pool };
-        Self { addresses: plan.picks.into_iter().map(assigned).collect(), token, warnings: plan.warnings, retries }
+/// Claims every address that the request needs, or none. The usual case is one write for each address, and no read.
+///
+/// # Guarantees
+///
+/// When it returns a grant, each address has a stored claim that names the owner and carries the grant's token, and no
+/// other claim or known object overlaps it. That claim is not freed or passed on while the request can still be stored.
+///
+/// # Assumptions
+///
+/// The caller puts the addresses and the token on the object in one write, and that write can land only as the use's
+/// [`crate::Landing`] says. The claims' watch is being followed into the index.
+///
+/// # Races that it closes
+///
+/// - Two writers pick one address: a claim is named after its address, so one create fails and plans again.
+/// - Two writers pick overlapping blocks: the later one sees the earlier at the watch barrier, and backs off.
+/// - Upkeep frees a claim that is being given out again: giving it changes its version, so one of the two fails.
+/// - A reply is lost: the claim is read back, and is ours if it has our token.
+///
+/// # Cancellation
+///
+/// It may be cancelled at any point. What it leaves behind lapses after the grace.
+pub async fn assign<U: Uses>(
+    ledger: &Ledger<U>,
+    mut request: Request,
+    demand: &mut dyn Demand<U>,
+    mode: Mode,
+) -> Result<Grant, Refusal> {
+    add_namespace_labels(ledger, &mut request).await?;
+    let mut created = BTreeMap::new();
+    let result = claim_all(ledger, &request, demand, mode, &mut created).await;
+    for pick in result.iter().flat_map(|grant| &grant.picks) {
+        created.remove(&pick.address);
     }
+    // No request was given the rest. If another has renewed one since, the precondition fails. One that we read back
+    // after a lost reply has our token, but an operator may have reserved it.
+    let unused =
+        created.values().filter(|stored| !stored.claim.is_granted() && stored.claim.tenure == Tenure::Unconfirmed);
+    join_all(unused.map(|stored| ledger.commit(Some(stored), &Transition::Release))).await;
+    if result.as_ref().is_err_and(|refusal| !matches!(refusal.reason, Reason::AlreadyExists | Reason::Unavailable)) {
+        refuse_if_it_exists(ledger, &request).await?;
+    }
+    result
 }
 
-/// How many waits a refusal is worth, in case it only reflects a lagging watch.
-fn waits_for(reason: Reason, kind: Kind) -> u32 {
-    match reason {
+/// How many short waits a refusal is worth, in case it only reflects a lagging watch.
+pub fn waits_for<U: Uses>(refusal: &Refusal, demand: &dyn Demand<U>) -> usize {
+    match refusal.reason {
         Reason::TooManyPending => 7,
         Reason::Invalid | Reason::AlreadyExists => 0,
-        // A node is admitted anyway, and the controller serves it when it can.
-        Reason::NoPool | Reason::Exhausted | Reason::PoolClosed if kind == Kind::Node => 2,
+        Reason::NoPool | Reason::Exhausted | Reason::PoolClosed if demand.is_served_later() => 2,
         _ => 4,
     }
 }
 
-impl<S: Store> Ledger<S> {
-    /// Claims every address that the request needs, or none. A dry run picks and writes nothing.
-    ///
-    /// It may be cancelled at any point: what it leaves behind lapses after the grace.
-    pub async fn assign(&self, mut request: Request, dry_run: bool) -> Result<Grant, Refusal> {
-        self.complete(&mut request).await?;
-        let mut created = BTreeMap::new();
-        let result = self.claim_all(&request, dry_run, &mut created).await;
-        for assigned in result.iter().flat_map(|grant| &grant.addresses) {
-            created.remove(&assigned.address);
+async fn claim_all<U: Uses>(
+    ledger: &Ledger<U>,
+    request: &Request,
+    demand: &mut dyn Demand<U>,
+    mode: Mode,
+    created: &mut BTreeMap<Address, Arc<Stored>>,
+) -> Result<Grant, Refusal> {
+    let mut attempt = Attempt { token: ledger.fresh_token(), is_patient: true, ..Attempt::default() };
+    let seen_before = ledger.read(Index::claims_revision);
+    let (mut waits, mut pauses) = (SHORT_WAITS.build().enumerate(), SHORT_WAITS.build());
+    let (mut tries, mut trouble) = (0, StoreError::Changed);
+    for _ in 0..MOST_ROUNDS {
+        if created.is_empty() {
+            catch_up(ledger, request).await;
         }
-        // No request was given these. If another has renewed one since, the precondition fails. One
-        // that we read back after a lost reply has our token, but an operator may have reserved it.
-        created.retain(|_, unused: &mut Arc<Stored>| !unused.claim.is_granted() && !unused.claim.owner_seen);
-        join_all(created.values().map(|unused| self.delete(unused))).await;
-        if result.as_ref().is_err_and(|refusal| !matches!(refusal.reason, Reason::AlreadyExists | Reason::Unavailable))
+        if ledger.read(|index| index.live(&request.owner).is_some() || index.claims_of(&request.owner).next().is_some())
         {
-            self.refuse_if_it_exists(&request).await?;
+            refuse_if_it_exists(ledger, request).await?;
         }
-        result
-    }
+        demand.prepare(ledger, request).await;
 
-    /// For each address that a pod needs, the pools of which its node must reach one.
-    pub async fn placement(&self, request: Request) -> Result<Vec<Vec<Arc<Pool>>>, Refusal> {
-        self.steer(request, true).await
-    }
-
-    /// [`Self::placement`] for a pod that is being created. Unless it is a dry run, the pod counts
-    /// as waiting from now on, so that its siblings are not all sent to one spare address.
-    pub async fn steer(&self, mut request: Request, dry_run: bool) -> Result<Vec<Vec<Arc<Pool>>>, Refusal> {
-        self.complete(&mut request).await?;
-        let mut attempt = Attempt::default();
-        self.read_workloads(&request, &mut attempt).await;
-        let mut waits = 0;
-        loop {
-            let placement = {
-                let mut state = self.state.lock();
-                let placement = self.planner(&state, &request, &attempt).placement();
-                if placement.is_ok() && !dry_run {
-                    state.scratch.note_steered(&request);
-                }
-                placement
-            };
-            match placement {
-                Err(refusal) if waits < waits_for(refusal.reason, Kind::Pod) => sleep(FIRST_WAIT * (1 << waits)).await,
-                result => return result,
+        let mut in_flight = InFlight { ledger, addresses: Vec::new() };
+        let Plan { picks, warnings } = match in_flight.plan(request, demand, &attempt, mode) {
+            Ok(plan) => plan,
+            Err(refusal) => {
+                let (waited, wait) =
+                    waits.next().filter(|(waited, _)| *waited < waits_for(&refusal, demand)).ok_or(refusal)?;
+                sleep(wait).await;
+                attempt.is_patient = waited + 1 < PATIENT_WAITS;
+                continue;
             }
-            waits += 1;
+        };
+        if mode == Mode::DryRun {
+            return Ok(Grant { picks, warnings, token: attempt.token });
+        }
+        tries += 1;
+
+        let claimant = Claimant { ledger, request, demand, token: &attempt.token, seen_before };
+        let (written, outcomes): (Vec<_>, Vec<_>) =
+            join_all(picks.iter().map(|pick| claimant.claim(pick))).await.into_iter().unzip();
+        drop(in_flight);
+        let new = picks.iter().zip(written).filter(|(pick, _)| pick.reused().is_none());
+        created.extend(new.filter_map(|(pick, stored)| Some((pick.address, stored?))));
+        let outcomes: Vec<Outcome> = outcomes.into_iter().collect::<Result<_, _>>()?;
+        if outcomes.iter().all(|outcome| matches!(outcome, Outcome::Won(_))) {
+            for subscriber in &ledger.subscribers {
+                picks.iter().for_each(|pick| subscriber.granted(pick.address, pick.pool.as_deref(), tries));
+            }
+            return Ok(Grant { picks, warnings, token: attempt.token });
+        }
+        for (pick, outcome) in picks.iter().zip(outcomes) {
+            match outcome {
+                Outcome::Won(_) | Outcome::Stale => {}
+                Outcome::Lost => attempt.lost.insert(pick.address),
+                Outcome::Uncertain(error) => {
+                    trouble = error;
+                    sleep(pauses.next().unwrap_or_default()).await;
+                }
+            }
         }
     }
+    Err(trouble.into())
+}
 
-    pub(crate) fn planner<'a>(&'a self, state: &'a State, request: &'a Request, attempt: &'a Attempt) -> Planner<'a> {
-        Planner {
-            index: &state.index,
-            scratch: &state.scratch,
-            settings: &self.settings,
-            request,
-            attempt,
-            now: self.store.now(),
-        }
+/// Marks addresses as being written until it is dropped, so that a cancelled request frees them.
+struct InFlight<'a, U: Uses> {
+    ledger: &'a Ledger<U>,
+    addresses: Vec<Address>,
+}
+
+impl<U: Uses> InFlight<'_, U> {
+    /// Plans and marks under one lock, so that no two requests in this process pick the same address.
+    fn plan(
+        &mut self,
+        request: &Request,
+        demand: &dyn Demand<U>,
+        attempt: &Attempt,
+        mode: Mode,
+    ) -> Result<Plan, Refusal> {
+        let (now, settings) = (self.ledger.store().now(), &self.ledger.settings);
+        self.ledger.read(|index| {
+            let mut local = self.ledger.local.lock();
+            let plan = plan(&Situation { index, request, attempt, now, local: &local, settings }, demand)?;
+            for pick in plan.picks.iter().filter(|_| mode == Mode::Write) {
+                if matches!(pick.source, PickSource::Next { .. }) {
+                    local.cursor_mut(pick.pool_id(), pick.address.family()).after = Some(pick.address);
+                }
+                self.addresses.extend(local.begin(pick.address, request.requester.as_ref()).then_some(pick.address));
+            }
+            Ok(plan)
+        })
+    }
+}
+
+impl<U: Uses> Drop for InFlight<'_, U> {
+    fn drop(&mut self) {
+        let mut local = self.ledger.local.lock();
+        self.addresses.iter().for_each(|address| local.end(*address));
     }
 }

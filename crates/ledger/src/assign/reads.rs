@@ -2,83 +2,55 @@
 
 use std::time::Duration;
 
-use cadastre_core::{Kind, Reason, Refusal, Request};
-use futures::{StreamExt, stream};
+use cadastre_core::{Reason, Refusal, Request};
 use tokio::time::timeout;
 
-use crate::{Ledger, Store, StoreError, plan::Attempt};
+use crate::{
+    ledger::Ledger,
+    store::{Store, StoreError},
+    uses::{Landing, Uses},
+};
 
 /// How long the rest of a create takes, once we have answered it.
 const TIME_TO_LAND: Duration = Duration::from_millis(500);
-const CONCURRENT_READS: usize = 16;
 
-impl<S: Store> Ledger<S> {
-    /// Adds the labels of the request's namespace.
-    pub(crate) async fn complete(&self, request: &mut Request) -> Result<(), StoreError> {
-        let Some(namespace) = request.owner.namespace() else { return Ok(()) };
-        let known = self.index().namespace_labels(namespace).cloned();
-        request.namespace_labels = match known {
-            Some(labels) => labels,
-            None => self.store.read_namespace(namespace).await?.unwrap_or_default(),
-        };
-        Ok(())
+/// Adds the labels of the request's namespace.
+pub async fn add_namespace_labels<U: Uses>(ledger: &Ledger<U>, request: &mut Request) -> Result<(), StoreError> {
+    let Some(namespace) = request.owner.namespace() else { return Ok(()) };
+    request.namespace_labels = match ledger.read(|index| index.namespaces.get(namespace).cloned()) {
+        Some(labels) => labels,
+        None => ledger.store().read_namespace(namespace).await?.unwrap_or_default(),
+    };
+    Ok(())
+}
+
+/// The API server may check an object's address before its name. Giving a second create the first one's address would
+/// then turn the 409 that clients rely on into a 422.
+pub(super) async fn refuse_if_it_exists<U: Uses>(ledger: &Ledger<U>, request: &Request) -> Result<(), Refusal> {
+    let owner = &request.owner;
+    if request.uid.is_some() || ledger.store().read_owner(owner).await?.is_none() {
+        return Ok(());
     }
+    Err(Reason::AlreadyExists.because(format!("{}s {:?} already exists", owner.kind(), owner.name())))
+}
 
-    pub(crate) async fn read_workloads(&self, request: &Request, attempt: &mut Attempt) {
-        if request.pod().is_none() {
-            return;
-        }
-        let workloads = self.planner(&self.state.lock(), request, attempt).workloads_to_read();
-        for workload in workloads {
-            // Without a size, the plan takes nothing from that workload and sets it no limit.
-            if let Ok(scale) = self.store.read_scale(&workload).await {
-                attempt.scales.insert(workload, scale);
-            }
-        }
-        let foreign = self.planner(&self.state.lock(), request, attempt).foreign_pods_to_read();
-        let reads = stream::iter(foreign).map(|(claim, pod)| async move { (claim, self.store.read_owner(&pod).await) });
-        for (claim, read) in reads.buffer_unordered(CONCURRENT_READS).collect::<Vec<_>>().await {
-            // In doubt the pod still runs.
-            if let Ok(pod) = read {
-                attempt.foreign_pods.insert(claim.address, pod.filter(|pod| claim.is_on_foreign_pod(pod)));
-            }
-        }
-    }
-
-    /// The API server checks a Service's address before its name, so giving a second create the
-    /// first one's address would turn the 409 that clients rely on into a 422.
-    pub(super) async fn refuse_if_it_exists(&self, request: &Request) -> Result<(), Refusal> {
-        if request.uid.is_some() || self.store.read_owner(&request.owner).await?.is_none() {
-            return Ok(());
-        }
-        Err(Reason::AlreadyExists.because(format!(
-            "{}s {:?} already exists",
-            request.owner.kind(),
-            request.owner.name()
-        )))
-    }
-
-    /// Lets the index see what this request could collide with, where that is known to be close.
-    pub(super) async fn catch_up(&self, request: &Request) {
-        let owner = &request.owner;
-        let patience = match (owner.kind(), &request.uid) {
-            // Once the watch has shown this pod, it has shown its siblings' earlier deletions.
-            (Kind::Pod, Some(_)) => TIME_TO_LAND,
-            // A twin create that is about to be stored should end in 409 for this one.
-            (Kind::Service, None) => {
-                let index = self.index();
-                let unanswered = index
-                    .claims_of(owner)
-                    .filter(|(_, claim)| claim.token.is_some() && index.departure(claim.address).is_none());
-                unanswered.map(|(slot, _)| TIME_TO_LAND.saturating_sub(slot.stood())).max().unwrap_or_default()
-            }
-            _ => Duration::ZERO,
-        };
-        if !patience.is_zero() {
-            let shown = self.until(|index| {
-                index.live(owner).is_some_and(|live| request.uid.as_ref().is_none_or(|uid| *uid == live.uid))
-            });
-            timeout(patience, shown).await.ok();
-        }
+/// Lets the index see what this request could collide with, where that is known to be close.
+pub(super) async fn catch_up<U: Uses>(ledger: &Ledger<U>, request: &Request) {
+    let Request { owner, uid, .. } = request;
+    let wait = match (U::of(request.kind).landing(), uid) {
+        // Once the watch has shown this object, it has shown the earlier deletions of its siblings.
+        (Landing::OnOneObject, Some(_)) => TIME_TO_LAND,
+        // A twin create that is about to be stored should end in 409 for this one.
+        (Landing::UntilDeadline, None) => ledger.read(|index| {
+            let claims = index.claims_of(owner);
+            let unanswered =
+                claims.filter(|(_, claim)| !claim.is_at_rest() && index.departure(claim.address).is_none());
+            unanswered.map(|(slot, _)| TIME_TO_LAND.saturating_sub(slot.age())).max().unwrap_or_default()
+        }),
+        _ => Duration::ZERO,
+    };
+    if !wait.is_zero() {
+        let is_this_one = |shown: &String| uid.as_ref().is_none_or(|uid| uid == shown);
+        timeout(wait, ledger.until(|index| index.live(owner).is_some_and(|live| is_this_one(&live.uid)))).await.ok();
     }
 }

@@ -1,98 +1,64 @@
-//! What the watches have shown: claims, live objects and pools, in one address space.
+//! What the watches have shown: claims and live objects of every use, in one address space.
+//!
+//! Each watch keeps its own order, and there is none between two watches. Taking in one event costs a few look-ups,
+//! however large the cluster is.
 
-mod apply;
+mod circles;
+mod requests;
 mod slot;
-#[cfg(test)]
-mod tests;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
-pub use apply::{Change, Feed, Record};
-use cadastre_api::PoolRecord;
-use cadastre_core::{
-    Address, Claim, Demand, Family, Kind, Labels, Layout, Live, Origin, Owner, PodDemand, Pool, PoolId, Range,
-    RangeSet, Request, ServiceCidr, Space, Workload, choice,
-};
-pub(crate) use slot::Handout;
+use cadastre_core::{Address, Claim, ClaimState, Kind, Labels, Layout, Live, Origin, Owner, Pool, RangeSet, Space};
+use circles::Circles;
+pub use circles::{Circle, Standing};
+pub(crate) use requests::Requests;
 pub use slot::Slot;
 use tokio::time::Instant;
 
-use crate::Revision;
+use crate::store::{Revision, Stored};
 
-/// Counters that rise with each change, so that a controller can tell when it has work.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Generations {
-    pub anything: u64,
-    pub layout: u64,
-    pub nodes: u64,
-    pub freed_blocks: u64,
-    /// Blocks that an operator has set aside for a node which is waiting.
-    pub granted_blocks: u64,
-}
-
-/// The keys by which claims are found, other than their address.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Key {
+/// What a controller may have to look at again.
+#[derive(Clone, Debug)]
+pub enum Changed {
+    /// A subscriber's first message, since it has missed all that came before.
+    Everything,
+    Address(Address),
     Owner(Owner),
-    Workload(String),
-    /// A workload's addresses that can stand in for one another: of one family, and at one position.
-    Alike(String, Family, u8),
-    Group(String),
+    /// A pool as it was before an edit, or as it is after one.
+    Pool(Arc<Pool>),
+    /// What the pools can give.
+    Layout,
 }
 
-impl Key {
-    fn of(claim: &Claim) -> impl Iterator<Item = Self> {
-        claim.owner.clone().map(Self::Owner).into_iter().chain(Self::alike(claim)).chain(Self::shared(claim))
-    }
-
-    fn alike(claim: &Claim) -> Option<Self> {
-        let workload = claim.workload.as_ref()?;
-        Some(Self::Alike(workload.to_string(), claim.address.family(), claim.position))
-    }
-
-    /// The keys that it has in common with other pods' claims.
-    fn shared(claim: &Claim) -> impl Iterator<Item = Self> {
-        let workload = claim.workload.as_ref().map(|workload| Self::Workload(workload.to_string()));
-        workload.into_iter().chain(claim.group.clone().map(Self::Group))
-    }
-}
-
-#[derive(Debug, Default)]
-pub struct Index {
+#[derive(Clone, Debug, Default)]
+pub struct Index<U> {
+    /// What the uses keep of the cluster for themselves.
+    pub uses: U,
+    /// The labels of each namespace.
+    pub namespaces: BTreeMap<String, Labels>,
     layout: Arc<Layout>,
-    pools: BTreeMap<PoolId, Arc<PoolRecord>>,
-    service_cidrs: BTreeMap<String, ServiceCidr>,
-    namespaces: BTreeMap<String, Labels>,
     space: Space<Slot>,
     live: BTreeMap<Owner, Arc<Live>>,
-    claims_by: BTreeMap<Key, Vec<Address>>,
-    /// By workload and by group: claims whose address a live object has. Upkeep asks for these once
-    /// for every held address, and must not go through all the others that are held.
-    occupied: BTreeMap<Key, BTreeSet<Address>>,
-    /// By requester: claims that no stored object has backed yet.
+    claims_by_owner: BTreeMap<Owner, Vec<Address>>,
+    circles: Circles,
+    /// The claims that no stored object has backed yet, by requester.
     pending: BTreeMap<String, BTreeSet<Address>>,
-    /// The object that last gave up each address, and when. It outlives the slot, because the
-    /// owner's watch can run ahead of the claims'.
+    counts: [usize; ClaimState::ALL.len()],
+    /// The object that last gave up each address. It outlives the slot, because the owners' watch can run ahead of
+    /// the claims'.
     departures: BTreeMap<Address, (Arc<Live>, Instant)>,
-    /// ClusterIPs that the API server's own allocator has on its books.
-    ip_addresses: RangeSet,
-    /// How many nodes have each address as their own.
-    node_ips: BTreeMap<Address, usize>,
-    blockless: BTreeSet<Owner>,
-    /// Nodes that were seen without a block, and then with one.
-    served_late: BTreeSet<Owner>,
+    departure_order: VecDeque<(Address, Instant)>,
     /// The claims' watch has delivered every write up to here.
     claims_revision: Revision,
-    synced: BTreeSet<Feed>,
-    /// Addresses that upkeep has not looked at since they changed.
-    changed: BTreeSet<Address>,
-    generations: Generations,
+    changes: Vec<Changed>,
 }
 
-impl Index {
+impl<U> Index<U> {
     pub fn layout(&self) -> &Arc<Layout> {
         &self.layout
     }
@@ -101,8 +67,20 @@ impl Index {
         &self.space
     }
 
-    pub fn pool_records(&self) -> impl Iterator<Item = &Arc<PoolRecord>> {
-        self.pools.values()
+    pub fn stored(&self, address: Address) -> Option<&Arc<Stored>> {
+        self.space.get(address)?.stored()
+    }
+
+    pub fn claim(&self, address: Address) -> Option<&Claim> {
+        self.space.get(address)?.claim()
+    }
+
+    pub fn slots_in<'a>(&'a self, ranges: &'a RangeSet) -> impl Iterator<Item = (Address, &'a Slot)> {
+        ranges.iter().flat_map(|range| self.space.overlapping(range))
+    }
+
+    pub fn count(&self, state: ClaimState) -> usize {
+        self.counts[state as usize]
     }
 
     pub fn live(&self, owner: &Owner) -> Option<&Arc<Live>> {
@@ -110,80 +88,44 @@ impl Index {
     }
 
     pub fn live_of(&self, kind: Kind) -> impl Iterator<Item = &Arc<Live>> {
-        self.live
-            .range(Owner::first_of(kind, "")..)
-            .take_while(move |(owner, _)| owner.kind() == kind)
-            .map(|(_, live)| live)
-    }
-
-    pub(crate) fn pods_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Arc<Live>> {
-        let from_there = self.live.range(Owner::first_of(Kind::Pod, &format!("{namespace}/"))..);
-        from_there.take_while(move |(owner, _)| owner.namespace() == Some(namespace)).map(|(_, live)| live)
-    }
-
-    pub fn blockless_nodes(&self) -> &BTreeSet<Owner> {
-        &self.blockless
-    }
-
-    /// The nodes that have this address as their own.
-    pub fn nodes_at(&self, address: impl Into<Range>) -> impl Iterator<Item = (&Arc<Live>, Address)> {
-        let range = address.into();
-        // An import asks this for each of its claims, and the answer is nearly always none.
-        let is_any =
-            self.node_ips.range(Address::from(range.first_ip())..).next().is_some_and(|(ip, _)| range.contains(*ip));
-        self.live_of(Kind::Node).take_while(move |_| is_any).flat_map(move |node| {
-            let own = node.node().into_iter().flat_map(|facts| &facts.own_ips);
-            own.filter(move |ip| range.contains(**ip)).map(move |ip| (node, *ip))
-        })
-    }
-
-    pub fn namespace_labels(&self, name: &str) -> Option<&Labels> {
-        self.namespaces.get(name)
-    }
-
-    pub fn generations(&self) -> Generations {
-        self.generations
-    }
-
-    pub fn has_listed(&self, feed: Feed) -> bool {
-        self.synced.contains(&feed)
+        let from_there = self.live.range(Owner::first_of(kind)..).map(|(_, live)| live);
+        from_there.take_while(move |live| live.owner.kind() == kind)
     }
 
     /// The pool that an address is filed under: its claim's, or else the one around it.
     pub fn pool_of(&self, address: Address) -> Option<&Arc<Pool>> {
-        let slot = self.space.get(address);
-        let named = slot.and_then(Slot::claim).and_then(|claim| self.named_pool(claim));
-        named
-            .or_else(|| self.layout.pool_around(address, slot.and_then(|slot| slot.holders().first()).map(Arc::as_ref)))
+        let holder = || self.space.get(address)?.holders().first().map(Arc::as_ref);
+        let named = self.claim(address).and_then(|claim| self.named_pool(claim));
+        named.or_else(|| self.layout.pool_around(address, holder()))
     }
 
-    /// Why the pool's selectors do not match a live object. `None` until the watch has shown its namespace.
+    pub fn named_pool(&self, claim: &Claim) -> Option<&Arc<Pool>> {
+        self.layout.pool(claim.kind()?, claim.pool.as_ref()?).filter(|pool| pool.ranges.contains(claim.address))
+    }
+
+    /// Whether the claim outlives an owner that had the address.
+    pub fn is_kept(&self, claim: &Claim) -> bool {
+        claim.is_kept(self.named_pool(claim).and_then(|pool| pool.hold()))
+    }
+
+    /// Why the pool's selectors do not match a live object. `None` also if we do not know all the labels.
     pub fn mismatch(&self, pool: &Pool, live: &Live) -> Option<String> {
-        let namespace_labels = match live.owner.namespace() {
-            Some(namespace) => self.namespace_labels(namespace)?.clone(),
-            None => Labels::new(),
-        };
-        // Selectors look at labels only, whatever the demand.
-        let request = Request::new(live.owner.clone(), Demand::Pod(PodDemand::default()));
-        choice::mismatch(pool, &Request { labels: live.labels(), namespace_labels, ..request })
+        let none = Labels::new();
+        let namespace_labels = live.owner.namespace().map_or(Some(&none), |name| self.namespaces.get(name))?;
+        pool.mismatch(&live.owner, &live.labels()?, namespace_labels)
     }
 
     /// Whether the object, if it were made again, is known not to draw on the pool.
-    pub(crate) fn would_not_draw_on(&self, pool: &Pool, live: &Live) -> bool {
-        let names_others = live.pod().is_some_and(|pod| !pod.pools.is_empty() && !pod.pools.contains(&pool.id.name));
-        names_others || self.mismatch(pool, live).is_some()
+    pub fn would_not_draw_on(&self, pool: &Pool, live: &Live) -> bool {
+        live.names_other_pools(&pool.id.name) || self.mismatch(pool, live).is_some()
     }
 
-    /// Whether `live` merely lies in the pool's range, as many Services do when a pool is made on a
-    /// live cluster. Such an object takes no policy from the pool, and does not keep it from going.
-    pub(crate) fn is_bystander(&self, pool: &Pool, live: &Live, claim: Option<&Claim>) -> bool {
+    /// Whether `live` merely lies in the pool's range, as many objects do when a pool is made on a live cluster.
+    /// Such an object takes no policy from the pool, and does not keep it from going.
+    pub fn is_bystander(&self, pool: &Pool, live: &Live, claim: Option<&Claim>) -> bool {
         let was_given =
             claim.is_some_and(|claim| claim.origin == Origin::Assigned && claim.pool.as_ref() == Some(&pool.id.name));
         !was_given && self.would_not_draw_on(pool, live)
-    }
-
-    pub(crate) fn named_pool(&self, claim: &Claim) -> Option<&Arc<Pool>> {
-        self.layout.pool(claim.kind()?, claim.pool.as_ref()?).filter(|pool| pool.ranges.contains(claim.address))
     }
 
     fn claims_at<'a>(
@@ -193,60 +135,39 @@ impl Index {
         addresses.filter_map(|address| self.space.get(*address)).filter_map(|slot| Some((slot, slot.claim()?)))
     }
 
-    fn slots_by(&self, key: &Key) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_> {
-        self.claims_at(self.claims_by.get(key).into_iter().flatten())
+    /// In numerical order.
+    pub fn claims_of(&self, owner: &Owner) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_, U> {
+        self.claims_at(self.claims_by_owner.get(owner).into_iter().flatten())
     }
 
-    fn occupied_by(&self, key: &Key) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_> {
-        self.claims_at(self.occupied.get(key).into_iter().flatten())
-    }
-
-    /// In numerical order, as are the next two.
-    pub fn claims_of(&self, owner: &Owner) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_> {
-        self.slots_by(&Key::Owner(owner.clone()))
-    }
-
-    pub(crate) fn claims_of_workload(&self, workload: &Workload) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_> {
-        self.slots_by(&Key::Workload(workload.to_string()))
-    }
-
-    pub(crate) fn claims_of_group(&self, group: &str) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_> {
-        self.slots_by(&Key::Group(group.into()))
-    }
-
-    /// The workload's claims that can stand in for one of this family and position.
-    pub(crate) fn claims_alike(
+    /// The circle's claims that have one of these standings. Each standing's come in numerical order.
+    pub fn members(
         &self,
-        workload: &Workload,
-        family: Family,
-        position: u8,
-    ) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_> {
-        self.slots_by(&Key::Alike(workload.to_string(), family, position))
+        circle: &Circle,
+        standings: &'static [Standing],
+    ) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_, U> {
+        self.claims_at(self.circles.sets(circle, standings).flatten())
     }
 
-    /// Whether `most` of the workload's like claims rank before this one: those in use, then lower addresses.
-    pub(crate) fn is_surplus(&self, claim: &Claim, most: usize) -> bool {
-        let alike = Key::alike(claim).and_then(|key| self.claims_by.get(&key)).map_or(&[][..], Vec::as_slice);
-        let ranks_before = |(slot, other): &(&Slot, &Claim)| {
-            let owner = other.owner.as_ref().and_then(|owner| self.live(owner));
-            let is_busy = !slot.holders().is_empty() || owner.is_some_and(|pod| pod.can_still_gain());
-            other.address != claim.address && (is_busy || (other.owner_seen && other.address < claim.address))
-        };
-        // Counting is only for the moment after a scale-down. Otherwise there are not that many.
-        let others = alike.len() - usize::from(alike.binary_search(&claim.address).is_ok());
-        others >= most && self.claims_at(alike.iter()).filter(ranks_before).take(most).count() == most
+    /// Those of [`Self::members`] that lie in `ranges`. The others cost nothing.
+    pub fn members_in<'a>(
+        &'a self,
+        circle: &Circle,
+        standings: &'static [Standing],
+        ranges: &RangeSet,
+    ) -> impl Iterator<Item = (&'a Slot, &'a Claim)> + use<'a, U> {
+        let runs: Vec<_> =
+            ranges.iter().map(|run| Address::from(run.first_ip())..=Address::from(run.last_ip())).collect();
+        let sets = self.circles.sets(circle, standings).filter(|set| !set.is_empty());
+        self.claims_at(sets.flat_map(move |set| runs.clone().into_iter().flat_map(|run| set.range(run))))
     }
 
-    pub(crate) fn running_in_workload(&self, workload: &Workload) -> impl Iterator<Item = &Arc<Live>> + use<'_> {
-        self.occupied_by(&Key::Workload(workload.to_string())).filter_map(|(slot, _)| slot.rightful_holder())
+    pub fn count_members(&self, circle: &Circle, standings: &'static [Standing]) -> usize {
+        self.circles.sets(circle, standings).map(BTreeSet::len).sum()
     }
 
-    pub(crate) fn occupied_in_group(&self, group: &str) -> impl Iterator<Item = &Claim> + use<'_> {
-        self.occupied_by(&Key::Group(group.into())).map(|(_, claim)| claim)
-    }
-
-    /// Whatever stands in the way of `owner` having `address`, other than a claim on exactly it.
-    /// An object of the owner's own name does not: it is either the owner or its predecessor.
+    /// Whatever stands in the way of `owner` having `address`, other than a claim on exactly that. An object of the
+    /// owner's own name does not: it is either the owner or its predecessor.
     pub(crate) fn rival(&self, address: Address, owner: Option<&Owner>) -> Option<(Address, &Slot)> {
         self.space.overlapping(address).find(|(other, slot)| {
             (*other != address && slot.claim().is_some())
@@ -258,31 +179,153 @@ impl Index {
         self.departures.get(&address).map(|(live, _)| live)
     }
 
-    pub(crate) fn pending_of(&self, requester: &str) -> Option<&BTreeSet<Address>> {
-        self.pending.get(requester)
+    /// The requests for a claim whose owner does not have the address.
+    pub(crate) fn requests<'a>(&'a self, slot: &Slot, claim: &'a Claim) -> Requests<'a> {
+        Requests { claim, age: slot.age(), witness: self.departure(claim.address).map(Arc::as_ref) }
     }
 
-    pub(crate) fn ip_addresses(&self) -> &RangeSet {
-        &self.ip_addresses
-    }
-
-    pub(crate) fn node_ips(&self) -> impl Iterator<Item = Address> + '_ {
-        self.node_ips.keys().copied()
-    }
-
-    pub(crate) fn was_served_late(&self, node: &Owner) -> bool {
-        self.served_late.contains(node)
+    pub(crate) fn pending_of(&self, requester: &str) -> impl Iterator<Item = &Address> + use<'_, U> {
+        self.pending.get(requester).into_iter().flatten()
     }
 
     pub(crate) fn claims_revision(&self) -> Revision {
         self.claims_revision
     }
 
-    pub(crate) fn take_changed(&mut self) -> BTreeSet<Address> {
-        std::mem::take(&mut self.changed)
+    /// Takes in an event of the claims' watch. `None` is a deletion, and `revision` is that of the event.
+    pub fn watch_claim(&mut self, address: Address, revision: Revision, new: Option<&Arc<Stored>>) {
+        self.claims_revision = self.claims_revision.max(revision);
+        // Our own writes may be ahead of the watch.
+        if self.revision_at(address) <= revision {
+            self.set_claim(address, new);
+        }
     }
 
-    pub(crate) fn forget_departures_older_than(&mut self, age: std::time::Duration) {
-        self.departures.retain(|_, (_, at)| at.elapsed() < age);
+    /// Takes in a list of all claims. Its revision may be lower than the last, if etcd was restored from a backup.
+    pub fn list_claims(&mut self, listed: &[Arc<Stored>], revision: Revision) {
+        let kept: BTreeSet<Address> = listed.iter().map(|stored| stored.claim.address).collect();
+        let known = self.space.iter().filter(|(_, slot)| slot.stored.is_some()).map(|(address, _)| address);
+        for gone in known.filter(|address| !kept.contains(address)).collect::<Vec<_>>() {
+            self.set_claim(gone, None);
+        }
+        for stored in listed {
+            self.set_claim(stored.claim.address, Some(stored));
+        }
+        self.claims_revision = revision;
+    }
+
+    /// Takes in a claim that we wrote or read, unless the watch has been there already.
+    pub(crate) fn learn(&mut self, stored: &Arc<Stored>) {
+        if stored.revision > self.claims_revision.max(self.revision_at(stored.claim.address)) {
+            self.set_claim(stored.claim.address, Some(stored));
+        }
+    }
+
+    /// Drops a version that we know to be deleted.
+    pub(crate) fn unlearn(&mut self, stored: &Stored) {
+        if self.revision_at(stored.claim.address) == stored.revision {
+            self.set_claim(stored.claim.address, None);
+        }
+    }
+
+    fn revision_at(&self, address: Address) -> Revision {
+        self.stored(address).map_or(0, |stored| stored.revision)
+    }
+
+    fn set_claim(&mut self, address: Address, new: Option<&Arc<Stored>>) {
+        // The same version again must not restart its grace.
+        if self.stored(address) == new {
+            return;
+        }
+        if let Some(owner) = self.claim(address).and_then(|old| old.owner.clone())
+            && let Some(addresses) = self.claims_by_owner.get_mut(&owner)
+        {
+            addresses.retain(|other| *other != address);
+            if addresses.is_empty() {
+                self.claims_by_owner.remove(&owner);
+            }
+        }
+        if let Some(owner) = new.and_then(|new| new.claim.owner.clone()) {
+            let addresses = self.claims_by_owner.entry(owner).or_insert_with(|| Vec::with_capacity(1));
+            addresses.insert(addresses.partition_point(|other| *other < address), address);
+        }
+        self.change_slot(address, |slot| (slot.stored, slot.since) = (new.cloned(), Instant::now()));
+    }
+
+    /// Takes in an owner, or with `None` its deletion.
+    pub fn set_live(&mut self, owner: &Owner, new: Option<&Arc<Live>>) {
+        let old = match new {
+            Some(new) => self.live.insert(owner.clone(), new.clone()),
+            None => self.live.remove(owner),
+        };
+        let mut touched: BTreeSet<Address> = self.claims_of(owner).map(|(_, claim)| claim.address).collect();
+        touched.extend(old.iter().chain(new).flat_map(|live| &live.addresses));
+        for address in touched {
+            let holder = new.filter(|new| new.holds(address));
+            if let Some(old) =
+                old.as_ref().filter(|old| old.holds(address) && holder.is_none_or(|new| new.uid != old.uid))
+            {
+                let now = Instant::now();
+                self.departures.insert(address, (old.clone(), now));
+                self.departure_order.push_back((address, now));
+            }
+            self.change_slot(address, |slot| slot.set_holder(owner, holder));
+        }
+        self.changes.push(Changed::Owner(owner.clone()));
+    }
+
+    pub fn set_layout(&mut self, layout: Layout) {
+        let old = std::mem::replace(&mut self.layout, Arc::new(layout));
+        for (these, those) in [(&old, &self.layout), (&self.layout, &old)] {
+            // A pool's standing follows its status, and by itself changes nothing for its claims.
+            let is_changed = |pool: &&Arc<Pool>| {
+                those.pool(pool.id.kind, &pool.id.name).is_none_or(|other| {
+                    other != *pool && Pool { standing: pool.standing, ..Pool::clone(other) } != ***pool
+                })
+            };
+            self.changes.extend(these.pools().iter().filter(is_changed).cloned().map(Changed::Pool));
+        }
+        self.changes.push(Changed::Layout);
+    }
+
+    /// Every change to a slot is made here, so that the other ways of finding it stay true.
+    fn change_slot(&mut self, address: Address, change: impl FnOnce(&mut Slot)) {
+        let slot = self.space.occupy(address);
+        if let Some(claim) = slot.claim() {
+            self.counts[slot.state() as usize] -= 1;
+            self.circles.remove(slot, claim);
+            if let Some(requester) = &claim.requester
+                && self.pending.get_mut(requester).is_some_and(|set| set.remove(&address) && set.is_empty())
+            {
+                self.pending.remove(requester);
+            }
+        }
+        change(slot);
+        if let Some(claim) = slot.claim() {
+            self.counts[slot.state() as usize] += 1;
+            self.circles.insert(slot, claim);
+            let witness = self.departures.get(&address).map(|(live, _)| live.as_ref());
+            let has_landed = Requests { claim, age: slot.age(), witness }.last_has_landed();
+            if let Some(requester) =
+                claim.requester.as_ref().filter(|_| slot.state() == ClaimState::Pending && !has_landed)
+            {
+                self.pending.entry(requester.clone()).or_default().insert(address);
+            }
+        } else if slot.holders.is_empty() {
+            self.space.release(address);
+        }
+        self.changes.push(Changed::Address(address));
+    }
+
+    pub(crate) fn take_changes(&mut self) -> Vec<Changed> {
+        std::mem::take(&mut self.changes)
+    }
+
+    pub(crate) fn forget_departures_older_than(&mut self, age: Duration) {
+        while let Some((address, at)) = self.departure_order.pop_front_if(|(_, at)| at.elapsed() > age) {
+            if self.departures.get(&address).is_some_and(|(_, latest)| *latest == at) {
+                self.departures.remove(&address);
+            }
+        }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cadastre_core::{Claim, ClaimState, Live};
+use cadastre_core::{Claim, ClaimState, Live, Owner};
 use tokio::time::Instant;
 
-use crate::{Settings, Stored, settings::Safeguard};
+use crate::store::Stored;
 
 #[derive(Clone, Debug)]
 pub struct Slot {
@@ -43,50 +43,30 @@ impl Slot {
 
     /// An address that a live object has without a claim is in use too.
     pub fn state(&self) -> ClaimState {
-        self.claim().map_or(ClaimState::InUse, |claim| claim.state(self.rightful_holder().is_some()))
+        self.claim().filter(|_| self.rightful_holder().is_none()).map_or(ClaimState::InUse, Claim::idle_state)
     }
 
     /// Who has it and how, worded to follow "is".
     pub fn describe(&self) -> String {
         match (self.holders.first(), self.claim()) {
             (Some(holder), _) => format!("in use by {}", holder.owner),
-            (None, Some(claim)) => format!("{} for {}", claim.state(false), claim.holder()),
+            (None, Some(claim)) => format!("{} for {}", claim.idle_state(), claim.holder()),
             (None, None) => "free".into(),
         }
     }
 
-    pub(crate) fn stood(&self) -> Duration {
+    /// Only a claim at rest may pass to another owner, and a live read must still show the old one gone.
+    pub fn may_change_owner(&self) -> bool {
+        self.holders.is_empty() && self.claim().is_some_and(Claim::is_at_rest)
+    }
+
+    pub(crate) fn age(&self) -> Duration {
         self.since.elapsed()
     }
-}
 
-/// What this process knows of the requests that were given a claim's address.
-#[derive(Clone, Copy)]
-pub(crate) struct Handout<'a> {
-    pub claim: &'a Claim,
-    /// How long this version has stood, on our own monotonic clock.
-    pub stood: Duration,
-    /// An object that has, or had, the address.
-    pub witness: Option<&'a Live>,
-}
-
-impl Handout<'_> {
-    /// The request that the token marks was stored.
-    pub fn landed(self) -> bool {
-        let carried = self.witness.zip(self.claim.token.as_ref()).filter(|(witness, token)| witness.carries(token));
-        carried.is_some_and(|(witness, _)| self.claim.owner.as_ref() == Some(&witness.owner))
-    }
-
-    /// The token, and the UID if there is one, speak for every request still outstanding.
-    pub fn is_single(self, settings: &Settings) -> bool {
-        !self.claim.reissued || !settings.keeps(Safeguard::HandedOutOnce)
-    }
-
-    /// No admitted request that was given the address can still be stored.
-    pub fn is_over(self, settings: &Settings) -> bool {
-        self.claim.is_at_rest()
-            || self.stood >= settings.grace
-            || !settings.keeps(Safeguard::Grace)
-            || (self.is_single(settings) && self.landed())
+    pub(super) fn set_holder(&mut self, owner: &Owner, live: Option<&Arc<Live>>) {
+        self.holders.retain(|holder| holder.owner != *owner);
+        self.holders.reserve_exact(live.is_some().into());
+        self.holders.extend(live.cloned());
     }
 }

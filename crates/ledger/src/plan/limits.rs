@@ -1,76 +1,45 @@
-//! Limits on taking a new address: a workload's entitlement, and a requester's allowance.
+//! Checks on a finished plan.
 
-use cadastre_core::{Address, Need, Policy, Reason, Refusal, UnixTime};
+use cadastre_core::{Address, Reason, Refusal};
 
-use super::{Pick, Planner};
-
-/// A pod this far past its deletion time is stuck, and its replacement waits for it no longer.
-const STUCK_AFTER_SECONDS: UnixTime = 30;
+use super::{
+    need::{Need, Pick},
+    situation::Situation,
+};
 
 /// However small the pool, one requester may have this many pending claims in it.
 const LEAST_ALLOWANCE: usize = 16;
 
-impl<'a> Planner<'a> {
-    /// A Deployment starts a new pod as soon as an old one is terminating. If it has all the
-    /// addresses that it is entitled to, the new pod waits for the old one's. It waits only while
-    /// one is really coming back, so a rolling update cannot deadlock.
-    pub(super) fn check_entitlement(&self, needs: &[Need<'a>], picks: &[Pick]) -> Result<(), Refusal> {
-        let Some(workload) = self.interchangeable_workload() else { return Ok(()) };
-        let Some(most) =
-            self.attempt.scales.get(workload).copied().flatten().and_then(cadastre_core::Scale::entitlement)
-        else {
-            return Ok(());
-        };
-        for (need, pick) in needs.iter().zip(picks).filter(|(_, pick)| pick.reused().is_none()) {
-            let offered = |address: Address| {
-                need.sources.iter().chain(&need.out_of_reach).any(|source| source.usable.contains(address))
-            };
-            let alike = self.index.claims_alike(workload, pick.address.family(), pick.position);
-            let alike: Vec<_> =
-                alike.filter(|(_, claim)| claim.policy != Policy::OnDelete && offered(claim.address)).collect();
-            let coming_back = alike.iter().find(|(slot, claim)| match self.pod_on(slot, claim) {
-                Some(pod) => pod.deleted.is_some_and(|due| self.now < due.saturating_add(STUCK_AFTER_SECONDS)),
-                None => !claim.is_at_rest() || self.scratch.in_flight.contains_key(&claim.address),
-            });
-            if let Some((_, claim)) = coming_back.filter(|_| alike.len() >= most) {
-                return Err(Reason::WaitingForPredecessor.because(format!(
-                    "{workload} has all {most} addresses that its replicas and surge entitle it to; this pod waits for {} from {}, and the scheduler will try again",
-                    claim.address,
-                    claim.holder()
-                )));
-            }
-        }
-        Ok(())
-    }
+/// A bound on what may be taken. It is judged from the index, so several replicas together can overshoot it a little.
+pub trait Limit<U> {
+    /// `new` are the picks of addresses that have no claim yet, each with the need that it fills.
+    fn check(&self, situation: &Situation<'_, U>, new: &[(&Need, &Pick)]) -> Result<(), Refusal>;
+}
 
-    /// Creates that the API server goes on to reject leave claims behind for the grace. No
-    /// requester may tie up more than a set number that way, or more than half of a pool.
-    pub(super) fn check_allowance(&self, picks: &[Pick]) -> Result<(), Refusal> {
-        let Some(requester) = &self.request.requester else { return Ok(()) };
-        let stored = self.index.pending_of(requester);
-        let unstored = self
-            .scratch
-            .in_flight
-            .iter()
-            .filter(|(address, by)| by.as_ref() == Some(requester) && self.index.space().get(**address).is_none());
-        let pending: Vec<Address> =
-            stored.into_iter().flatten().chain(unstored.map(|(address, _)| address)).copied().collect();
+/// Creates that the API server goes on to reject leave claims behind for the grace. No requester may tie up more than
+/// a set number that way, or more than half of a pool.
+pub(super) struct PendingAllowance;
+
+impl<U> Limit<U> for PendingAllowance {
+    fn check(&self, situation: &Situation<'_, U>, new: &[(&Need, &Pick)]) -> Result<(), Refusal> {
+        let Situation { index, local, settings, request, .. } = situation;
+        let Some(requester) = &request.requester else { return Ok(()) };
+        let in_flight = local.in_flight.iter().filter(|(_, by)| by.as_ref() == Some(requester));
+        let unstored = in_flight.map(|(address, _)| address).filter(|address| index.space().get(**address).is_none());
+        let pending: Vec<Address> = index.pending_of(requester).chain(unstored).copied().collect();
         let refuse = |count: usize, place: String| {
             Err(Reason::TooManyPending.because(format!(
                 "{requester} has {count} addresses{place} claimed for objects that were never stored, which is the limit; \
                  mend the rejected manifests and try again in {:?}, when those claims lapse",
-                self.settings.grace
+                settings.grace
             )))
         };
-        for pick in picks.iter().filter(|pick| pick.reused().is_none()) {
-            if pending.len() >= self.settings.most_pending_per_requester {
+        for (_, pick) in new {
+            if pending.len() >= settings.most_pending_per_requester {
                 return refuse(pending.len(), String::new());
             }
-            let (pool, family) = pick.cursor_key();
-            let Some(source) = self.index.layout().sources_of(pool.as_ref()).find(|source| source.family == family)
-            else {
-                continue;
-            };
+            let mut sources = index.layout().sources_of(pick.pool_id());
+            let Some(source) = sources.find(|source| source.family == pick.address.family()) else { continue };
             let allowance = usize::try_from(source.capacity / 2).unwrap_or(usize::MAX).max(LEAST_ALLOWANCE);
             let inside = || pending.iter().filter(|address| source.usable.contains(**address)).count();
             if pending.len() >= allowance && inside() >= allowance {

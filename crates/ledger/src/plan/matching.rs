@@ -2,25 +2,31 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cadastre_core::{Address, Need, RangeSet};
+use cadastre_core::{Address, RangeSet};
 
-use super::{Pick, Planner};
+use super::{
+    fill::Filler,
+    need::{Need, Pick},
+};
+use crate::uses::Uses;
 
-impl<'a> Planner<'a> {
-    /// The pick for each need, by its place, if there is any way to serve them all.
-    pub(super) fn fill_by_matching(&self, needs: &[Need<'a>], spoken_for: &RangeSet) -> Option<BTreeMap<usize, Pick>> {
-        // A need with as many candidates as there are needs can always be served, so more are no use.
-        let candidates = |need| {
-            let mut seen = spoken_for.clone();
-            let next = || self.fill(need, &seen).ok().inspect(|pick| seen.insert(pick.address));
-            std::iter::from_fn(next).take(needs.len()).collect()
-        };
-        let candidates: Vec<Vec<Pick>> = needs.iter().map(candidates).collect();
-        let mut given = BTreeMap::new();
-        (0..needs.len())
-            .all(|place| serve(place, &candidates, &mut given, &mut BTreeSet::new()))
-            .then(|| given.into_values().map(|(place, pick)| (place, pick.clone())).collect())
-    }
+/// The pick for each need, by its place, if there is any way to serve them all.
+pub(super) fn fill<'a, U: Uses>(
+    filler: &Filler<'_, 'a, U>,
+    needs: &[Need<'a>],
+    spoken_for: &RangeSet,
+) -> Option<BTreeMap<usize, Pick>> {
+    // A need with as many candidates as there are needs can always be served, so more are no use.
+    let candidates = |need| {
+        let mut seen = spoken_for.clone();
+        let next = || filler.fill(need, &seen).ok().inspect(|pick| seen.insert(pick.address));
+        std::iter::from_fn(next).take(needs.len()).collect()
+    };
+    let candidates: Vec<Vec<Pick>> = needs.iter().map(candidates).collect();
+    let mut given = BTreeMap::new();
+    (0..needs.len())
+        .all(|place| serve(place, &candidates, &mut given, &mut BTreeSet::new()))
+        .then(|| given.into_values().map(|(place, pick)| (place, pick.clone())).collect())
 }
 
 /// Gives the need at `place` a candidate, moving other needs on to another of theirs where that helps.

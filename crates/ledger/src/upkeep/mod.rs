@@ -1,242 +1,166 @@
-//! Keeps the ledger true to the cluster: adopts, holds and releases.
-//!
-//! Every replica does all of it. The preconditions make that safe, and no leader is needed.
+//! Keeps the ledger true to the cluster: it adopts, holds and releases.
 
+mod adoption;
 mod decide;
+mod peers;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+pub use adoption::{adopt_all, adoption};
+use cadastre_core::{Address, Policy, Scale, Tenure, Workload};
+use decide::{Decider, RECHECK, Snapshot, Step};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{
+    index::{Changed, Index, Slot},
+    ledger::Ledger,
+    queue::{self, Lane, Next, Reconciler},
+    store::{Store, StoreError},
+    uses::Uses,
 };
 
-use cadastre_core::{Address, Claim, Scale, Workload};
-use decide::{Case, Decider, RECHECK, Step, adoption};
-use futures::{StreamExt, stream::FuturesUnordered};
-use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, sleep_until};
+/// After an outage of the store, a release is still made within the 30 s that are promised.
+const LONGEST_RETRY: Duration = Duration::from_secs(25);
+/// For what the store has refused, which only a person can mend.
+const LONGEST_RETRY_IF_REFUSED: Duration = Duration::from_mins(5);
 
-use crate::{Action, Ledger, Store, StoreError};
-
-/// Addresses tended at once. Enough to keep up with a burst, and few enough not to crowd admission.
-const CONCURRENCY: usize = 16;
-const RETRY: Duration = Duration::from_secs(1);
-/// Addresses looked at before letting other tasks run.
-const BATCH: usize = 256;
-
-/// Sizes read lately, so that a workload with many held addresses costs one read.
-type Scales = Mutex<BTreeMap<Workload, (Instant, Option<Scale>)>>;
-
-/// When each address is next to be looked at.
-#[derive(Default)]
-struct Timers {
-    by_address: BTreeMap<Address, Instant>,
-    in_order: BTreeSet<(Instant, Address)>,
+/// Tends each address when it changes or its time comes. Never returns.
+///
+/// # Guarantees
+///
+/// A claim is freed or passed on only after a live read has shown that its owner lacks the address, and only once no
+/// request that was given the address can still be stored. Any doubt or error keeps the claim. An unused claim that
+/// nothing holds is freed within the grace plus 30 s, as long as the store answers.
+///
+/// # Assumptions
+///
+/// The grace is longer than the API server keeps working on a request. Every watch is being followed into the index,
+/// however late. Any number of processes may run this at once, and none needs to lead.
+///
+/// # Races that it closes
+///
+/// - The claim is given out again while we look: every write carries the version that we began with, and fails.
+/// - The owner is stored and our watch is behind: the live read finds it.
+/// - The owner is stored just after the read: the version's age is taken before the read, so that request had expired.
+/// - A write without a deadline is still on its way: its object is fenced first, so it can no longer land.
+pub async fn keep_up<U: Uses>(ledger: &Ledger<U>) {
+    queue::run(ledger, Upkeep { ledger, scales: Mutex::default() }).await;
 }
 
-impl Timers {
-    fn set(&mut self, address: Address, wait: Option<Duration>) {
-        if let Some(old) = self.by_address.remove(&address) {
-            self.in_order.remove(&(old, address));
-        }
-        if let Some(due) = wait.and_then(|wait| Instant::now().checked_add(wait)) {
-            self.by_address.insert(address, due);
-            self.in_order.insert((due, address));
-        }
-    }
+type ScaleRead = (Instant, Result<Option<Scale>, StoreError>);
 
-    fn pop_due(&mut self) -> Option<Address> {
-        let (_, address) = self.in_order.first().copied().filter(|(due, _)| *due <= Instant::now())?;
-        self.set(address, None);
-        Some(address)
-    }
+struct Upkeep<'a, U: Uses> {
+    ledger: &'a Ledger<U>,
+    /// The sizes read lately, so that a workload with many held addresses costs one read.
+    scales: Mutex<BTreeMap<Workload, ScaleRead>>,
 }
 
-impl crate::Index {
-    /// The claim that adoption would write for an address that `live` has.
-    pub fn adoption(&self, address: Address, live: &cadastre_core::Live) -> Claim {
-        adoption(self, &crate::Settings::default(), address, live)
+/// There may be thousands of claims that only a read can tell anything about. None of them has a deadline.
+fn lane_of(slot: &Slot) -> Lane {
+    match slot.claim().filter(|claim| slot.may_change_owner() && !claim.release_requested) {
+        Some(claim) if claim.tenure == Tenure::Foreign => Lane::Slow,
+        Some(claim) if matches!(claim.tenure, Tenure::Held { .. }) && claim.policy != Policy::OnDelete => Lane::Poll,
+        _ => Lane::Due,
     }
 }
 
-impl<S: Store> Ledger<S> {
-    /// Gives a claim to every live address that has none. Call it once all feeds are listed, and
-    /// before serving.
-    pub async fn adopt_all(&self) {
-        let mut refused = BTreeSet::new();
-        loop {
-            let missing: Vec<Claim> = {
-                let index = self.index();
-                let unclaimed =
-                    index.space().iter().filter(|(address, slot)| slot.claim().is_none() && !refused.contains(address));
-                unclaimed
-                    .filter_map(|(address, slot)| {
-                        Some(adoption(&index, &self.settings, address, slot.holders().first()?))
-                    })
-                    .collect()
-            };
-            let adoptions =
-                futures::stream::iter(missing).map(|claim| async move { (claim.address, self.adopt(claim).await) });
-            let mut uncertain = false;
-            for (address, result) in adoptions.buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await {
-                match result {
-                    Ok(()) | Err(StoreError::Changed) => {}
-                    // One odd object must not keep the replica from serving. The index still guards it.
-                    Err(error @ StoreError::Refused(_)) => {
-                        tracing::error!(%address, %error, "cannot adopt an address");
-                        refused.insert(address);
-                    }
-                    Err(error) => {
-                        tracing::warn!(%address, %error, "could not adopt an address yet");
-                        uncertain = true;
-                    }
+fn retry(error: &StoreError, lane: Lane) -> Next {
+    let longest = if matches!(error, StoreError::Refused(_)) { LONGEST_RETRY_IF_REFUSED } else { LONGEST_RETRY };
+    Next::Retry { why: error.to_string(), longest, lane }
+}
+
+impl<U: Uses> Reconciler for Upkeep<'_, U> {
+    type Key = Address;
+    const JOB: &'static str = "tend a claim";
+    const FIRST_RETRY: Duration = Duration::from_secs(1);
+
+    fn affected(&self, changes: &[Changed]) -> Vec<(Address, Lane)> {
+        let (mut keys, key) = (Vec::new(), |(address, slot): (Address, &Slot)| (address, lane_of(slot)));
+        for change in changes {
+            self.ledger.read(|index: &Index<U>| match change {
+                Changed::Everything => keys.extend(index.space().iter().map(key)),
+                Changed::Pool(pool) => keys.extend(index.slots_in(&pool.ranges).map(key)),
+                Changed::Address(address) => {
+                    keys.push((*address, index.space().get(*address).map_or(Lane::Due, lane_of)));
                 }
-            }
-            if !uncertain {
-                return;
-            }
-            sleep(RETRY).await;
+                Changed::Owner(_) | Changed::Layout => {}
+            });
         }
+        keys
     }
 
-    /// Creates a claim from [`crate::Index::adoption`]. It never replaces one.
-    pub async fn adopt(&self, claim: Claim) -> Result<(), StoreError> {
-        self.record(Action::Adopt, &self.write(None, claim).await?.claim);
-        Ok(())
-    }
-
-    /// Tends each address when it changes or its time comes. Never returns.
-    pub async fn keep_up(&self) {
-        let scales = Scales::default();
-        let mut changes = self.changes();
-        let (mut timers, mut queue) = (Timers::default(), BTreeSet::new());
-        // Each address being tended, and whether it has changed again meanwhile.
-        let (mut running, mut busy) = (FuturesUnordered::new(), BTreeMap::<Address, bool>::new());
-        let mut next_tidy = Instant::now();
-        loop {
-            queue.extend(self.index().take_changed());
-            queue.extend(std::iter::from_fn(|| timers.pop_due()));
-            for _ in 0..BATCH {
-                let Some(address) = (running.len() < CONCURRENCY).then(|| queue.pop_first()).flatten() else { break };
-                if let Some(changed_again) = busy.get_mut(&address) {
-                    *changed_again = true;
-                    continue;
-                }
-                match self.open_case(address).map(|case| (self.next_step(&case), case)) {
-                    None | Some((Step::Rest, _)) => timers.set(address, None),
-                    Some((Step::Wait(wait), _)) => timers.set(address, Some(wait)),
-                    Some((step, case)) => {
-                        busy.insert(address, false);
-                        let scales = &scales;
-                        running.push(async move { (address, self.tend(case, step, scales).await) });
-                    }
-                }
-            }
-            if Instant::now() >= next_tidy {
-                next_tidy = Instant::now() + RECHECK;
-                self.index().forget_departures_older_than(self.settings.grace + RECHECK);
-                scales.lock().retain(|_, (read_at, _)| read_at.elapsed() < RECHECK);
-            }
-            let next_due = timers.in_order.first().map_or(next_tidy, |(due, _)| next_tidy.min(*due));
-            tokio::select! {
-                biased;
-                Some((address, wait)) = running.next() => {
-                    timers.set(address, Some(wait));
-                    queue.extend((busy.remove(&address) == Some(true)).then_some(address));
-                }
-                () = tokio::task::yield_now(), if !queue.is_empty() && running.len() < CONCURRENCY => {}
-                _ = changes.changed() => {}
-                () = sleep_until(next_due) => {}
-            }
-        }
-    }
-
-    fn open_case(&self, address: Address) -> Option<Case> {
-        let index = self.index();
-        let slot = index.space().get(address)?.clone();
-        let departure = index.departure(address).cloned();
-        Some(Case {
-            address,
-            stood: slot.stood(),
-            slot,
-            departure,
-            now: self.store.now(),
-            reads: BTreeMap::new(),
-            fenced: false,
-            scales: BTreeMap::new(),
-        })
-    }
-
-    fn next_step(&self, case: &Case) -> Step {
-        Decider { index: &self.index(), settings: &self.settings, case }.next_step()
-    }
-
-    /// Returns when to look again. Any error leaves the claim as it is.
-    async fn tend(&self, case: Case, step: Step, scales: &Scales) -> Duration {
-        let address = case.address;
-        match self.carry_out(case, step, scales).await {
-            Ok(wait) => wait,
+    async fn reconcile(&self, address: &Address) -> Next {
+        let now = self.ledger.store().now();
+        let Some(snapshot) = self.ledger.read(|index| Snapshot::take(index, *address, now)) else { return Next::Done };
+        let lane = lane_of(&snapshot.slot);
+        match self.tend(snapshot).await {
+            Ok(next) => next,
             Err(StoreError::Changed) => {
                 // Usually another replica did the same work, and the watch is about to say so.
-                self.refresh(address).await.ok();
-                RETRY
+                self.ledger.refresh(*address).await.ok();
+                Next::After(Self::FIRST_RETRY, Lane::Due)
             }
-            Err(error) => {
-                tracing::warn!(%address, %error, "could not tend a claim");
-                if matches!(error, StoreError::Refused(_)) { RECHECK } else { RETRY }
-            }
+            Err(error) => retry(&error, lane),
         }
     }
+}
 
-    async fn carry_out(&self, mut case: Case, mut step: Step, scales: &Scales) -> Result<Duration, StoreError> {
+impl<U: Uses> Upkeep<'_, U> {
+    async fn tend(&self, mut snapshot: Snapshot) -> Result<Next, StoreError> {
+        let (ledger, mut unreadable) = (self.ledger, None);
         loop {
-            match step {
+            match ledger.read(|index| Decider { index, settings: &ledger.settings, snapshot: &snapshot }.next_step()) {
+                Step::Rest if snapshot.reads.is_empty() => return Ok(Next::Done),
                 // A read disagreed with the index, so look again when the index may have caught up.
-                Step::Rest => return Ok(RECHECK),
-                Step::Wait(wait) => return Ok(wait),
-                Step::Read(owner) => {
-                    let live = self.store.read_owner(&owner).await?;
-                    case.reads.insert(owner, live.map(Arc::new));
+                Step::Rest => return Ok(Next::After(RECHECK, Lane::Due)),
+                Step::Wait(wait) => return Ok(Next::After(wait, Lane::Due)),
+                Step::Poll(wait) => {
+                    let lane = lane_of(&snapshot.slot).max(Lane::Poll);
+                    return Ok(unreadable.map_or(Next::After(wait, lane), |error| retry(&error, Lane::Slow)));
                 }
-                Step::Fence(node) => {
-                    let live = self.store.fence_node(&node, &self.fresh_token()).await?;
-                    case.reads.insert(node, live.map(Arc::new));
-                    case.fenced = true;
+                Step::Read(owner) => {
+                    let live = ledger.store().read_owner(&owner).await?;
+                    snapshot.reads.insert(owner, live.map(Arc::new));
+                }
+                Step::Fence(owner) => {
+                    let live = ledger.store().fence(&owner, &ledger.fresh_token()).await?;
+                    snapshot.reads.insert(owner, live.map(Arc::new));
+                    snapshot.is_fenced = true;
                 }
                 Step::ReadScale(workload) => {
-                    let scale = self.scale(&workload, case.stood, scales).await;
-                    case.scales.insert(workload, scale);
+                    // In doubt the workload exists and has no stated size, which keeps its addresses.
+                    let scale = self.scale(&workload, snapshot.age).await.unwrap_or_else(|error| {
+                        unreadable = Some(error);
+                        Some(Scale::default())
+                    });
+                    snapshot.scales.insert(workload, scale);
                 }
-                Step::Write(claim, action) => {
-                    let stored = self.write(case.slot.stored().map(Arc::as_ref), *claim).await?;
-                    if let Some(action) = action {
-                        self.record(action, &stored.claim);
-                    }
-                    return Ok(RECHECK);
-                }
-                Step::Release => {
-                    if let Some(stored) = case.slot.stored() {
-                        self.delete(stored).await?;
-                    }
-                    return Ok(RECHECK);
+                Step::Commit(transition) => {
+                    ledger.commit(snapshot.slot.stored(), &transition).await?;
+                    return Ok(Next::After(RECHECK, Lane::Due));
                 }
             }
-            step = self.next_step(&case);
         }
     }
 
-    /// An earlier read serves only if it is younger than the claim's version.
-    async fn scale(&self, workload: &Workload, stood: Duration, scales: &Scales) -> Option<Scale> {
-        let remembered = scales.lock().get(workload).copied();
-        if let Some((_, scale)) = remembered.filter(|(read_at, _)| read_at.elapsed() < stood.min(RECHECK / 2)) {
+    /// An earlier read serves only if it is younger than the claim's version. A failed one frees nothing, so it serves
+    /// every claim, and is dated from its end: a workload that times out must not cost that wait for each of them.
+    async fn scale(&self, workload: &Workload, age: Duration) -> Result<Option<Scale>, StoreError> {
+        let remembered = self.scales.lock().get(workload).cloned();
+        if let Some((_, scale)) =
+            remembered.filter(|(at, scale)| at.elapsed() < RECHECK / 2 && (at.elapsed() < age || scale.is_err()))
+        {
             return scale;
         }
         let read_at = Instant::now();
-        let scale = self.store.read_scale(workload).await.unwrap_or_else(|error| {
-            tracing::warn!(%workload, %error, "cannot read a workload, so its addresses stay held");
-            Some(Scale::default())
-        });
-        scales.lock().insert(workload.clone(), (read_at, scale));
+        let scale = self.ledger.store().read_scale(workload).await;
+        let read_at = if scale.is_err() { Instant::now() } else { read_at };
+        let mut scales = self.scales.lock();
+        // Sweeping only as the map doubles keeps the cost of each read constant.
+        if scales.insert(workload.clone(), (read_at, scale.clone())).is_none() && scales.len().is_power_of_two() {
+            scales.retain(|_, (read_at, _)| read_at.elapsed() < RECHECK);
+        }
         scale
     }
 }

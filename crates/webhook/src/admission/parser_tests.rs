@@ -1,4 +1,4 @@
-//! What holds for any admission request, and for any annotation that a delivery adds to.
+//! What holds for any admission request.
 
 use std::sync::Arc;
 
@@ -10,33 +10,33 @@ use axum::{
     routing::{get, post},
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
-use cadastre_api::{
-    PoolRecord, keys,
-    objects::{Meta, NodeObject, PodObject, ServiceObject},
+use cadastre_api::{PoolRecord, keys};
+use cadastre_core::{Address, Kind, Labels, PoolKind};
+use cadastre_fuzzing::{damaged, mutated};
+use cadastre_uses::{
+    ServiceCidr,
+    feed::{Change, Record, read_live},
 };
-use cadastre_core::{Address, Kind, Labels, Pool, ServiceCidr};
-use cadastre_fuzzing::{damaged, mutated, name};
-use cadastre_ledger::{Assigned, Change, Feed, Ledger, Record, Settings, cluster::ApiServer};
 use clap::Parser;
 use parking_lot::Mutex;
-use proptest::{collection::vec, option, prelude::*, sample::select};
-use serde_json::{Value, from_value, json};
+use proptest::prelude::*;
+use serde_json::{Value, json};
 
-use super::{Hook, answer, delivery};
+use super::answer;
 use crate::{context::Context, options::Options};
 
 const NETWORKS: &str = "k8s.v1.cni.cncf.io/networks";
 /// All that an answer may change, beside Galaxy's resource.
-const OUR_PLACES: &str = "/metadata/name /metadata/namespace /metadata/uid /metadata/annotations /metadata/labels \
+const OUR_PLACES: &str = "/metadata/name /metadata/namespace /metadata/uid /metadata/resourceVersion /metadata/annotations /metadata/labels \
     /spec/podCIDR /spec/clusterIP /spec/affinity";
 
-fn pool(kind: Kind, spec: &Value) -> PoolRecord {
+fn pool(kind: PoolKind, spec: &Value) -> PoolRecord {
     PoolRecord::read(kind, &json!({"metadata": {"name": "net"}, "spec": spec}))
 }
 
 fn pod_pool(delivery: &str) -> PoolRecord {
     let spec = json!({"subnet": "10.9.0.0/24", "ranges": ["10.9.0.0/25"], "nodeSubnets": ["10.8.0.0/16"], "delivery": delivery});
-    pool(Kind::Pod, &spec)
+    pool(PoolKind::Pod, &spec)
 }
 
 fn node() -> Value {
@@ -108,34 +108,34 @@ fn api_server(claimed: Arc<Mutex<Vec<Address>>>) -> Router {
 async fn send(path: &str, body: String) -> (StatusCode, String, Vec<Address>) {
     let claimed = Arc::<Mutex<Vec<Address>>>::default();
     let client = kube::Client::new(api_server(claimed.clone()), "default");
-    let mut context = Context::new(client.clone(), Options::parse_from(["ipam-webhook", "--galaxy-compat"]));
-    // One without a journal, whose audit lines would drown the tests' output.
-    context.ledger = Ledger::new(ApiServer::new(client), Settings::default());
+    let options = Options::parse_from(["ipam-webhook", "--galaxy-compat"]);
+    let context = Context::new(client, options, None);
     let cidrs = vec!["10.96.0.0/16".parse().unwrap()];
     for record in [
         Record::ServiceCidr(ServiceCidr { name: "kubernetes".into(), cidrs, ready: true, made_for: None }),
-        Record::Namespace("a".into(), Labels::new()),
-        Record::Pool(pool(Kind::Node, &json!({"ipv4": {"cidrs": ["10.1.0.0/16"], "blockSize": 24}})).into()),
-        Record::Pool(pool(Kind::Service, &json!({"ranges": ["10.96.1.0/24"]})).into()),
+        Record::Namespace("a".into(), Some(Labels::new())),
+        Record::Pool(pool(PoolKind::Node, &json!({"ipv4": {"cidrs": ["10.1.0.0/16"], "blockSize": 24}})).into()),
+        Record::Pool(pool(PoolKind::Service, &json!({"ranges": ["10.96.1.0/24"]})).into()),
         Record::Pool(pod_pool("Multus").into()),
     ] {
-        context.ledger.apply(Change::Put(record));
+        context.ledger.update(|index| Change::Put(record).apply_to(index));
     }
-    // A watch that is ahead of every write, so that nothing waits for it.
-    context.ledger.apply(Change::Replace { feed: Feed::Claims, records: Vec::new(), revision: 2 });
-
-    let (_, hook) = Hook::ROUTES.into_iter().find(|(route, _)| *route == path).unwrap();
-    let (reply, body) = answer(hook, context.into(), Request::new(Body::from(body))).await.into_parts();
+    // The watch is past every write as soon as the request waits for it.
+    let watch = async {
+        tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+        context.ledger.update(|index| index.list_claims(&[], 2));
+    };
+    let hook =
+        cadastre_uses::hooks(&context.options.for_uses()).into_iter().find(|hook| hook.route().path == path).unwrap();
+    let (reply, ()) = tokio::join!(answer(hook.as_ref(), &context, Request::new(Body::from(body))), watch);
+    let (reply, body) = reply.into_parts();
     let body = String::from_utf8(to_bytes(body, usize::MAX).await.unwrap().into()).unwrap();
     (reply.status, body, claimed.lock().clone())
 }
 
-fn addresses_on(path: &str, object: Value) -> Vec<Address> {
-    let live = match path {
-        "/mutate/nodes" => from_value(object).map(|node: NodeObject| node.live()),
-        "/mutate/services" => from_value(object).map(|service: ServiceObject| service.live()),
-        _ => from_value(object).map(|pod: PodObject| pod.live()),
-    };
+fn addresses_on(path: &str, object: &Value) -> Vec<Address> {
+    let kind = Kind::ALL.into_iter().find(|kind| path.contains(kind.as_str())).unwrap_or(Kind::Pod);
+    let live = read_live(kind, &object.to_string());
     live.map(|live| live.addresses).unwrap_or_default()
 }
 
@@ -165,7 +165,7 @@ fn check_answer(route: &str, body: &str) -> Option<usize> {
         assert!(is_ours || is_on_the_way, "the answer changes {place}");
     }
     json_patch::patch(&mut object, &patch).unwrap();
-    let addresses = addresses_on(route, object);
+    let addresses = addresses_on(route, &object);
     assert!(addresses.iter().all(|address| claimed.contains(address)), "{addresses:?} got in with {claimed:?} claimed");
     Some(addresses.len())
 }
@@ -185,78 +185,11 @@ fn harmed_request() -> impl Strategy<Value = (&'static str, String)> {
     proptest::strategy::Union::new(harmed)
 }
 
-/// What `delivery` makes of the pod's own annotation `key`. A create must foresee any refusal.
-fn delivered(delivery: &str, key: &str, text: &str) -> Option<Value> {
-    let pod: Meta = from_value(json!({"namespace": "a", "annotations": {key: text}})).unwrap();
-    let pool: Arc<Pool> = pod_pool(delivery).pool.into();
-    let given = [Assigned { address: "10.9.0.10".parse().unwrap(), pool: Some(pool), reused: false }];
-    let written = delivery::annotations(&pod, &given);
-    assert_eq!(delivery::check_annotations(&pod).err(), written.clone().err());
-    let written = written.inspect_err(|refusal| assert!(refusal.message.contains(key), "{refusal}")).ok()?;
-    Some(serde_json::from_str(&written.into_iter().find(|(written, _)| *written == key).unwrap().1).unwrap())
-}
-
-/// Networks other than ours, in Multus's short form and as the JSON that means the same.
-fn networks() -> impl Strategy<Value = (String, Value)> {
-    let network = (option::of(name()), name(), option::of(name())).prop_map(|(namespace, name, interface)| {
-        let (mut text, mut json) = (format!("x{name}"), json!({"name": format!("x{name}")}));
-        if let Some(namespace) = namespace {
-            (text, json["namespace"]) = (format!("{namespace}/{text}"), json!(namespace));
-        }
-        if let Some(interface) = interface {
-            (text, json["interface"]) = (format!("{text}@{interface}"), json!(interface));
-        }
-        (text, json)
-    });
-    (vec(network, 0..4), select(&[",", ", "][..])).prop_map(|(networks, comma)| {
-        let (texts, list): (Vec<String>, Vec<Value>) = networks.into_iter().unzip();
-        (texts.join(comma), list.into())
-    })
-}
-
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(1000))]
 
     #[test]
     fn an_answer_changes_only_our_fields_and_lets_in_no_unclaimed_address((path, body) in harmed_request()) {
         check_answer(path, &body);
-    }
-
-    #[test]
-    fn both_forms_of_multus_networks_are_kept_and_ours_is_added((short, list) in networks()) {
-        let mut meant = list.as_array().unwrap().clone();
-        meant.push(json!({"name": "net", "ips": ["10.9.0.10/24"]}));
-        for text in [short, list.to_string()] {
-            prop_assert_eq!(delivered("Multus", NETWORKS, &text), Some(json!(meant)));
-        }
-    }
-
-    #[test]
-    fn harmed_multus_networks_are_refused_by_name_or_get_the_address_once(
-        text in prop_oneof![
-            mutated(networks().prop_map(|(short, _)| short + ",a/net@eth1")),
-            damaged(networks().prop_map(|(_, list)| list)).prop_map(|list| list.to_string()),
-        ],
-    ) {
-        if let Some(networks) = delivered("Multus", NETWORKS, &text) {
-            let with_address = networks.as_array().unwrap().iter().filter(|network| network["ips"][0] == "10.9.0.10/24");
-            prop_assert_eq!(with_address.map(|network| &network["name"]).collect::<Vec<_>>(), ["net"]);
-            let again = delivered("Multus", NETWORKS, &networks.to_string()).unwrap();
-            prop_assert_eq!(again.as_array().map(Vec::len), networks.as_array().map(Vec::len));
-        }
-    }
-
-    #[test]
-    fn galaxys_args_get_the_address_and_keep_the_rest(
-        args in damaged(Just(json!({"request_ip_range": [["10.9.0.1~10.9.0.9"]], "common": {"ipinfos": [{}], "mtu": "9000"}}))),
-    ) {
-        let written = delivered("Galaxy", keys::GALAXY_ARGS, &args.to_string());
-        prop_assert_eq!(written.is_some(), args.is_object());
-        if let Some(written) = written {
-            let args: Value = serde_json::from_str(&args.to_string())?;
-            prop_assert_eq!(&written["common"]["ipinfos"], &json!([{"ip": "10.9.0.10/24", "vlan": 0, "gateway": ""}]));
-            prop_assert_eq!(&written["common"]["mtu"], &args["common"]["mtu"]);
-            prop_assert_eq!(&written["request_ip_range"], &args["request_ip_range"]);
-        }
     }
 }

@@ -3,20 +3,24 @@
 use std::{sync::Arc, time::Duration};
 
 use cadastre_api::{PoolRecord, PoolStatus, keys, pool_resource};
+use cadastre_cluster::{TIMEOUT, bounded};
 use cadastre_core::{Family, Pool, PoolId};
-use cadastre_ledger::Index;
+use cadastre_uses::{Index, review};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::api::{Api, DynamicObject, Patch, PatchParams};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::{RETRY, bounded, service_cidrs, until_changed};
+use tracing::Instrument;
+
+use super::service_cidrs;
 use crate::context::Context;
 
 /// However fast addresses come and go, a pool's counts are written at most this often.
 const COALESCING: Duration = Duration::from_secs(1);
 /// Lets the watch deliver our own writes before we look again.
 const SPACING: Duration = Duration::from_millis(50);
+const RETRY: Duration = Duration::from_secs(2);
 
 enum Write {
     Finalizers(Vec<String>),
@@ -24,33 +28,31 @@ enum Write {
 }
 
 pub async fn run(context: Arc<Context>) {
+    let (ledger, mut updates) = (&context.ledger, context.ledger.updates());
     loop {
-        let seen = context.ledger.index().generations();
-        let cidrs = service_cidrs::reconcile(&context).await;
-        let writes: Vec<_> = {
-            let index = context.ledger.index();
-            let write = |record: &Arc<PoolRecord>| {
-                let pool = index.layout().pool(record.pool.id.kind, &record.pool.id.name)?;
-                Some((
-                    record.clone(),
-                    next_write(&index, record, pool, cidrs.troubles.get(&pool.id.name).map(String::as_str))?,
-                ))
-            };
-            index.pool_records().filter_map(write).collect()
-        };
-        let mut is_settled = cidrs.is_settled;
-        let mut is_new_pool = false;
-        for (record, write) in writes {
-            is_new_pool |= matches!(write, Write::Finalizers(_));
-            is_settled &= send(&context, &record, write).await;
+        updates.mark_unchanged();
+        let layout = ledger.read(|index| index.layout().clone());
+        let cidrs = service_cidrs::reconcile(&context).instrument(tracing::info_span!("service_cidrs")).await;
+        let (mut is_settled, mut is_new_pool) = (cidrs.is_settled, false);
+        for pool in layout.pools() {
+            let trouble = cidrs.troubles.get(&pool.id).map(String::as_str);
+            let write = ledger.read(|index| {
+                let (record, pool) =
+                    (index.uses.pools.get(&pool.id)?, index.layout().pool(pool.id.kind, &pool.id.name)?);
+                Some((record.clone(), next_write(index, record, pool, trouble)?))
+            });
+            if let Some((record, write)) = write {
+                is_new_pool |= matches!(write, Write::Finalizers(_));
+                is_settled &=
+                    send(&context, &record, write).instrument(tracing::info_span!("pool", pool = %pool.id)).await;
+            }
         }
         sleep(SPACING).await;
         // An edit to a pool is answered at once, and a change in its counts after the interval.
         if !is_new_pool || !is_settled {
-            timeout(COALESCING, context.ledger.until(|index| index.generations().layout != seen.layout)).await.ok();
+            timeout(COALESCING, ledger.until(|index| !Arc::ptr_eq(index.layout(), &layout))).await.ok();
         }
-        until_changed(&context, seen, |now| now.anything, if is_settled { Duration::from_hours(1) } else { RETRY })
-            .await;
+        timeout(if is_settled { Duration::from_hours(1) } else { RETRY }, updates.changed()).await.ok();
     }
 }
 
@@ -61,7 +63,7 @@ fn next_write(index: &Index, record: &PoolRecord, pool: &Pool, trouble: Option<&
     if !pool.draining && ours.is_empty() {
         return Some(Write::Finalizers([others, vec![keys::DRAIN_FINALIZER.into()]].concat()));
     }
-    if pool.draining && !ours.is_empty() && index.holders_of(pool).next().is_none() {
+    if pool.draining && !ours.is_empty() && review::holders_of(index, pool).next().is_none() {
         return Some(Write::Finalizers(others));
     }
     let status = status(index, record, pool, trouble);
@@ -69,7 +71,7 @@ fn next_write(index: &Index, record: &PoolRecord, pool: &Pool, trouble: Option<&
 }
 
 fn status(index: &Index, record: &PoolRecord, pool: &Pool, trouble: Option<&str>) -> PoolStatus {
-    let readiness = index.readiness(pool, (pool.id.kind == cadastre_core::Kind::Service).then_some(trouble).flatten());
+    let readiness = review::readiness(index, pool, trouble);
     let status = if readiness.ready { "True" } else { "False" };
     let (old, mut conditions): (Vec<_>, Vec<_>) =
         record.status.conditions.iter().cloned().partition(|condition| condition.type_ == "Ready");
@@ -96,17 +98,17 @@ fn status(index: &Index, record: &PoolRecord, pool: &Pool, trouble: Option<&str>
 /// Under the version that the decision was made from, so that no other writer's change is lost.
 async fn send(context: &Context, record: &PoolRecord, write: Write) -> bool {
     let PoolId { kind, name } = &record.pool.id;
-    let api = Api::<DynamicObject>::all_with(context.client(), &pool_resource(*kind));
+    let api = Api::<DynamicObject>::all_with(context.client.clone(), &pool_resource(*kind));
     let params = PatchParams { field_manager: Some("cadastre".into()), ..PatchParams::default() };
     let version = &record.metadata.resource_version;
     let written = match write {
         Write::Finalizers(finalizers) => {
             let patch = json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}});
-            bounded(api.patch(name, &params, &Patch::<Value>::Merge(patch))).await
+            bounded(TIMEOUT, api.patch(name, &params, &Patch::<Value>::Merge(patch))).await
         }
         Write::Status(PoolStatus { conditions, ipv4, ipv6 }) => {
             let patch = json!({"metadata": {"resourceVersion": version}, "status": {"conditions": conditions, "ipv4": ipv4, "ipv6": ipv6}});
-            bounded(api.patch_status(name, &params, &Patch::<Value>::Merge(patch))).await
+            bounded(TIMEOUT, api.patch_status(name, &params, &Patch::<Value>::Merge(patch))).await
         }
     };
     match written {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use cadastre_ledger::cluster::for_each_listed;
+use cadastre_cluster::for_each_listed;
 use cadastre_testkit::{Cadastre, Replica, User, eventually_within};
 use futures::future::try_join_all;
 use kube::{api::ListParams, core::Request};

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use cadastre_core::{Address, Claim, Kind, Live};
-use cadastre_ledger::{Anomaly, Index};
+use cadastre_uses::Anomaly;
+use cadastre_uses::Index;
+use cadastre_uses::survey::anomalies_of;
 
 use super::finding::{
     Finding,
@@ -13,8 +15,9 @@ use super::finding::{
 const RECREATE: &str = "delete that object and create it again, or change the pool";
 
 pub fn findings(index: &Index, governs_services: bool) -> Vec<Finding> {
-    let mut found: Vec<_> = index.anomalies().iter().map(of_anomaly).collect();
+    let mut found = Vec::new();
     for live in Kind::ALL.into_iter().flat_map(|kind| index.live_of(kind)) {
+        found.extend(anomalies_of(index, live).iter().map(of_anomaly));
         for address in &live.addresses {
             // Where Services are only observed, the API server puts them anywhere.
             let severity = if live.owner.kind() == Kind::Service && !governs_services { Warning } else { Error };
@@ -40,15 +43,15 @@ fn of_anomaly(anomaly: &Anomaly) -> Finding {
 }
 
 fn overlap(index: &Index, live: &Live, address: Address) -> Option<Finding> {
-    let other = index.layout().foreign_territory(live.owner.kind(), address)?;
+    let other = index.layout().foreign_territory(live.kind(), address)?;
     let advice = "move one of the two ranges, then delete that object and create it again";
     Some(Error.finding("RangeOverlap", format!("{address} of {} overlaps {other}", live.owner), advice))
 }
 
 fn trespass(index: &Index, live: &Live, address: Address, severity: Severity) -> Option<Finding> {
     let (owner, layout) = (&live.owner, index.layout());
-    let claim = index.space().get(address).and_then(|slot| slot.claim());
-    if claim.is_some_and(Claim::is_granted) || layout.api_server_address() == Some(address) {
+    let claim = index.claim(address);
+    if claim.is_some_and(Claim::is_granted) || layout.api_server_address == Some(address) {
         return None;
     }
     if let Some(pool) = layout.excluded_by(address) {
@@ -70,6 +73,7 @@ fn trespass(index: &Index, live: &Live, address: Address, severity: Severity) ->
 
 fn node_addresses(index: &Index) -> Vec<Finding> {
     let (mut found, mut seen) = (Vec::new(), BTreeMap::new());
+    let service_space = index.uses.services.space();
     for node in index.live_of(Kind::Node) {
         for ip in node.node().into_iter().flat_map(|facts| &facts.internal_ips) {
             let (owner, about) = (&node.owner, |finding: Finding| finding.about(Some(&node.owner), Some(*ip)));
@@ -81,7 +85,7 @@ fn node_addresses(index: &Index) -> Vec<Finding> {
                     advice,
                 )));
             }
-            if index.layout().service_space().contains(*ip) {
+            if service_space.contains(*ip) {
                 let advice =
                     "reserve that address so that no Service gets it, and move the Service range off the nodes' subnet";
                 found.push(about(Error.finding(

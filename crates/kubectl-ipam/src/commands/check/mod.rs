@@ -12,7 +12,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use cadastre_core::{Kind, list};
-use cadastre_ledger::Feed;
+use cadastre_uses::Feed;
 use serde_json::json;
 
 use self::finding::{Finding, Severity, not_checked};
@@ -23,7 +23,7 @@ use crate::{
     hooks::Hooks,
     names,
     output::{self, Encoding},
-    session::{ADDRESS_SPACE, Session},
+    session::{ADDRESS_SPACE, Installed, RESTORE_CRDS, Session},
     surroundings::Surroundings,
 };
 
@@ -69,12 +69,14 @@ impl Args {
         let mut session = Session::connect(connection).await?;
         let (api, feeds) = (session.api.clone(), [&ADDRESS_SPACE[..], &[Feed::Namespaces]].concat());
         let rest = async { tokio::join!(pods::list(&api), Surroundings::read(&api), Hooks::read(&api)) };
-        let (is_installed, (plain_pods, surroundings, hooks)) = tokio::join!(session.load_what_exists(&feeds), rest);
-        let (is_installed, plain_pods) = (is_installed?, plain_pods?);
+        let (installed, (plain_pods, surroundings, hooks)) = tokio::join!(session.load_what_exists(&feeds), rest);
+        let (installed, plain_pods) = (installed?, plain_pods?);
+        let is_installed = matches!(installed, Installed::Whole);
         let enforces = |kind| is_installed && hooks.as_ref().ok().is_none_or(|hooks| hooks.enforces(kind));
 
-        let mut found = match &hooks {
-            _ if !is_installed => {
+        let mut found = match (installed, &hooks) {
+            (Installed::Partly(problem), _) => vec![Severity::Error.finding("PartlyInstalled", problem, RESTORE_CRDS)],
+            (Installed::Not, _) => {
                 let message =
                     "Cadastre is not installed in this cluster, so this is an audit of the live objects alone";
                 vec![Severity::Note.finding(
@@ -83,15 +85,15 @@ impl Args {
                     "`kubectl ipam import --from-cluster --dry-run -o yaml` proposes pools for it",
                 )]
             }
-            Ok(hooks) => webhook::findings(&api, hooks).await,
-            Err(error) => vec![not_checked(&format!("the webhook: {error}"))],
+            (Installed::Whole, Ok(hooks)) => webhook::findings(&api, hooks).await,
+            (Installed::Whole, Err(error)) => vec![not_checked(&format!("the webhook: {error}"))],
         };
         if is_installed {
             let is_reachable = found.iter().all(|finding| finding.reason != webhook::UNREACHABLE);
             found.extend(self.examine_claims(&session, is_reachable).await?);
         }
         found.extend(pools::waiting_nodes(&session, enforces(Kind::Node)).await);
-        let index = session.ledger.index();
+        let index = session.index();
         found.extend(addresses::findings(&index, enforces(Kind::Service)));
         found.extend(pods::findings(&index, &plain_pods));
         found.extend(pools::findings(&index));
@@ -119,7 +121,7 @@ impl Args {
     async fn examine_claims(&self, session: &Session, is_reachable: bool) -> Result<Vec<Finding>> {
         let found = claims::discrepancies(session, self.claim_grace).await;
         if !self.fix || self.dry_run.is_some_and(|mode| mode != DryRun::None) {
-            return Ok(found.iter().map(|(address, discrepancy)| discrepancy.finding(*address)).collect());
+            return Ok(found.iter().map(|(address, discrepancy)| claims::finding(*address, discrepancy)).collect());
         }
         session.api.require_right("delete", "ipallocations").await?;
         Ok(claims::mend(session, &found, is_reachable.then_some(self.patience)).await)

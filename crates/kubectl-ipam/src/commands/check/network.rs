@@ -1,7 +1,7 @@
 //! Disagreements with the programs around Cadastre.
 
-use cadastre_core::{Family, Kind, Range, RangeSet, list};
-use cadastre_ledger::Index;
+use cadastre_core::{Family, Kind, PoolKind, Range, RangeSet, list};
+use cadastre_uses::Index;
 
 use super::finding::{
     Finding,
@@ -58,7 +58,7 @@ fn outside(index: &Index, network: &Network) -> Vec<Finding> {
             found.push(finding.about(Some(&node.owner), Some(*block)));
         }
     }
-    for pool in layout.pools_of(Kind::Node).filter(|pool| pool.closed_because().is_none()) {
+    for pool in layout.pools_of(PoolKind::Node).filter(|pool| pool.closed_because().is_none()) {
         let beyond = pool.ranges.without(&pool.exclude).without(&inside);
         let families = Family::BOTH.into_iter().filter(|family| inside.has_family(*family));
         let beyond: Vec<Range> = families.flat_map(|family| beyond.of_family(family)).collect();
@@ -71,7 +71,7 @@ fn outside(index: &Index, network: &Network) -> Vec<Finding> {
             ));
         }
     }
-    for cidr in layout.service_cidrs().iter().filter(|cidr| cidr.cidrs.iter().any(|range| inside.overlaps(*range))) {
+    for cidr in index.uses.services.cidrs().filter(|cidr| cidr.cidrs.iter().any(|range| inside.overlaps(*range))) {
         let advice = "keep the two apart, since the CNI routes that network to pods";
         found.push(Warning.finding("RangeOverlap", format!("ServiceCIDR {} overlaps {name}", cidr.name), advice));
     }

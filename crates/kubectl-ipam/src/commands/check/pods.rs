@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use cadastre_api::keys;
-use cadastre_core::{Address, Kind, Owner};
-use cadastre_ledger::Index;
+use cadastre_core::{Address, Kind, Owner, PoolKind};
+use cadastre_uses::Index;
 use kube::api::ListParams;
 use serde::Deserialize;
 
@@ -107,10 +107,10 @@ pub fn findings(index: &Index, pods: &[Pod]) -> Vec<Finding> {
 
 fn intrusion(index: &Index, owner: &Owner, ip: Address) -> Option<Finding> {
     let advice = "keep the CNI's own IPAM out of that range, then delete the pod";
-    if let Some(other) = index.layout().foreign_territory(Kind::Pod, ip) {
+    if let Some(other) = index.layout().foreign_territory(PoolKind::Pod, ip) {
         return Some(Error.finding("RangeOverlap", format!("{ip} of {owner} is in {other}"), advice));
     }
     let source =
-        index.layout().sources().iter().find(|source| source.block_size.is_none() && source.usable.contains(ip))?;
+        index.layout().sources.iter().find(|source| source.block_size.is_none() && source.usable.contains(ip))?;
     Some(Error.finding("Trespasser", format!("{owner} runs on {ip} from {source}, and was not given it"), advice))
 }

@@ -1,8 +1,9 @@
 //! Pools that are not ready or nearly full, and nodes that wait for one.
 
-use cadastre_api::objects::NodeObject;
-use cadastre_core::{Kind, Owner, Pool, Source};
-use cadastre_ledger::Index;
+use cadastre_core::{Kind, Owner, Pool, PoolKind, Source};
+use cadastre_uses::Index;
+use cadastre_uses::explain::explain;
+use cadastre_uses::node_block::NodeObject;
 
 use super::finding::{
     Finding,
@@ -16,7 +17,7 @@ const MOST_NODES_EXPLAINED: usize = 10;
 
 pub fn findings(index: &Index) -> Vec<Finding> {
     let states = index.layout().pools().iter().filter_map(|pool| state(index, pool));
-    states.chain(index.layout().sources().iter().filter_map(|source| fullness(index, source))).collect()
+    states.chain(index.layout().sources.iter().filter_map(|source| fullness(index, source))).collect()
 }
 
 fn state(index: &Index, pool: &Pool) -> Option<Finding> {
@@ -63,9 +64,9 @@ fn fullness(index: &Index, source: &Source) -> Option<Finding> {
 /// `is_ours` says whether Cadastre assigns node blocks here.
 pub async fn waiting_nodes(session: &Session, is_ours: bool) -> Vec<Finding> {
     let (waiting, uses_blocks): (Vec<Owner>, bool) = {
-        let index = session.ledger.index();
-        let waiting = index.blockless_nodes();
-        let has_pools = is_ours && index.layout().pools_of(Kind::Node).next().is_some();
+        let index = session.index();
+        let waiting = index.uses.nodes.blockless();
+        let has_pools = is_ours && index.layout().pools_of(PoolKind::Node).next().is_some();
         (waiting.iter().cloned().collect(), has_pools || index.live_of(Kind::Node).count() > waiting.len())
     };
     if !uses_blocks && !waiting.is_empty() {
@@ -92,7 +93,10 @@ pub async fn waiting_nodes(session: &Session, is_ours: bool) -> Vec<Finding> {
 
 async fn obstacle(session: &Session, node: &Owner) -> Option<String> {
     let node: NodeObject = session.ledger.store().read_object(node).await.ok()??;
-    let explanation = async { session.ledger.explain(node.request()?).await?.outcome };
+    let explanation = async {
+        let (request, mut demand) = node.request()?;
+        explain(&session.ledger, request, &mut demand).await?.outcome
+    };
     let has_room =
         "a pool has room for it, so see that the webhook runs, and that the node has the labels in nodes.waitForLabels";
     Some(explanation.await.map_or_else(|refusal| refusal.message, |_| has_room.into()))

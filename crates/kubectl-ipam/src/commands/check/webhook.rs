@@ -1,6 +1,6 @@
 //! Whether the API server reaches the webhook and trusts it, as far as the user's rights can show.
 
-use cadastre_core::{Kind, PoolId, UnixTime};
+use cadastre_core::{PoolId, PoolKind, UnixTime};
 use k8s_openapi::ByteString;
 use kube::api::ListParams;
 use serde::Deserialize;
@@ -94,7 +94,7 @@ async fn endpoints(api: &Api, hooks: &Hooks) -> Option<Finding> {
 
 /// Dry-runs a pool that only the webhook refuses. That hook is on in every mode.
 async fn call(api: &Api) -> Option<Finding> {
-    let id = PoolId { kind: Kind::Service, name: "kubectl-ipam-check".into() };
+    let id = PoolId { kind: PoolKind::Service, name: "kubectl-ipam-check".into() };
     let backwards = manifest::pool(&id, json!({"ranges": ["192.0.2.9-192.0.2.1"]}));
     match api.create(&pools_path(id.kind), &backwards, true).await {
         Err(error) if error.to_string().contains(r#""pools.ipam.cadastre.dev" denied"#) => return None,

@@ -5,8 +5,8 @@ mod map;
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::Result;
-use cadastre_core::{ClaimState, Kind, Pool, Range, RangeSet, Source};
-use cadastre_ledger::Index;
+use cadastre_core::{ClaimState, Kind, Pool, PoolKind, Range, RangeSet, Source};
+use cadastre_uses::Index;
 use serde_json::{Value, json};
 
 use super::{
@@ -45,11 +45,11 @@ impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let session = Session::open(connection, &ADDRESS_SPACE).await?;
         let pool = session.pool(&self.pool)?;
-        let own = format!("involvedObject.kind={},involvedObject.name={}", pool.id.kind.pool_kind(), pool.id.name);
+        let own = format!("involvedObject.kind={},involvedObject.name={}", pool.id.kind.crd_kind(), pool.id.name);
         // A full pool shows in events on the objects that it could not serve.
         let names_it = |event: &Event| event.mentions(&pool.id.to_string());
         let events = events::latest(&session.api, &[(&own, &|_| true), ("type=Warning", &names_it)]).await;
-        let index = session.ledger.index();
+        let index = session.index();
         let description = Description::new(&index, &pool, pool_json(&session, &index, &pool), events);
         match self.output {
             Some(encoding) => output::print_object(encoding, &description.to_json())?,
@@ -128,7 +128,7 @@ impl<'a> Description<'a> {
         };
         let mut fields = Fields::default();
         fields.add("Name", pool.id.name.as_str());
-        fields.add("Kind", pool.id.kind.pool_kind());
+        fields.add("Kind", pool.id.kind.crd_kind());
         fields.add("Created", output::since(pool.created));
         fields.add_each("Ranges", texts(&pool.ranges));
         fields.add_each("Exclude", texts(&pool.exclude));
@@ -139,7 +139,7 @@ impl<'a> Description<'a> {
             "Selects",
             if selectors.is_empty() { vec![format!("every {}", pool.id.kind)] } else { selectors },
         );
-        if pool.id.kind != Kind::Node {
+        if pool.id.kind != PoolKind::Node {
             fields.add("Priority", Line::plain(pool.priority));
             fields
                 .add("Release policy", Line::plain(pool.policy).then(if pool.lock_policy { " (locked)" } else { "" }));
@@ -180,7 +180,7 @@ impl<'a> Description<'a> {
             conditions
                 .push(cells.map(|(field, tone)| Line::styled(tone, condition[field].as_str().unwrap_or_default())));
         }
-        let unit = if self.pool.id.kind == Kind::Node { "block" } else { "address" };
+        let unit = if self.pool.id.kind == PoolKind::Node { "block" } else { "address" };
         let mut runs = Table::new(&["", ""], false);
         for (run, free) in self.free_runs() {
             runs.push([Line::plain(run), output::count(free, unit).into()]);
@@ -195,7 +195,7 @@ impl<'a> Description<'a> {
         lines.extend(output::section("Conditions", conditions.take_lines()));
         lines.extend(output::section("Map", maps.collect()));
         lines.extend(output::section("Largest free runs", runs.take_lines()));
-        if self.pool.id.kind != Kind::Node {
+        if self.pool.id.kind != PoolKind::Node {
             lines.extend(output::section("Top namespaces", namespaces.take_lines()));
         }
         lines.extend(output::section("Events", events::table(&self.events)));

@@ -1,7 +1,7 @@
 //! What `explain` found, and how it is printed.
 
 use cadastre_core::{Address, Owner, PoolId, RangeSet, Refusal, list};
-use cadastre_ledger::Verdict;
+use cadastre_uses::explain::Verdict;
 use serde_json::{Value, json};
 
 use crate::{

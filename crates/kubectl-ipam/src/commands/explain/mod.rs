@@ -6,12 +6,20 @@ mod subject;
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
-use cadastre_api::{
-    keys,
-    objects::{NodeObject, PodObject, ServiceObject},
-};
+use cadastre_api::keys;
 use cadastre_core::{Family, Kind, Owner, Pool, RangeSet, Reason, Refusal, Request};
-use cadastre_ledger::{Feed, Index, Store};
+use cadastre_ledger::assign::Mode;
+use cadastre_ledger::plan::Demand;
+use cadastre_uses::Feed;
+use cadastre_uses::Index;
+use cadastre_uses::Watched;
+use cadastre_uses::cluster_ip::ServiceObject;
+use cadastre_uses::explain::explain;
+use cadastre_uses::node_block::NodeObject;
+use cadastre_uses::pod_ip::Host;
+use cadastre_uses::pod_ip::PodDemand;
+use cadastre_uses::pod_ip::PodObject;
+use cadastre_uses::pod_ip::steering::Steered;
 use serde::de::DeserializeOwned;
 
 use self::{
@@ -101,17 +109,21 @@ fn decode<T: DeserializeOwned>(subject: &Subject) -> Result<T> {
     serde_path_to_error::deserialize(&subject.object).with_context(|| format!("cannot read {}", subject.owner))
 }
 
-fn nothing(why: impl Into<String>) -> Result<Request, Prospect> {
+/// What an object asks for, or why it asks for nothing.
+type Asked<D = Box<dyn Demand<Watched>>> = Result<(Request, D), Prospect>;
+
+fn boxed((request, demand): (Request, impl Demand<Watched> + 'static)) -> (Request, Box<dyn Demand<Watched>>) {
+    (request, Box::new(demand))
+}
+
+fn nothing<D>(why: impl Into<String>) -> Asked<D> {
     Err(Prospect::Nothing(why.into()))
 }
 
 impl Explainer<'_> {
     async fn of_live(&self, owner: Owner) -> Result<Answer> {
         let (api, kind) = (&self.session.api, owner.kind());
-        let collection = owner
-            .namespace()
-            .map_or("/api/v1/nodes".into(), |namespace| format!("/api/v1/namespaces/{namespace}/{kind}s"));
-        let object = api.get(&collection, owner.name()).await?;
+        let object = api.get(&cadastre_cluster::collection_of(&owner), owner.name()).await?;
         let object = object.with_context(|| {
             format!("there is no {owner}; to explain one before it exists, pass its manifest with -f")
         })?;
@@ -119,7 +131,7 @@ impl Explainer<'_> {
             format!("type=Warning,involvedObject.uid={}", object["metadata"]["uid"].as_str().unwrap_or_default());
         let mut answer = self.of_subject(&Subject::of_stored(owner, object)).await?;
         {
-            let index = self.session.ledger.index();
+            let index = self.session.index();
             let addresses = index.live(&answer.owner).into_iter().flat_map(|live| &live.addresses);
             answer.has =
                 addresses.map(|address| (*address, index.pool_of(*address).map(|pool| pool.id.clone()))).collect();
@@ -139,26 +151,31 @@ impl Explainer<'_> {
     async fn of_subject(&self, subject: &Subject) -> Result<Answer> {
         let (owner, ledger) = (subject.owner.clone(), &self.session.ledger);
         let kind = owner.kind();
-        let request = match kind {
-            Kind::Node => decode::<NodeObject>(subject)?.request().map_err(Prospect::Refused),
+        let mut unbound_pod = None;
+        let asked: Asked = match kind {
+            Kind::Node => decode::<NodeObject>(subject)?.request().map(boxed).map_err(Prospect::Refused),
             Kind::Service if owner.to_string() == "service/default/kubernetes" => {
                 nothing("the API server numbers it itself")
             }
             Kind::Service => match decode::<ServiceObject>(subject)?.request(None).transpose() {
-                Some(request) => request.map_err(Prospect::Refused),
+                Some(request) => request.map(boxed).map_err(Prospect::Refused),
                 None => nothing("it is headless, or of type ExternalName"),
             },
-            Kind::Pod => self.pod_request(&owner, decode(subject)?).await?,
+            Kind::Pod => {
+                let asked = self.pod_request(&owner, decode(subject)?).await?;
+                unbound_pod = asked.as_ref().ok().filter(|(_, demand)| demand.host.is_none()).cloned();
+                asked.map(boxed)
+            }
         };
-        let request = match request {
-            Ok(request) => request,
+        let (request, mut demand) = match asked {
+            Ok(asked) => asked,
             Err(prospect) => return Ok(Answer::new(owner, prospect)),
         };
-        let explanation = ledger.explain(request.clone()).await?;
+        let explanation = explain(ledger, request, demand.as_mut()).await?;
         let (mut prospect, mut notes) = match explanation.outcome {
             Ok(grant) => {
                 let filed =
-                    grant.addresses.into_iter().map(|given| (given.address, given.pool.map(|pool| pool.id.clone())));
+                    grant.picks.into_iter().map(|given| (given.address, given.pool.map(|pool| pool.id.clone())));
                 (Prospect::Gets(filed.collect()), grant.warnings)
             }
             Err(refusal) => (Prospect::Refused(refusal), Vec::new()),
@@ -173,10 +190,11 @@ impl Explainer<'_> {
                 "an address from no pool is from the default Service range: the ServiceCIDRs, less every pool".into(),
             );
         }
-        let is_unbound_pod =
-            request.pod().is_some_and(|pod| pod.host.is_none()) && matches!(prospect, Prospect::Gets(_));
-        let placement = if is_unbound_pod { ledger.placement(request).await.ok() } else { None };
-        let reach = placement.map(|placement| reach(&ledger.index(), &placement));
+        let placement = match unbound_pod.filter(|_| matches!(prospect, Prospect::Gets(_))) {
+            Some((request, demand)) => Steered::default().steer(ledger, request, demand, Mode::DryRun).await.ok(),
+            None => None,
+        };
+        let reach = placement.map(|placement| reach(&self.session.index(), &placement));
         let mut verdicts = explanation.verdicts;
         // Admission lets such a pod in, and then no binding can succeed.
         if let Some(why) = reach.as_ref().and_then(Reach::obstacle) {
@@ -188,7 +206,7 @@ impl Explainer<'_> {
         Ok(Answer { verdicts, reach, notes, ..Answer::new(owner, prospect) })
     }
 
-    async fn pod_request(&self, owner: &Owner, mut pod: PodObject) -> Result<Result<Request, Prospect>> {
+    async fn pod_request(&self, owner: &Owner, mut pod: PodObject) -> Result<Asked<PodDemand>> {
         let refused = |refusal: Refusal| Err(Prospect::Refused(refusal));
         let asks_galaxy = !pod.galaxy_resources().is_empty();
         if asks_galaxy
@@ -216,21 +234,11 @@ impl Explainer<'_> {
                     .because(format!("namespace {namespace} {why}, so the pod would run on an ordinary address")),
             ));
         }
-        let host = match self.node.or(pod.node_name()) {
-            Some(name) => {
-                let node = self
-                    .session
-                    .api
-                    .get("/api/v1/nodes", &names::object_name(name).map_err(anyhow::Error::msg)?)
-                    .await?;
-                Some(
-                    serde_json::from_value::<NodeObject>(node.with_context(|| format!("there is no node/{name}"))?)?
-                        .host(),
-                )
-            }
-            None => None,
-        };
-        Ok(pod.request(host).or_else(refused))
+        let host = self.node.or(pod.node_name()).map(|name| {
+            let node = self.session.index().live(&Owner::node(name)).cloned();
+            node.map(|node| Host::new(name, Some(&node))).with_context(|| format!("there is no node/{name}"))
+        });
+        Ok(pod.request(host.transpose()?).or_else(refused))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use cadastre_api::keys;
 use cadastre_core::{Kind, Owner};
+use cadastre_uses::document::set;
 use serde_json::{Value, json};
 
 /// Stands for the characters that the API server or a controller would choose.
@@ -11,17 +12,6 @@ const GENERATED: &str = "xxxxx";
 pub struct Subject {
     pub owner: Owner,
     pub object: Value,
-}
-
-/// Replaces whatever is in the way, since a manifest can have any shape.
-fn set(object: &mut Value, path: &[&str], value: impl Into<Value>) {
-    let field = path.iter().fold(object, |object, field| {
-        if !object.is_object() {
-            *object = json!({});
-        }
-        &mut object[field]
-    });
-    *field = value.into();
 }
 
 impl Subject {
@@ -82,7 +72,7 @@ fn first_pod(workload: &Value, kind: &str, name: &str) -> Option<(Value, String)
 
 #[cfg(test)]
 mod tests {
-    use cadastre_api::objects::PodObject;
+    use cadastre_uses::pod_ip::PodObject;
     use serde::Deserialize;
 
     use super::*;
@@ -93,8 +83,8 @@ mod tests {
             let spec = json!({"ordinals": {"start": 3}, "template": {"metadata": 7, "spec": {"containers": []}}});
             let manifest = json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "db"}, "spec": spec});
             let subject = Subject::of_manifest(&manifest, "shop").unwrap();
-            let request = PodObject::deserialize(subject.object).unwrap().request(None).unwrap();
-            let workload = request.pod().unwrap().workload.clone().unwrap();
+            let (request, _) = PodObject::deserialize(subject.object).unwrap().request(None).unwrap();
+            let workload = request.placement.workload.clone().unwrap();
             assert_eq!(request.owner.to_string(), format!("pod/shop/{pod}"));
             assert_eq!((workload.to_string(), workload.stable_names), (format!("{kind} shop/db"), stable_names));
         }

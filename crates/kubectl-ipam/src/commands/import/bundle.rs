@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use cadastre_api::{IPAllocationSpec, PoolRecord, keys};
-use cadastre_core::{Address, Claim, Family, Kind, Owner, Pool, PoolId, Range};
+use cadastre_core::{Address, Claim, Family, Owner, Pool, PoolId, PoolKind, Range};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -21,7 +21,7 @@ static CLUSTER_CIDR: LazyLock<Value> = LazyLock::new(|| {
         "perNodeHostBits": {"type": "integer", "minimum": 0, "maximum": 127},
         "ipv4": {"type": "string"},
         "ipv6": {"type": "string"},
-        "nodeSelector": spec_of(Kind::Node.pool_kind())["properties"]["nodeSelector"],
+        "nodeSelector": spec_of(PoolKind::Node.crd_kind())["properties"]["nodeSelector"],
     }})
 });
 
@@ -72,7 +72,7 @@ impl Bundle {
         at.checked(&mut self.problems, at.value.as_str()?.parse::<Address>())
     }
 
-    pub fn read_pool(&mut self, at: &Cursor, kind: Kind) {
+    pub fn read_pool(&mut self, at: &Cursor, kind: PoolKind) {
         let before = self.problems.count();
         let (written, mut spec) = (at.get("spec"), self.own_spec(at));
         // People type more spellings of a range than the CRD takes.
@@ -88,7 +88,7 @@ impl Bundle {
                 spec[field]["cidrs"] = distinct(cidrs.into_iter().map(|cidr| manifest::node_range(cidr, size))).into();
             }
         }
-        if kind == Kind::Pod {
+        if kind == PoolKind::Pod {
             spec["subnet"] = self.range(&written.get("subnet")).map(manifest::cidr).into();
             spec["gateway"] = self.address(&written.get("gateway")).map(|gateway| gateway.to_string()).into();
         }
@@ -115,10 +115,10 @@ impl Bundle {
             }
             spec[family_field(family)] = json!({"cidrs": [cidr.to_string()], "blockSize": size});
         }
-        self.add_named_pool(at, Kind::Node, spec, before);
+        self.add_named_pool(at, PoolKind::Node, spec, before);
     }
 
-    fn add_named_pool(&mut self, at: &Cursor, kind: Kind, spec: Value, problems_before: usize) {
+    fn add_named_pool(&mut self, at: &Cursor, kind: PoolKind, spec: Value, problems_before: usize) {
         let (metadata, name) = (at.get("metadata"), at.get("metadata").get("name"));
         let named = match name.value {
             Value::String(name) => names::new_pool_name(name),
@@ -135,7 +135,7 @@ impl Bundle {
         }
     }
 
-    pub fn add_pool(&mut self, at: &Cursor, kind: Kind, object: Value) {
+    pub fn add_pool(&mut self, at: &Cursor, kind: PoolKind, object: Value) {
         let pool = PoolRecord::read(kind, &object).pool;
         let Some(fault) = &pool.fault else { return self.pools.push(NewPool { place: at.place(), object, pool }) };
         // Each fault starts with its field.
@@ -168,7 +168,7 @@ impl Bundle {
 
     pub fn add_claim(&mut self, at: &Cursor, claim: Claim) {
         let claim = manifest::portable_claim(claim);
-        if claim.awaiting_owner && claim.kind().is_none() {
+        if claim.tenure.is_imported() && claim.kind().is_none() {
             at.blame(&mut self.problems, "this claim is for no one; name its owner, or remove origin to reserve it");
         } else {
             self.claims.push((at.place(), claim));

@@ -1,6 +1,6 @@
 //! Tells each object's format, and hands the object to its reader.
 
-use cadastre_core::Kind;
+use cadastre_core::PoolKind;
 
 use super::{bundle::Bundle, galaxy};
 use crate::files::{Cursor, Document};
@@ -16,7 +16,7 @@ pub fn read(bundle: &mut Bundle, documents: &[Document]) {
 
 fn read_object(bundle: &mut Bundle, at: &Cursor) {
     let kind = at.get("kind").text();
-    let pool_kind = Kind::ALL.into_iter().find(|known| known.pool_kind() == kind);
+    let pool_kind = PoolKind::ALL.into_iter().find(|known| known.crd_kind() == kind);
     match (kind, pool_kind) {
         (_, Some(kind)) => bundle.read_pool(at, kind),
         ("IPAllocation", _) => bundle.read_claim(at),

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use cadastre_core::{Claim, Kind, Origin, Owner, Policy, PoolId, Workload};
+use cadastre_core::{Claim, Origin, Owner, Placement, Policy, PoolId, PoolKind, Workload};
 use serde_json::{Value, json};
 
 use super::{bundle::Bundle, schema::conform};
@@ -67,7 +67,7 @@ pub fn read_pool(bundle: &mut Bundle, at: &Cursor) {
         // Galaxy's named pools pass addresses between namespaces.
         "sharedGroups": true,
     });
-    bundle.add_pool(at, Kind::Pod, manifest::pool(&PoolId { kind: Kind::Pod, name }, spec));
+    bundle.add_pool(at, PoolKind::Pod, manifest::pool(&PoolId { kind: PoolKind::Pod, name }, spec));
 }
 
 pub fn read_floating_ip(bundle: &mut Bundle, at: &Cursor) {
@@ -91,7 +91,8 @@ pub fn read_floating_ip(bundle: &mut Bundle, at: &Cursor) {
     if let (Some(address), Some(policy), Some(Holder { owner, workload, group })) = (address, policy, holder) {
         // Galaxy never releases the addresses of a named pool.
         let policy = if group.is_some() { Policy::Never } else { policy };
-        bundle.add_claim(at, Claim { policy, workload, group, ..Claim::new(address, owner, Origin::Imported) });
+        let placement = Placement { host: None, workload, group };
+        bundle.add_claim(at, Claim { policy, placement, ..Claim::new(address, owner, Origin::Imported) });
     }
 }
 

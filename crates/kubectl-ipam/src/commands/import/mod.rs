@@ -13,8 +13,10 @@ mod tests;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use cadastre_core::{Claim, Kind, Live};
-use cadastre_ledger::{Feed, Store};
+use cadastre_core::{Claim, Kind, Live, Tenure};
+use cadastre_ledger::assign::Mode;
+use cadastre_ledger::edit::place;
+use cadastre_uses::Feed;
 
 use self::{
     bundle::{Bundle, NewPool},
@@ -28,7 +30,7 @@ use crate::{
     entry::{claim_json, claim_reference},
     files::{self, Place, Problems},
     output::{self, Encoding},
-    session::{ADDRESS_SPACE, Session},
+    session::{ADDRESS_SPACE, Installed, Session},
 };
 
 const NOTHING_IMPORTED: &str = "nothing was imported";
@@ -81,8 +83,10 @@ impl Args {
         let Bundle { pools, mut claims, mut problems, .. } = bundle;
         let mut plan = Plan::default();
         mark_foreign_pods(&session, &mut claims).await?;
-        plan.add_pools(&mut session.ledger.index(), &session.pool_objects, pools, self.conflicts, &mut problems);
-        plan.add_claims(&session.ledger.index(), claims, self.conflicts, &mut problems);
+        session
+            .ledger
+            .update(|index| plan.add_pools(index, &session.pool_objects, pools, self.conflicts, &mut problems));
+        plan.add_claims(&session.index(), claims, self.conflicts, &mut problems);
         if is_installed && self.flags.sends() {
             self.rehearse(&session, &plan, &mut problems).await?;
         }
@@ -104,7 +108,7 @@ impl Args {
             return Ok((Session::open(connection, &ADDRESS_SPACE).await?, true));
         }
         let mut session = Session::connect(connection).await?;
-        let is_installed = session.load_what_exists(&ADDRESS_SPACE).await?;
+        let is_installed = matches!(session.load_what_exists(&ADDRESS_SPACE).await?, Installed::Whole);
         Ok((session, is_installed))
     }
 
@@ -128,7 +132,7 @@ impl Args {
     /// Claims go first. A new pool serves waiting nodes at once, and must find the claims there.
     async fn write(&self, session: &Session, plan: &Plan) -> Result<()> {
         let claims: Vec<_> = plan.claims.iter().filter(|(.., step)| *step != Step::Keep).collect();
-        let placings = claims.iter().map(|(_, claim, _)| session.ledger.place(claim, false));
+        let placings = claims.iter().map(|(_, claim, _)| place(&session.ledger, claim, Mode::Write));
         let results = session.following(&[Feed::Claims], output::with_counter("Importing", placings)).await;
         let mut problems = Problems::default();
         for ((place, ..), refusal) in
@@ -197,14 +201,15 @@ async fn mark_foreign_pods(session: &Session, claims: &mut [(Place, Claim)]) -> 
         claim
             .owner
             .as_ref()
-            .filter(|owner| claim.awaiting_owner && owner.kind() == Kind::Pod)
-            .is_some_and(|pod| !session.ledger.index().live(pod).is_some_and(|pod| pod.holds(claim.address)))
+            .filter(|owner| claim.tenure.is_imported() && owner.kind() == Kind::Pod)
+            .is_some_and(|pod| !session.index().live(pod).is_some_and(|pod| pod.holds(claim.address)))
     };
     let mut unseen: Vec<_> = claims.iter_mut().map(|(_, claim)| claim).filter(is_unseen).collect();
     let checks = unseen.iter_mut().map(|claim| async {
         if let Some(owner) = &claim.owner {
-            let pod = session.ledger.store().read_owner(owner).await?.filter(Live::is_foreign_pod);
-            (claim.foreign_pod, claim.owner_uid) = (pod.is_some(), pod.map(|pod| pod.uid));
+            let pod = session.ledger.store().read_owner(owner).await?.filter(Live::is_foreign);
+            claim.tenure = if pod.is_some() { Tenure::Foreign } else { Tenure::AwaitingOwner };
+            claim.owner_uid = pod.map(|pod| pod.uid);
         }
         Ok(())
     });

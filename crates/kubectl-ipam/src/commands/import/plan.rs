@@ -4,7 +4,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use cadastre_api::PoolRecord;
 use cadastre_core::{Claim, PoolId, Space};
-use cadastre_ledger::{Change, Index, Placed, Record};
+use cadastre_ledger::edit::Placed;
+use cadastre_ledger::edit::check_placing;
+use cadastre_uses::Index;
+use cadastre_uses::feed::Change;
+use cadastre_uses::feed::Record;
+use cadastre_uses::review;
 use serde_json::Value;
 
 use super::bundle::NewPool;
@@ -57,7 +62,7 @@ impl Plan {
                 continue;
             }
             seen.insert(id.clone(), (new.place.clone(), new.object["spec"].clone()));
-            let old = index.pool_records().find(|record| record.pool.id == id).map(|record| record.pool.clone());
+            let old = index.uses.pools.get(&id).map(|record| record.pool.clone());
             let means_the_same = |old: &Value| PoolRecord::read(id.kind, &without_history(old)).pool == new.pool;
             let step = match &old {
                 None => Ok(Step::Create),
@@ -68,9 +73,10 @@ impl Plan {
             };
             let reviewed = step.and_then(|step| {
                 if step != Step::Keep {
-                    self.warnings
-                        .extend(index.review_pool(&new.pool, old.as_ref()).map_err(|refusal| refusal.message)?);
-                    index.apply(Change::Put(Record::Pool(Arc::new(PoolRecord::read(id.kind, &new.object)))));
+                    self.warnings.extend(
+                        review::review_pool(index, &new.pool, old.as_ref()).map_err(|refusal| refusal.message)?,
+                    );
+                    Change::Put(Record::Pool(Arc::new(PoolRecord::read(id.kind, &new.object)))).apply_to(index);
                 }
                 Ok(step)
             });
@@ -103,7 +109,7 @@ impl Plan {
                 continue;
             }
             *seen.occupy(address) = Some((place.clone(), claim.clone()));
-            let step = match index.check_placing(&claim) {
+            let step = match check_placing(index, &claim) {
                 Ok(Placed::Created(_)) => Step::Create,
                 Ok(Placed::Changed(_)) => Step::Change,
                 Ok(Placed::Unchanged(_)) => Step::Keep,
@@ -118,7 +124,7 @@ impl Plan {
                 }
             };
             if step != Step::Keep {
-                self.warnings.extend(index.remarks_on(&claim));
+                self.warnings.extend(review::remarks_on(index, &claim));
             }
             self.claims.push((place, claim, step));
         }

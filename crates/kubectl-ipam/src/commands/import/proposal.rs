@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use cadastre_core::{Address, Family, Kind, PoolId, Range, RangeSet};
-use cadastre_ledger::Index;
+use cadastre_core::{Address, Family, Kind, PoolId, PoolKind, Range, RangeSet};
+use cadastre_uses::Index;
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
@@ -26,7 +26,7 @@ pub async fn documents(session: &Session) -> Result<Vec<Document>> {
     let surroundings = Surroundings::read(&session.api).await;
     surroundings.unread.iter().for_each(|what| output::warn(format!("did not read {what}")));
     let networks: Vec<Range> = surroundings.networks.iter().flat_map(|network| network.ranges.clone()).collect();
-    let pools = node_pools(&session.ledger.index(), &networks);
+    let pools = node_pools(&session.index(), &networks);
     if !pools.is_empty() && networks.is_empty() {
         output::warn(
             "no pod network is configured where it could be read, so the ranges are a guess from the nodes' blocks; check that all of each is yours",
@@ -61,7 +61,7 @@ fn node_pools(index: &Index, networks: &[Range]) -> Vec<Value> {
         let shape = node.addresses.iter().map(|block| (block.family(), block.prefix_len())).collect();
         shapes.entry(shape).or_default().extend(&node.addresses);
     }
-    let is_first = layout.pools_of(Kind::Node).next().is_none();
+    let is_first = layout.pools_of(PoolKind::Node).next().is_none();
     if shapes.is_empty() && is_first && !networks.is_empty() {
         let usual = |range: &Range| if range.family() == Family::V4 { 24 } else { 64 };
         let mut shape: Shape = Vec::new();
@@ -76,7 +76,7 @@ fn node_pools(index: &Index, networks: &[Range]) -> Vec<Value> {
     shapes.sort_by_key(|(shape, blocks)| std::cmp::Reverse(blocks.len() / shape.len()));
 
     let names = (1..u32::MAX).map(|number| if number == 1 { "nodes".into() } else { format!("nodes-{number}") });
-    let names = names.filter(|name: &String| layout.pool(Kind::Node, name).is_none());
+    let names = names.filter(|name: &String| layout.pool(PoolKind::Node, name).is_none());
     let pool = |(place, ((shape, blocks), name)): (usize, ((Shape, Vec<Address>), String))| {
         let mut spec = json!({"disabled": place > 0 || !is_first});
         if let [(Family::V6, _), _] = shape[..] {
@@ -88,7 +88,7 @@ fn node_pools(index: &Index, networks: &[Range]) -> Vec<Value> {
             let cidrs: Vec<_> = ranges(&blocks, &networks).iter().map(|range| range.to_string()).collect();
             spec[family_field(family)] = json!({"cidrs": cidrs, "blockSize": size});
         }
-        manifest::pool(&PoolId { kind: Kind::Node, name }, spec)
+        manifest::pool(&PoolId { kind: PoolKind::Node, name }, spec)
     };
     shapes.into_iter().zip(names).enumerate().map(pool).collect()
 }

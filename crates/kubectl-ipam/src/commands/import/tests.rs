@@ -1,5 +1,5 @@
 use cadastre_core::{Origin, Policy};
-use cadastre_ledger::Index;
+use cadastre_uses::Index;
 use proptest::{prelude::*, sample::select};
 use serde_json::{Value, json};
 
@@ -59,9 +59,9 @@ fn galaxys_keys_and_policies_keep_their_meaning() {
     let read = claims.iter().map(|(_, claim)| {
         (
             claim.holder(),
-            claim.workload.as_ref().map_or("", |workload| &workload.kind),
+            claim.placement.workload.as_ref().map_or("", |workload| &workload.kind),
             claim.policy,
-            claim.awaiting_owner,
+            claim.tenure.is_imported(),
         )
     });
     let expected = [

@@ -1,7 +1,7 @@
 //! Which entries `list` shows.
 
 use anyhow::Result;
-use cadastre_core::{ClaimState, Kind, Range};
+use cadastre_core::{ClaimState, PoolKind, Range};
 
 use crate::{
     entry::Entry,
@@ -16,7 +16,7 @@ pub struct Filter {
     pool: Vec<PoolName>,
     /// Only addresses for this kind of owner: node, service or pod
     #[arg(long, value_parser = names::kind)]
-    kind: Option<Kind>,
+    kind: Option<PoolKind>,
     /// Only these states: pending, in-use, held or reserved
     #[arg(long, value_name = "STATE", value_delimiter = ',', value_parser = state)]
     state: Vec<ClaimState>,
@@ -75,9 +75,9 @@ fn mentions(entry: &Entry, keyword: &str) -> bool {
         Some(claim.address.to_string()),
         entry.pool.as_ref().map(|pool| pool.name.clone()),
         entry.holder(),
-        claim.node.clone(),
-        claim.workload.as_ref().map(ToString::to_string),
-        claim.group.clone(),
+        claim.placement.host.clone(),
+        claim.placement.workload.as_ref().map(ToString::to_string),
+        claim.placement.group.clone(),
         claim.note.clone(),
     ];
     texts.into_iter().flatten().any(|text| text.to_lowercase().contains(keyword))

@@ -59,7 +59,7 @@ impl Args {
         let is_wanted = self.filter.predicate(&session, namespace)?;
         let mut labels = LabelFilter::load(&session, self.selector.as_ref()).await?;
         let wanted = || -> Entries {
-            Entry::all(&session.ledger.index()).filter(&is_wanted).map(|entry| (key(&entry), entry)).collect()
+            Entry::all(&session.index()).filter(&is_wanted).map(|entry| (key(&entry), entry)).collect()
         };
         let columns = if self.listing.is_wide() { &COLUMNS[..] } else { &COLUMNS[..NARROW_COLUMNS] };
         let mut printer = Printer { listing: self.listing, table: Table::new(columns, !self.listing.no_headers) };
@@ -78,7 +78,7 @@ impl Args {
             return Ok(Outcome::Done);
         }
 
-        let mut changes = session.ledger.changes();
+        let mut changes = session.ledger.updates();
         let watch = async {
             while !output::reader_has_left() && changes.changed().await.is_ok() {
                 tokio::time::sleep(SETTLE).await;
@@ -107,7 +107,7 @@ impl Args {
 
 /// What has become of an entry that no longer passes the filter.
 fn look_up(session: &Session, old: &Entry) -> Option<Entry> {
-    let (index, address) = (session.ledger.index(), old.claim.address);
+    let (index, address) = (session.index(), old.claim.address);
     Entry::at(&index, address, index.space().get(address)?).find(|entry| key(entry) == key(old))
 }
 
@@ -142,8 +142,10 @@ impl Row<'_> {
             entry.claimed.map_or(Line::styled(Tone::Warning, "<unclaimed>"), |time| output::age(time).into()),
             Line::or_none(entry.claimed.map(|_| format!("{:?}", claim.origin))),
             Line::or_none(entry.node()),
-            Line::or_none(claim.workload.as_ref().map(|workload| format!("{}/{}", workload.kind, workload.name))),
-            Line::or_none(claim.group.as_ref()),
+            Line::or_none(
+                claim.placement.workload.as_ref().map(|workload| format!("{}/{}", workload.kind, workload.name)),
+            ),
+            Line::or_none(claim.placement.group.as_ref()),
             Line::or_none(claim.note.as_ref()),
         ]
     }

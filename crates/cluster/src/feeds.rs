@@ -1,0 +1,222 @@
+//! Lists and watches.
+//!
+//! kube's watcher hides three things that the protocol needs: the revision of a list, for the watch barrier; whether a
+//! quiet watch is alive, for readiness; and the moment before it resumes, when a restored etcd can be noticed.
+
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use cadastre_api::keys;
+use cadastre_core::Kind;
+use cadastre_ledger::{BARRIER_TIMEOUT, Revision};
+use cadastre_uses::{
+    Feed, Ledger,
+    feed::{Change, Record},
+};
+use futures::{AsyncBufReadExt, TryStreamExt};
+use kube::{
+    Client,
+    api::{GetParams, ListParams, WatchParams},
+    core::Request,
+};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::{
+    decode::{self, Version},
+    health::Health,
+    pages::{bounded, for_each_listed, silence},
+    paths::collection,
+};
+
+/// The API server ends each watch after this long, so silence beyond it means a dead connection.
+const WATCH_SECONDS: u32 = 50;
+const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
+/// The API server accepts a watch that it cannot serve, and says so in the first event. One that lasts this long works.
+const PROBATION: Duration = Duration::from_millis(500);
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(50))
+    .with_max_delay(Duration::from_secs(2))
+    .with_jitter()
+    .without_max_times();
+
+/// How far a feed has come.
+#[derive(Clone, Debug)]
+pub struct Position {
+    revision: Revision,
+    /// The last write that the watch showed, unless that object has been deleted since.
+    last_write: Option<Version>,
+}
+
+fn label_selector(feed: Feed) -> Option<String> {
+    (feed == Feed::Owners(Kind::Pod)).then(|| format!("{}=true", keys::FLOATING_IP))
+}
+
+fn decoded(feed: Feed, json: &str) -> Option<Record> {
+    decode::record(feed, json)
+        .inspect_err(|error| tracing::warn!(%feed, %error, "passing over an object that cannot be read"))
+        .ok()
+}
+
+/// Lists one feed into the index, and returns where a watch would go on from. `timeout` is for each page.
+pub async fn list(client: &Client, ledger: &Ledger, feed: Feed, timeout: Duration) -> kube::Result<Position> {
+    let params = ListParams { label_selector: label_selector(feed), ..ListParams::default() };
+    let (mut records, request) = (Vec::new(), |params: &ListParams| Request::new(collection(feed)).list(params));
+    let version = for_each_listed(client, params, timeout, request, |json| {
+        records.extend(decoded(feed, json).map(|record| ledger.read(|index| record.shared_with(index))));
+        Ok(())
+    });
+    let revision = decode::revision(&version.await?).map_err(kube::Error::SerdeError)?;
+    ledger.update(|index| Change::Replace { feed, records, revision }.apply_to(index));
+    Ok(Position { revision, last_write: None })
+}
+
+/// Keeps one feed current. It lists first, unless that has been done up to `from`. Never returns.
+///
+/// A broken watch resumes where it was. It lists again only if the API server has lost the history since then, if the
+/// resource was missing, or if etcd may have gone back to an earlier state.
+pub async fn follow(client: &Client, ledger: &Ledger, feed: Feed, mut from: Option<Position>, health: &Health) {
+    let follower = Follower { client, ledger, feed, health };
+    let (mut retries, mut rewinds, mut was_broken) = (RETRIES.build(), ledger.rewinds.subscribe(), false);
+    loop {
+        let began = Instant::now();
+        let result = tokio::select! {
+            biased;
+            _ = rewinds.changed() => {
+                from = None;
+                Err(kube::Error::Service("etcd has gone back to an earlier state".into()))
+            }
+            result = follower.advance(&mut from, was_broken) => result,
+        };
+        if from.is_some() && began.elapsed() > PROBATION * 4 {
+            retries = RETRIES.build();
+        }
+        was_broken = result.is_err();
+        if let Err(error) = result {
+            let code = if let kube::Error::Api(status) = &error { status.code } else { 0 };
+            from.take_if(|_| matches!(code, 404 | 410));
+            tracing::warn!(%feed, %error, "a watch broke; {}", if from.is_some() { "resuming" } else { "listing again" });
+            health.note_broken(feed, code == 404);
+            sleep(retries.next().unwrap_or_default()).await;
+        }
+        // An API server that ends every watch at once must not be asked in a tight loop.
+        sleep_until(began + Duration::from_millis(10)).await;
+    }
+}
+
+struct Follower<'a> {
+    client: &'a Client,
+    ledger: &'a Ledger,
+    feed: Feed,
+    health: &'a Health,
+}
+
+impl Follower<'_> {
+    async fn advance(&self, from: &mut Option<Position>, was_broken: bool) -> kube::Result<()> {
+        match from {
+            Some(position) if was_broken && !self.can_resume(position).await? => *from = None,
+            Some(position) => self.watch(position).await?,
+            None => {
+                *from = Some(list(self.client, self.ledger, self.feed, SILENCE).await?);
+                self.health.note_current(self.feed);
+            }
+        }
+        Ok(())
+    }
+
+    /// A watch on a restored etcd would resume without complaint, and keep all that the backup lacks. So this checks
+    /// that etcd is not behind us, and that it still has the last write that we saw.
+    async fn can_resume(&self, position: &Position) -> kube::Result<bool> {
+        let read = async |request: Result<_, _>| {
+            let json =
+                bounded(BARRIER_TIMEOUT, self.client.request_text(request.map_err(kube::Error::BuildRequest)?)).await?;
+            decode::version(&json).map(|version| version.revision).map_err(kube::Error::SerdeError)
+        };
+        let all = collection(self.feed);
+        let mut has_gone_back =
+            read(Request::new(&all).list_metadata(&ListParams::default().limit(1))).await? < position.revision;
+        if let Some(Version { namespace, name, revision }) = position.last_write.as_ref().filter(|_| !has_gone_back) {
+            let path =
+                if namespace.is_empty() { all } else { all.replace("/v1/", &format!("/v1/namespaces/{namespace}/")) };
+            match read(Request::new(path).get_metadata(name, &GetParams::default())).await {
+                // It may only have been deleted meanwhile, so the other feeds are left alone.
+                Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(false),
+                now => has_gone_back = now? < *revision,
+            }
+        }
+        if has_gone_back {
+            self.ledger.rewinds.send_replace(());
+        }
+        Ok(!has_gone_back)
+    }
+
+    /// Watches until the API server ends the stream.
+    async fn watch(&self, position: &mut Position) -> kube::Result<()> {
+        let Self { client, ledger, feed, health } = *self;
+        let params = WatchParams {
+            timeout: Some(WATCH_SECONDS),
+            label_selector: label_selector(feed),
+            ..WatchParams::default()
+        };
+        let request = Request::new(collection(feed)).watch(&params, &position.revision.to_string());
+        let stream = bounded(SILENCE, client.request_stream(request.map_err(kube::Error::BuildRequest)?)).await?;
+        let (mut lines, mut stalls) = (std::pin::pin!(stream.lines()), ledger.stalls.subscribe());
+        let (mut heard, mut probation) = (Instant::now(), Some(Instant::now() + PROBATION));
+        loop {
+            let line = tokio::select! {
+                biased;
+                () = sleep_until(probation.unwrap_or(heard)), if probation.is_some() => {
+                    probation = None;
+                    health.note_current(feed);
+                    continue;
+                }
+                line = lines.try_next() => line.map_err(kube::Error::ReadEvents)?,
+                () = sleep_until(heard + SILENCE) => return Err(silence()),
+                // A request has waited in vain for its own write. If nothing at all has come, the connection is dead.
+                _ = stalls.changed(), if feed == Feed::Claims => {
+                    if heard.elapsed() >= BARRIER_TIMEOUT {
+                        return Err(silence());
+                    }
+                    continue;
+                }
+            };
+            heard = Instant::now();
+            match line.as_deref().map(serde_json::from_str) {
+                None => return Ok(()),
+                // The API server cuts off a watch that has fallen behind, even in the middle of a line.
+                Some(Err(error)) if serde_json::Error::is_eof(&error) => return Ok(()),
+                Some(event) => self.take_in(&event.map_err(kube::Error::SerdeError)?, position)?,
+            }
+        }
+    }
+
+    fn take_in(&self, event: &Event, position: &mut Position) -> kube::Result<()> {
+        let json = event.object.get();
+        if event.r#type == "ERROR" {
+            return Err(serde_json::from_str(json).map_or_else(kube::Error::SerdeError, kube::Error::Api));
+        }
+        let version = decode::version(json).map_err(kube::Error::SerdeError)?;
+        position.revision = position.revision.max(version.revision);
+        let change = match event.r#type {
+            "BOOKMARK" => None,
+            "DELETED" => {
+                position.last_write.take_if(|last| last.name == version.name);
+                decoded(self.feed, json).map(Change::Remove)
+            }
+            _ => {
+                position.last_write = Some(version);
+                decoded(self.feed, json).map(Change::Put)
+            }
+        };
+        change.into_iter().for_each(|change| self.ledger.update(|index| change.apply_to(index)));
+        Ok(())
+    }
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}

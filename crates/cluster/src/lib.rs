@@ -1,0 +1,15 @@
+//! The real API server, as the ledger's store and as the watches that feed its index. It is internal to this workspace.
+
+mod decode;
+mod events;
+mod feeds;
+mod health;
+mod pages;
+mod paths;
+mod store;
+
+pub use feeds::{Position, follow, list};
+pub use health::Health;
+pub use pages::{TIMEOUT, bounded, for_each_listed};
+pub use paths::{collection, collection_of, crd_of};
+pub use store::ApiServer;

@@ -1,0 +1,216 @@
+//! The store's reads and writes, as requests to the API server.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use cadastre_api::{IPAllocation, IPAllocationSpec, keys};
+use cadastre_core::{Address, Claim, Labels, Live, Owner, Scale, UnixTime, Workload};
+use cadastre_ledger::{Store, StoreError, Stored};
+use cadastre_uses::{Cluster, Feed, feed::read_live, object::AnyObject, pod_ip::read_scale};
+use kube::{
+    Client, CustomResourceExt, Resource,
+    api::{ApiResource, DeleteParams, DynamicObject, GetParams, Patch, PatchParams, PostParams, Preconditions},
+    core::{GroupVersion, Request, request},
+};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::{
+    decode,
+    events::Events,
+    pages::{TIMEOUT, bounded},
+    paths::{collection, collection_of},
+};
+
+const FIELD_MANAGER: &str = "cadastre";
+/// Spares the API server from converting and encoding a claim that we know already.
+const METADATA_ONLY: http::HeaderValue =
+    http::HeaderValue::from_static("application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json");
+
+pub struct ApiServer {
+    client: Client,
+    /// The resource of each kind of workload, by API version and kind.
+    resources: Mutex<BTreeMap<(String, String), ApiResource>>,
+    events: Events,
+}
+
+fn unreadable(error: impl std::fmt::Display) -> StoreError {
+    StoreError::Uncertain(format!("its reply cannot be read: {error}"))
+}
+
+/// Names come from users' owner references, and must not be able to change the path.
+fn is_path_segment(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._:".contains(c))
+}
+
+/// The merge patch from `old` to `new`, which leaves alone the fields that neither has.
+fn merge_patch(old: &Value, mut new: Value) -> Value {
+    if let (Value::Object(old), Value::Object(new)) = (old, &mut new) {
+        for (key, old) in old {
+            let field = new.entry(key).or_insert(Value::Null);
+            *field = merge_patch(old, field.take());
+        }
+    }
+    new
+}
+
+impl ApiServer {
+    pub fn new(client: Client) -> Self {
+        Self { client, resources: Mutex::default(), events: Events::default() }
+    }
+
+    /// Returns `None` if the API server says that there is no such object.
+    async fn send<T>(
+        &self,
+        request: Result<http::Request<Vec<u8>>, request::Error>,
+        read: impl Fn(&str) -> Result<T, serde_json::Error>,
+    ) -> Result<Option<T>, StoreError> {
+        let request = request.map_err(|error| StoreError::Refused(error.to_string()))?;
+        let is_for_a_claim = request.uri().path().contains("/ipallocations");
+        match bounded(TIMEOUT, self.client.request_text(request)).await {
+            Ok(json) => read(&json).map(Some).map_err(unreadable),
+            // A 404 that names no object is about the path.
+            Err(kube::Error::Api(status)) if status.code == 404 => match &status.details {
+                Some(details) if !details.name.is_empty() => Ok(None),
+                _ if is_for_a_claim => Err(missing_crd()),
+                _ => Err(StoreError::Uncertain(status.message)),
+            },
+            Err(error) => Err(failure(error)),
+        }
+    }
+
+    async fn get<T>(
+        &self,
+        collection: &str,
+        name: &str,
+        read: impl Fn(&str) -> Result<T, serde_json::Error>,
+    ) -> Result<Option<T>, StoreError> {
+        self.send(Request::new(collection).get(name, &GetParams::default()), read).await
+    }
+
+    async fn merge<T>(
+        &self,
+        collection: &str,
+        name: &str,
+        patch: &Value,
+        read: impl Fn(&str) -> Result<T, serde_json::Error>,
+    ) -> Result<Option<T>, StoreError> {
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+        self.send(Request::new(collection).patch(name, &params, &Patch::Merge(patch)), read).await
+    }
+
+    async fn resource_of(&self, workload: &Workload) -> Result<ApiResource, StoreError> {
+        let key = (workload.api_version.clone(), workload.kind.clone());
+        if let Some(resource) = self.resources.lock().get(&key) {
+            return Ok(resource.clone());
+        }
+        let version: GroupVersion = workload.api_version.parse().map_err(unreadable)?;
+        let discovered =
+            bounded(TIMEOUT, kube::discovery::pinned_kind(&self.client, &version.with_kind(&workload.kind))).await;
+        let (resource, _) = discovered.map_err(failure)?;
+        self.resources.lock().insert(key, resource.clone());
+        Ok(resource)
+    }
+}
+
+fn failure(error: kube::Error) -> StoreError {
+    match error {
+        kube::Error::Api(status) => match status.code {
+            409 => StoreError::Changed,
+            400 | 403 | 404 | 405 | 413 | 422 => StoreError::Refused(status.message),
+            _ => StoreError::Uncertain(status.message),
+        },
+        kube::Error::Discovery(error) => StoreError::Refused(error.to_string()),
+        error => StoreError::Uncertain(error.to_string()),
+    }
+}
+
+fn missing_crd() -> StoreError {
+    StoreError::Refused(format!("the CRD {} is not installed", IPAllocation::crd_name()))
+}
+
+#[async_trait]
+impl Cluster for ApiServer {
+    async fn read_json(&self, owner: &Owner) -> Result<Option<String>, StoreError> {
+        self.get(&collection_of(owner), owner.name(), |json| Ok(json.into())).await
+    }
+
+    async fn patch(&self, owner: &Owner, patch: &Value) -> Result<Option<Live>, StoreError> {
+        self.merge(&collection_of(owner), owner.name(), patch, |json| read_live(owner.kind(), json)).await
+    }
+
+    async fn has_ip_address(&self, address: Address) -> Result<bool, StoreError> {
+        Ok(self.get(&collection(Feed::IpAddresses), &address.to_string(), |_| Ok(())).await?.is_some())
+    }
+
+    async fn warn(&self, about: &Live, reason: &'static str, note: &str) -> bool {
+        self.events.warn(&self.client, about, reason, note).await
+    }
+}
+
+#[async_trait]
+impl Store for ApiServer {
+    async fn create(&self, claim: &Claim) -> Result<Stored, StoreError> {
+        let body = serde_json::to_vec(&IPAllocation::from(claim)).map_err(unreadable)?;
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
+        let request = Request::new(collection(Feed::Claims)).create(&params, body).map(|mut request| {
+            request.headers_mut().insert(http::header::ACCEPT, METADATA_ONLY);
+            request
+        });
+        let created = self.send(request, |json| decode::created(claim, json)).await?;
+        created.ok_or_else(missing_crd)
+    }
+
+    async fn update(&self, old: &Stored, new: &Claim) -> Result<Stored, StoreError> {
+        // A patch rather than a replacement, so that labels and later versions' fields survive.
+        let mut was = json!(IPAllocationSpec::from(&old.claim));
+        // One of these may be stored without showing in `old`, where another outweighs it.
+        IPAllocationSpec::TENURE_FIELDS.into_iter().for_each(|field| was[field] = Value::Null);
+        let spec = merge_patch(&was, json!(IPAllocationSpec::from(new)));
+        let patch = json!({"metadata": {"resourceVersion": old.revision.to_string()}, "spec": spec});
+        self.merge(&collection(Feed::Claims), &new.address.object_name(), &patch, decode::claim)
+            .await?
+            .ok_or(StoreError::Changed)
+    }
+
+    async fn delete(&self, old: &Stored) -> Result<(), StoreError> {
+        let preconditions =
+            Preconditions { uid: Some(old.uid.clone()), resource_version: Some(old.revision.to_string()) };
+        let params = DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() };
+        let request = Request::new(collection(Feed::Claims)).delete(&old.claim.address.object_name(), &params);
+        self.send(request, |_| Ok(())).await?.ok_or(StoreError::Changed)
+    }
+
+    async fn read_claim(&self, address: Address) -> Result<Option<Stored>, StoreError> {
+        self.get(&collection(Feed::Claims), &address.object_name(), decode::claim).await
+    }
+
+    async fn read_owner(&self, owner: &Owner) -> Result<Option<Live>, StoreError> {
+        self.get(&collection_of(owner), owner.name(), |json| read_live(owner.kind(), json)).await
+    }
+
+    async fn fence(&self, owner: &Owner, token: &str) -> Result<Option<Live>, StoreError> {
+        self.patch(owner, &json!({"metadata": {"annotations": {keys::FENCE: token}}})).await
+    }
+
+    async fn read_scale(&self, workload: &Workload) -> Result<Option<Scale>, StoreError> {
+        let Workload { api_version, namespace, name, .. } = workload;
+        if !api_version.splitn(2, '/').chain([namespace.as_str(), name]).all(is_path_segment) {
+            return Ok(None);
+        }
+        let collection = DynamicObject::url_path(&self.resource_of(workload).await?, Some(namespace));
+        self.get(&collection, name, |json| Ok(read_scale(&serde_json::from_str(json)?))).await
+    }
+
+    async fn read_namespace(&self, name: &str) -> Result<Option<Labels>, StoreError> {
+        self.get(&collection(Feed::Namespaces), name, |json| {
+            Ok(serde_json::from_str::<AnyObject>(json)?.metadata.labels)
+        })
+        .await
+    }
+
+    fn now(&self) -> UnixTime {
+        jiff::Timestamp::now().as_second()
+    }
+}

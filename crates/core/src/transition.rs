@@ -1,0 +1,105 @@
+//! Every change that can be made to a claim, and what each makes of it.
+
+use std::time::Duration;
+
+use crate::{Claim, Handout, Origin, Owner, Placement, Policy, Tenure};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Transition {
+    /// A request is given the address. `offer` is the claim that it would get on a free address, and `hold_for` is
+    /// the pool's.
+    Give {
+        offer: Box<Claim>,
+        hold_for: Option<Duration>,
+    },
+    /// A live object was found on the address. Its claim replaces any other.
+    Adopt(Box<Claim>),
+    /// An operator reserves or imports the address. On a claim that exists, it makes that a reservation.
+    Place(Box<Claim>),
+    /// The owner is known to have had the address, and no longer has it.
+    Confirm,
+    /// The owner has the address, and the claim is brought up to date with it.
+    Use {
+        pool: Option<String>,
+        policy: Policy,
+        uid: Option<String>,
+        host: Option<String>,
+        handout: Handout,
+    },
+    /// The owner does not have the address, and every request for it is over.
+    Hold {
+        policy: Policy,
+        tenure: Tenure,
+        host: Option<String>,
+    },
+    Transfer(Owner),
+    SetPolicy(Policy),
+    RequestRelease,
+    Release,
+}
+
+impl Transition {
+    /// The claim that it creates on an address which has none, if it can.
+    pub fn first_claim(&self) -> Option<&Claim> {
+        match self {
+            Self::Give { offer: claim, .. } | Self::Adopt(claim) | Self::Place(claim) => Some(claim),
+            _ => None,
+        }
+    }
+
+    /// What `old` becomes. A release changes nothing in it: the claim is deleted as it is.
+    pub fn applied_to(&self, old: &Claim) -> Claim {
+        let old = old.clone();
+        match self.clone() {
+            Self::Give { offer, hold_for } => give_again(old, *offer, hold_for),
+            Self::Adopt(claim) => *claim,
+            Self::Place(wanted) => Claim {
+                origin: Origin::Reserved,
+                release_requested: false,
+                tenure: if old.tenure.was_used() { Tenure::Confirmed } else { old.tenure },
+                note: wanted.note.or(old.note),
+                ..old
+            },
+            Self::Confirm => Claim { tenure: Tenure::Confirmed, ..old },
+            Self::Use { pool, policy, uid, host, handout } => Claim {
+                pool,
+                policy,
+                handout,
+                owner_uid: uid,
+                tenure: Tenure::Confirmed,
+                release_requested: false,
+                placement: Placement { host, ..old.placement },
+                ..old
+            },
+            Self::Hold { policy, tenure, host } => Claim {
+                policy,
+                tenure,
+                handout: Handout::AtRest,
+                placement: Placement { host, ..old.placement },
+                ..old
+            },
+            Self::Transfer(owner) => Claim {
+                pool: old.pool,
+                policy: old.policy,
+                note: old.note,
+                tenure: if old.origin == Origin::Reserved { Tenure::Unconfirmed } else { Tenure::AwaitingOwner },
+                ..Claim::new(old.address, Some(owner), old.origin)
+            },
+            Self::SetPolicy(policy) => Claim { policy, ..old },
+            Self::RequestRelease => Claim { release_requested: true, ..old },
+            Self::Release => old,
+        }
+    }
+}
+
+/// The request may yet be rejected, so it must neither weaken a hold nor prolong one. Upkeep takes up the new owner's
+/// policy, and drops an operator's wish to release, once the object is stored.
+fn give_again(old: Claim, offer: Claim, hold_for: Option<Duration>) -> Claim {
+    let (policy, tenure) = match old.tenure {
+        // That owner is gone: it had the name of this one, or it has just been read.
+        Tenure::Foreign => (old.policy, Tenure::Confirmed),
+        tenure if old.is_granted() || (tenure.was_used() && old.is_kept(hold_for)) => (old.policy, tenure),
+        _ => (offer.policy, Tenure::Unconfirmed),
+    };
+    Claim { policy, tenure, origin: old.origin, release_requested: old.release_requested, note: old.note, ..offer }
+}

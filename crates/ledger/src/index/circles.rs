@@ -1,0 +1,109 @@
+//! The claims that belong together, filed so that no question has to go through all of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cadastre_core::{Address, Claim, Family, Origin, Policy, Tenure, Workload};
+
+use super::slot::Slot;
+
+/// A set of claims among which addresses can pass.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Circle {
+    Workload(String),
+    /// A workload's addresses that can stand in for one another: of one family, and at one position.
+    Alike(String, Family, u8),
+    /// A group in one namespace. An imported claim may name none, and is filed under the empty one.
+    Group {
+        name: String,
+        namespace: String,
+    },
+    /// A group in every namespace, for the pools that allow that.
+    SharedGroup(String),
+}
+
+impl Circle {
+    pub fn workload(workload: &Workload) -> Self {
+        Self::Workload(workload.to_string())
+    }
+
+    pub fn group(name: &str, namespace: Option<&str>) -> Self {
+        Self::Group { name: name.into(), namespace: namespace.unwrap_or_default().into() }
+    }
+
+    pub fn alike(workload: &Workload, family: Family, position: u8) -> Self {
+        Self::Alike(workload.to_string(), family, position)
+    }
+
+    fn all_of(claim: &Claim) -> impl Iterator<Item = Self> {
+        let workloads = claim.placement.workload.iter().flat_map(|workload| {
+            [Self::workload(workload), Self::alike(workload, claim.address.family(), claim.position)]
+        });
+        let groups = claim.placement.group.iter();
+        workloads.chain(groups.flat_map(|name| [Self::group(name, claim.namespace()), Self::SharedGroup(name.clone())]))
+    }
+}
+
+/// What a claim is to the others in its circle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// A live object has the address.
+    Running,
+    /// Its owner has the address, and is being deleted.
+    Terminating,
+    /// No one has the address, but a request for it may still land.
+    Unsettled,
+    /// Its owner ran under another IPAM, and only a read can tell whether it still does.
+    Foreign,
+    /// It is held, and may pass to another owner.
+    Spare,
+    /// It is held for one owner only, or is about to be freed.
+    Idle,
+}
+
+impl Standing {
+    pub const OCCUPIED: &[Self] = &[Self::Running, Self::Terminating];
+    pub const VACANT: &[Self] = &[Self::Unsettled, Self::Foreign, Self::Spare, Self::Idle];
+
+    pub fn of(slot: &Slot, claim: &Claim) -> Self {
+        match claim.tenure {
+            _ if slot.rightful_holder().is_some_and(|owner| owner.deleted.is_some()) => Self::Terminating,
+            _ if !slot.holders().is_empty() => Self::Running,
+            _ if !claim.is_at_rest() => Self::Unsettled,
+            _ if claim.release_requested || claim.origin == Origin::Reserved => Self::Idle,
+            Tenure::Foreign => Self::Foreign,
+            Tenure::AwaitingOwner => Self::Spare,
+            Tenure::Unconfirmed => Self::Idle,
+            _ if claim.policy == Policy::OnDelete => Self::Idle,
+            Tenure::Confirmed | Tenure::Held { .. } | Tenure::Quarantined { .. } => Self::Spare,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Circles(BTreeMap<Circle, [BTreeSet<Address>; 6]>);
+
+impl Circles {
+    pub fn insert(&mut self, slot: &Slot, claim: &Claim) {
+        for circle in Circle::all_of(claim) {
+            self.0.entry(circle).or_default()[Standing::of(slot, claim) as usize].insert(claim.address);
+        }
+    }
+
+    pub fn remove(&mut self, slot: &Slot, claim: &Claim) {
+        for circle in Circle::all_of(claim) {
+            let Some(sets) = self.0.get_mut(&circle) else { continue };
+            sets[Standing::of(slot, claim) as usize].remove(&claim.address);
+            if sets.iter().all(BTreeSet::is_empty) {
+                self.0.remove(&circle);
+            }
+        }
+    }
+
+    pub fn sets(
+        &self,
+        circle: &Circle,
+        standings: &'static [Standing],
+    ) -> impl Iterator<Item = &BTreeSet<Address>> + use<'_> {
+        self.0.get(circle).into_iter().flat_map(move |sets| standings.iter().map(|standing| &sets[*standing as usize]))
+    }
+}

@@ -1,0 +1,110 @@
+//! All that a plan may look at, and the questions that every use asks of it.
+
+use cadastre_core::{Address, Claim, RangeSet, Request, Source, UnixTime};
+
+use super::need::Need;
+use crate::{
+    index::{Index, Slot},
+    ledger::Ledger,
+    local::LocalState,
+    settings::Settings,
+    store::Store,
+    uses::{Landing, Uses},
+};
+
+/// The API server retries an update that conflicts, and then refuses the address of the earlier try. So each try gets
+/// a fresh one, up to this many.
+const FRESH_TRIES_OF_AN_UPDATE: usize = 32;
+
+/// What one request has been through so far.
+#[derive(Debug, Default)]
+pub struct Attempt {
+    pub(crate) token: String,
+    /// The addresses that it tried and lost.
+    pub lost: RangeSet,
+    /// It can afford to wait for an address that is about to come back.
+    pub is_patient: bool,
+}
+
+/// How strongly an owner's existing claim should be given to it again. Lower goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Attachment {
+    /// This very request wrote it, in an earlier round.
+    Won,
+    Granted,
+    Held,
+    /// An earlier try at the same object left it. Reusing it keeps retries from draining a pool.
+    Leftover,
+    /// It is better left alone while anything else is free.
+    Spent,
+}
+
+pub struct Situation<'a, U> {
+    pub index: &'a Index<U>,
+    pub request: &'a Request,
+    pub attempt: &'a Attempt,
+    pub now: UnixTime,
+    pub(crate) local: &'a LocalState,
+    pub(crate) settings: &'a Settings,
+}
+
+/// Answers a question about a request that has tried nothing yet. The ledger is locked meanwhile.
+pub fn consider<U: Uses, T>(ledger: &Ledger<U>, request: &Request, question: impl FnOnce(&Situation<'_, U>) -> T) -> T {
+    let (attempt, now, settings) = (&Attempt::default(), ledger.store().now(), &ledger.settings);
+    ledger.read(|index| question(&Situation { index, request, attempt, now, local: &ledger.local.lock(), settings }))
+}
+
+impl<'a, U: Uses> Situation<'a, U> {
+    pub fn attachment(&self, slot: &Slot, claim: &Claim) -> Attachment {
+        // A predecessor of the same name that the index still shows is gone by now.
+        let had_owner = claim.tenure.was_used()
+            || slot.rightful_holder().is_some()
+            || self.index.requests(slot, claim).last_has_landed();
+        let wants_a_fresh_one = self.request.uid.is_some()
+            && U::of(self.request.kind).landing() == Landing::UntilDeadline
+            && self.index.claims_of(&self.request.owner).count() < FRESH_TRIES_OF_AN_UPDATE;
+        match claim.handout.token() {
+            Some(token) if token == self.attempt.token => Attachment::Won,
+            _ if claim.release_requested => Attachment::Spent,
+            _ if claim.is_granted() => Attachment::Granted,
+            _ if had_owner && self.index.is_kept(claim) => Attachment::Held,
+            _ if had_owner || wants_a_fresh_one => Attachment::Spent,
+            _ => Attachment::Leftover,
+        }
+    }
+
+    /// The owner's claims that could fill the need, best first.
+    pub fn own_claims(&self, need: &Need, spoken_for: &RangeSet) -> Vec<(Attachment, &'a Slot, &'a Claim)> {
+        let owner = &self.request.owner;
+        let usable = self.index.claims_of(owner).filter_map(|(slot, claim)| {
+            let (address, attachment) = (claim.address, self.attachment(slot, claim));
+            let is_allowed = match need.source_of(address) {
+                Some(_) if attachment <= Attachment::Held => true,
+                Some(source) => source.closed_because().is_none() && source.prefix_len() == address.prefix_len(),
+                None => need.granted.contains(&address),
+            };
+            // What it lost as a free address may have been won by another try at the same object.
+            let is_lost =
+                self.attempt.lost.overlaps(address) && !matches!(attachment, Attachment::Held | Attachment::Granted);
+            let is_clear =
+                !is_lost && !spoken_for.overlaps(address) && self.index.rival(address, Some(owner)).is_none();
+            (is_allowed && is_clear && need.suits(address)).then_some((attachment, slot, claim))
+        });
+        let mut usable: Vec<_> = usable.collect();
+        usable
+            .sort_by_key(|(attachment, _, claim)| (*attachment, Some(claim.address) != need.preferred, claim.position));
+        usable
+    }
+
+    /// The next free address that the source could give for the need.
+    pub fn free_in(&self, source: &Source, need: &Need, spoken_for: &RangeSet) -> Option<Address> {
+        let avoid = [self.in_flight(), &self.attempt.lost, spoken_for, need.avoid.unwrap_or(spoken_for)];
+        let is_open = source.closed_because().is_none();
+        is_open.then(|| source.next_free(self.index.space(), self.local.cursor(source).after, need.within, &avoid))?
+    }
+
+    /// The addresses that other requests in this process are writing now.
+    pub fn in_flight(&self) -> &'a RangeSet {
+        &self.local.in_flight_runs
+    }
+}

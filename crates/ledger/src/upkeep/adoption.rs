@@ -1,0 +1,55 @@
+//! Claims for the addresses that live objects have without one.
+
+use std::time::Duration;
+
+use cadastre_core::{Address, Claim, Live, Tenure, Transition};
+use futures::{StreamExt, stream};
+
+use crate::{index::Index, ledger::Ledger, queue::CONCURRENCY, store::StoreError, uses::Uses};
+
+const RETRY: Duration = Duration::from_secs(1);
+
+/// The claim that records an address which `live` has.
+pub fn adoption<U: Uses>(index: &Index<U>, address: Address, live: &Live) -> Claim {
+    let pool = index.layout().pool_around(address, Some(live));
+    let ruling_pool = pool.filter(|pool| !index.is_bystander(pool, live, None));
+    let earlier = live.addresses.iter().take_while(|other| **other != address);
+    Claim {
+        pool: pool.map(|pool| pool.id.name.clone()),
+        policy: ruling_pool.map_or(live.policy.unwrap_or_default(), |pool| pool.policy_for(live.policy)),
+        owner_uid: Some(live.uid.clone()),
+        tenure: Tenure::Confirmed,
+        placement: live.placement.clone(),
+        position: u8::try_from(earlier.filter(|other| other.family() == address.family()).count()).unwrap_or(u8::MAX),
+        ..Claim::new(address, Some(live.owner.clone()), U::of(live.kind()).origin_of_unclaimed(index, live))
+    }
+}
+
+/// Rebuilds the ledger: gives a claim to every live address that has none. It never replaces a claim.
+///
+/// Call it once everything is listed, and before serving. It returns when the store has answered for every address.
+/// One that the store refuses is logged and left, so that an odd object cannot keep a replica from serving; the index
+/// still guards that address.
+pub async fn adopt_all<U: Uses>(ledger: &Ledger<U>) {
+    let mut missing: Vec<Address> = ledger.read(|index| {
+        index.space().iter().filter(|(_, slot)| slot.claim().is_none()).map(|(address, _)| address).collect()
+    });
+    loop {
+        let uncertain = stream::iter(missing).map(|address| async move {
+            let claim = ledger.read(|index| {
+                let holder = index.space().get(address).filter(|slot| slot.claim().is_none())?.holders().first()?;
+                Some(adoption(index, address, holder))
+            })?;
+            let error = ledger.commit(None, &Transition::Adopt(claim.into())).await.err()?;
+            if error != StoreError::Changed {
+                tracing::warn!(%address, %error, "cannot adopt an address");
+            }
+            matches!(error, StoreError::Uncertain(_)).then_some(address)
+        });
+        missing = uncertain.buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await.into_iter().flatten().collect();
+        if missing.is_empty() {
+            return;
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}

@@ -1,0 +1,174 @@
+//! The names, addresses and pools that runs draw on. There are few, so that they collide.
+
+use cadastre_api::keys;
+use cadastre_core::{
+    Address, Delivery, Family, Kind, NodeRules, Owner, PodRules, Policy, Pool, Range, RangeSet, Rules, Scale,
+    ServiceRules, Workload,
+};
+use serde_json::{Value, json};
+
+use crate::{api_server::NAMESPACE, profile::LONGEST_HOLD, world::World};
+
+pub const POOL_NAMES: [&str; 2] = ["first", "second"];
+const PODS: [&str; 5] = ["web-x", "db-0", "web-y", "db-1", "web-z"];
+
+pub fn ranges(texts: &[&str]) -> RangeSet {
+    texts.iter().map(|text| text.parse::<Range>().unwrap()).collect()
+}
+
+pub fn workload(name: &str) -> Workload {
+    let stable_names = name == "db";
+    Workload {
+        api_version: "apps/v1".into(),
+        kind: if stable_names { "StatefulSet" } else { "Deployment" }.into(),
+        namespace: NAMESPACE.into(),
+        name: name.into(),
+        stable_names,
+    }
+}
+
+pub fn workload_of(pod: &Owner) -> Option<Workload> {
+    pod.name().split_once('-').map(|(name, _)| workload(name))
+}
+
+/// The plainest manifest for this name.
+pub fn manifest(owner: &Owner) -> Value {
+    let mut object =
+        json!({"metadata": {"name": owner.name(), "namespace": owner.namespace().unwrap_or_default()}, "spec": {}});
+    match owner.kind() {
+        Kind::Node => object["status"] = json!({"addresses": [{"type": "InternalIP", "address": "10.8.0.1"}]}),
+        Kind::Service => {}
+        Kind::Pod => object["metadata"]["labels"] = json!({keys::FLOATING_IP: "true", "pod-template-hash": "h"}),
+    }
+    if let Some(Workload { name, stable_names, .. }) = workload_of(owner) {
+        let (kind, name) = if stable_names { ("StatefulSet", name) } else { ("ReplicaSet", name + "-h") };
+        object["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": kind, "name": name}]);
+    }
+    object
+}
+
+/// Writes an address on an object, as something other than Cadastre would.
+pub fn number(object: &mut Value, kind: Kind, address: Address) {
+    match kind {
+        Kind::Node => object["spec"] = json!({"podCIDR": address.to_string()}),
+        Kind::Service => {
+            object["spec"] = json!({"clusterIP": address.to_string(), "clusterIPs": [address.to_string()]});
+        }
+        Kind::Pod => {
+            object["metadata"]["annotations"][keys::ADDRESSES] =
+                json!(json!([{"address": address.to_string()}]).to_string());
+        }
+    }
+}
+
+pub fn any_kind(world: &World) -> Kind {
+    world.one_of(&world.profile.kinds)
+}
+
+pub fn any_owner(world: &World, kind: Kind) -> Owner {
+    let number = world.dice().usize(..world.profile.names);
+    match kind {
+        Kind::Node => Owner::node(&format!("n{number}")),
+        Kind::Service => Owner::new(kind, NAMESPACE, &format!("s{number}")),
+        Kind::Pod => Owner::new(kind, NAMESPACE, PODS[number]),
+    }
+}
+
+pub fn any_address(world: &World, kind: Kind) -> Address {
+    let options: &[&str] = match kind {
+        Kind::Node if world.chance(5) => &["10.96.0.0/24"],
+        Kind::Node => &["10.1.0.0/23", "10.1.0.0/24", "10.1.1.0/24", "10.1.0.128/25", "10.1.2.0/24", "10.9.0.0/24"],
+        Kind::Service => &["10.96.0.2", "10.96.0.3", "10.96.0.4", "10.96.0.5"],
+        Kind::Pod => &["10.9.0.1", "10.9.0.2", "10.9.0.3", "10.9.0.4"],
+    };
+    world.one_of(options).parse().unwrap()
+}
+
+pub fn any_policy(world: &World, kind: Kind) -> Policy {
+    match kind {
+        Kind::Node => Policy::OnDelete,
+        Kind::Service => world.one_of(&[Policy::OnDelete, Policy::OnDelete, Policy::Never]),
+        Kind::Pod => world.one_of(&[Policy::OnDelete, Policy::WithWorkload, Policy::WithWorkload, Policy::Never]),
+    }
+}
+
+pub fn any_scale(world: &World) -> Scale {
+    Scale { replicas: Some(world.dice().u32(..4)), surge: world.dice().u32(..2), first_ordinal: 0 }
+}
+
+/// What a user would create. A pod has no node yet.
+pub fn any_manifest(world: &World, owner: &Owner) -> Value {
+    let (kind, mut object) = (owner.kind(), manifest(owner));
+    let mut annotations = json!({});
+    let mut maybe = |percent, key: &str, value: String| {
+        if world.chance(percent) {
+            annotations[key] = value.into();
+        }
+    };
+    let names_a_pool = match kind {
+        Kind::Node => 50,
+        Kind::Pod if world.profile.pool_edits == 0 => 0,
+        _ => 20,
+    };
+    maybe(names_a_pool, keys::POOL, world.one_of(&POOL_NAMES).into());
+    maybe(15, keys::RELEASE_POLICY, any_policy(world, kind).to_string());
+    maybe(15, keys::LAST_ADDRESSES, any_address(world, kind).to_string());
+    if kind == Kind::Pod {
+        maybe(20, keys::POD_GROUP, "blue-green".into());
+        maybe(10, keys::REQUEST, json!([[any_address(world, kind).to_string()]]).to_string());
+        maybe(10, keys::REQUEST, json!([["10.9.0.1-10.9.0.2"], ["10.9.0.2-10.9.0.4"]]).to_string());
+    } else if world.chance(18) {
+        number(&mut object, kind, any_address(world, kind));
+    }
+    if kind == Kind::Service && world.chance(25) {
+        object["spec"]["ipFamilyPolicy"] = json!("PreferDualStack");
+    }
+    object["metadata"]["annotations"] = annotations;
+    object
+}
+
+/// Nothing validates it, as during an outage: it may overlap other pools and cut off holders.
+pub fn any_pool(world: &World, kind: Kind, name: &str) -> Pool {
+    let is_first = name == POOL_NAMES[0];
+    let (ranges, rules) = match kind {
+        Kind::Node => {
+            let mut ranges = ranges(&[world.one_of(&["10.1.0.0/23", "10.1.0.0/23", "10.1.0.0/22", "10.9.0.0/23"])]);
+            let mut block_sizes = vec![(Family::V4, world.one_of(&[23, 24, 24, 25]))];
+            if world.chance(25) {
+                ranges.insert("fd00:1::/63".parse::<Range>().unwrap());
+                block_sizes.push((Family::V6, world.one_of(&[64, 65])));
+            }
+            (ranges, Rules::Node(NodeRules { block_sizes, ..NodeRules::default() }))
+        }
+        Kind::Service => {
+            let options: &[&[&str]] = if is_first {
+                &[&["10.96.0.2"], &["10.96.0.2-10.96.0.3"], &["10.96.0.2-10.96.0.4", "fd00:96::2"]]
+            } else {
+                &[&["10.96.0.5"], &["10.96.0.4-10.96.0.5", "fd00:96::3"], &["10.1.0.1-10.1.0.2"]]
+            };
+            (ranges(world.one_of(options)), Rules::Service(ServiceRules::default()))
+        }
+        Kind::Pod => {
+            let options: &[(&str, &str)] = if is_first {
+                &[("10.9.0.0/24", "10.9.0.1-10.9.0.2"), ("10.9.0.0/24", "10.9.0.1-10.9.0.4")]
+            } else {
+                &[
+                    ("10.9.0.0/24", "10.9.0.3-10.9.0.4"),
+                    ("fd00:9::/64", "fd00:9::1-fd00:9::3"),
+                    ("10.1.0.0/24", "10.1.0.200"),
+                ]
+            };
+            // Kube-OVN needs the address before the node is known.
+            let delivery = if world.chance(15) { Delivery::KubeOvn } else { Delivery::Native };
+            let (subnet, range) = world.one_of(options);
+            (ranges(&[range]), Rules::Pod(PodRules { subnet: subnet.parse().ok(), delivery, ..PodRules::default() }))
+        }
+    };
+    Pool {
+        policy: any_policy(world, kind),
+        hold_for: world.chance(25).then(|| world.up_to(LONGEST_HOLD)),
+        disabled: world.chance(4),
+        draining: world.chance(4),
+        ..Pool::new(name, ranges, rules)
+    }
+}

@@ -1,0 +1,195 @@
+//! Runs with a fixed script: what the usual case costs, and races too rare for the quick seeds.
+
+use std::{sync::Arc, time::Duration};
+
+use cadastre_api::keys;
+use cadastre_core::{Claim, Family, Kind, NodeRules, Origin, Owner, PodRules, Policy, Pool, Rules, ServiceRules};
+use cadastre_ledger::{
+    assign::Mode,
+    edit::{Released, release},
+};
+use cadastre_uses::Feed;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::{
+    api_server::NAMESPACE,
+    callers::{put_to, review},
+    history::Counts,
+    process::Process,
+    profile::GRACE,
+    run::perform,
+    scene::{manifest, ranges},
+    world::World,
+};
+
+const MOMENT: Duration = Duration::from_secs(1);
+
+/// A world without faults, and one replica that knows of `pool`.
+fn play<F: Future<Output = ()> + Send + 'static>(
+    pool: Pool,
+    script: impl FnOnce(Arc<World>, Arc<Process>) -> F + Send + 'static,
+) -> Counts {
+    let outcome = perform(World::new(0, None, true), async move |world| {
+        world.set_calm(true);
+        world.server().put_pool(pool);
+        let replica = Process::start_replica(&world);
+        sleep(MOMENT).await;
+        script(world, replica).await;
+    });
+    assert_eq!(outcome.violation, None, "\n{}", outcome.history.lines.unwrap().join("\n"));
+    outcome.history.counts
+}
+
+/// The pools for nodes and for pods overlap.
+fn pool(kind: Kind) -> Pool {
+    let (range, rules) = match kind {
+        Kind::Node => {
+            ("10.9.0.0/24", Rules::Node(NodeRules { block_sizes: vec![(Family::V4, 24)], ..NodeRules::default() }))
+        }
+        Kind::Service => ("10.96.0.2", Rules::Service(ServiceRules::default())),
+        Kind::Pod => ("10.9.0.1", Rules::Pod(PodRules { subnet: "10.9.0.0/24".parse().ok(), ..PodRules::default() })),
+    };
+    Pool::new("only", ranges(&[range]), rules)
+}
+
+fn owner(kind: Kind) -> Owner {
+    Owner::new(kind, NAMESPACE, "x")
+}
+
+/// The object that a create sends. A pod comes with its node, so it is given its address at once.
+fn object(kind: Kind, policy: Option<Policy>) -> Value {
+    let mut object = manifest(&owner(kind));
+    object["spec"]["nodeName"] = json!("n0");
+    if let Some(policy) = policy {
+        object["metadata"]["annotations"] = json!({keys::RELEASE_POLICY: policy.to_string()});
+    }
+    object
+}
+
+fn create(kind: Kind, policy: Option<Policy>) -> Value {
+    review(&format!("{kind:?}"), &object(kind, policy), None)
+}
+
+async fn admit_and_store(replica: &Process, kind: Kind, policy: Option<Policy>) {
+    let mut object = put_to(replica, create(kind, policy)).await.unwrap();
+    object["metadata"]["uid"] = json!("1");
+    replica.world().server().store("stored", kind, object);
+    sleep(MOMENT).await;
+}
+
+async fn delete_the_service(world: &World) {
+    world.server().delete(&owner(Kind::Service));
+    world.server().collect_ip_addresses();
+    sleep(MOMENT).await;
+}
+
+async fn assert_all_is_freed(world: &World) {
+    sleep(GRACE * 2).await;
+    assert_eq!(world.server().state.claims.values().next(), None);
+}
+
+#[test]
+fn the_usual_create_is_one_write_and_no_read() {
+    for kind in [Kind::Node, Kind::Service] {
+        let counts = play(pool(kind), async move |_, replica| {
+            admit_and_store(&replica, kind, None).await;
+            // Upkeep must add nothing, however long the object lives.
+            sleep(GRACE * 10).await;
+        });
+        assert_eq!((counts["request sent"], counts["claim created"]), (1, 1), "{kind}: {counts:?}");
+    }
+}
+
+#[test]
+fn the_usual_binding_is_a_read_of_its_pod_and_one_write() {
+    let counts = play(pool(Kind::Pod), async |world, replica| {
+        let mut pod = manifest(&owner(Kind::Pod));
+        pod["metadata"]["uid"] = json!("1");
+        world.server().store("host", Kind::Node, manifest(&Owner::node("n0")));
+        world.server().store("unbound", Kind::Pod, pod);
+        sleep(MOMENT).await;
+        let binding = review("Binding", &json!({"metadata": {"name": "x"}, "target": {"name": "n0"}}), None);
+        let patch =
+            json!({"metadata": put_to(&replica, binding).await.unwrap()["metadata"], "spec": {"nodeName": "n0"}});
+        assert_eq!(world.server().patch("bound", &owner(Kind::Pod), &patch).unwrap().unwrap().addresses.len(), 1);
+        sleep(GRACE * 10).await;
+    });
+    assert_eq!((counts["request sent"], counts["claim created"]), (2, 1), "{counts:?}");
+}
+
+#[test]
+fn a_replica_that_has_not_heard_of_a_node_pool_gives_no_address_from_its_blocks() {
+    play(pool(Kind::Pod), async |world, stale| {
+        for feed in Feed::all() {
+            stale.freeze(feed, Duration::from_hours(1));
+        }
+        world.server().delete_pool(&pool(Kind::Pod).id);
+        world.server().put_pool(pool(Kind::Node));
+        let fresh = Process::start_replica(&world);
+        sleep(MOMENT).await;
+        admit_and_store(&fresh, Kind::Node, None).await;
+
+        let refusal = put_to(&stale, create(Kind::Pod, None)).await.unwrap_err();
+        assert!(refusal.message.contains("10.9.0.1 could not be confirmed"), "{refusal}");
+    });
+}
+
+#[test]
+fn a_reservation_gives_no_node_a_block_among_the_services() {
+    play(pool(Kind::Node), async |world, replica| {
+        let reservation = Claim::new("10.96.0.0/24".parse().unwrap(), Some(owner(Kind::Node)), Origin::Reserved);
+        world.server().write_claim("plugin", None, &reservation).unwrap();
+        sleep(MOMENT).await;
+        assert_eq!(put_to(&replica, create(Kind::Node, None)).await.unwrap()["spec"]["podCIDR"], "10.9.0.0/24");
+    });
+}
+
+#[test]
+fn only_a_stored_request_turns_a_timed_hold_into_never() {
+    for is_stored in [false, true] {
+        play(Pool { hold_for: Some(GRACE / 2), ..pool(Kind::Service) }, async move |world, replica| {
+            admit_and_store(&replica, Kind::Service, None).await;
+            delete_the_service(&world).await;
+            if is_stored {
+                admit_and_store(&replica, Kind::Service, Some(Policy::Never)).await;
+                delete_the_service(&world).await;
+            } else {
+                put_to(&replica, create(Kind::Service, Some(Policy::Never))).await.unwrap();
+                assert_eq!(world.server().history.counts["renew"], 1);
+            }
+            sleep(GRACE * 2).await;
+            assert_eq!(world.server().state.claims.len(), usize::from(is_stored));
+        });
+    }
+}
+
+#[test]
+fn a_rejected_request_does_not_cancel_an_operators_release() {
+    play(Pool { policy: Policy::Never, ..pool(Kind::Service) }, async |world, replica| {
+        admit_and_store(&replica, Kind::Service, None).await;
+        delete_the_service(&world).await;
+
+        put_to(&replica, create(Kind::Service, None)).await.unwrap();
+        let released = release(&replica.ledger, "10.96.0.2".parse().unwrap(), None, Mode::Write).await;
+        assert!(matches!(released, Ok(Released::Requested(_))));
+        put_to(&replica, create(Kind::Service, None)).await.unwrap();
+        assert_all_is_freed(&world).await;
+    });
+}
+
+#[test]
+fn a_rejected_update_earns_no_hold_from_the_services_earlier_use_of_the_address() {
+    play(pool(Kind::Service), async |world, replica| {
+        admit_and_store(&replica, Kind::Service, None).await;
+        let narrowed = json!({"spec": {"type": "ExternalName", "clusterIP": null, "clusterIPs": null}});
+        world.server().patch("service narrowed", &owner(Kind::Service), &narrowed).unwrap();
+        world.server().collect_ip_addresses();
+        sleep(MOMENT).await;
+
+        let stored = world.server().state.objects[&owner(Kind::Service)].json.clone();
+        let update = review("Service", &object(Kind::Service, Some(Policy::Never)), Some(&stored));
+        assert_eq!(put_to(&replica, update).await.unwrap()["spec"]["clusterIP"], "10.96.0.2");
+        assert_all_is_freed(&world).await;
+    });
+}

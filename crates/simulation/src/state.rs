@@ -1,0 +1,74 @@
+//! What the simulated API server has stored.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use cadastre_api::{PoolRecord, keys};
+use cadastre_core::{Address, Claim, Kind, Live, Owner, Policy, PoolId, Scale, Workload};
+use cadastre_ledger::Stored;
+use serde_json::Value;
+
+#[derive(Clone)]
+pub struct Object {
+    pub json: Arc<Value>,
+    pub live: Arc<Live>,
+}
+
+impl Object {
+    /// The watch on pods selects by label.
+    pub fn is_watched(&self) -> bool {
+        self.live.owner.kind() != Kind::Pod || self.json["metadata"]["labels"][keys::FLOATING_IP] == "true"
+    }
+
+    pub fn version(&self) -> &Value {
+        &self.json["metadata"]["resourceVersion"]
+    }
+}
+
+#[derive(Default)]
+pub struct State {
+    pub claims: BTreeMap<Address, Arc<Stored>>,
+    pub objects: BTreeMap<Owner, Object>,
+    pub pools: BTreeMap<PoolId, Arc<PoolRecord>>,
+    pub scales: BTreeMap<Workload, Scale>,
+    pub ip_addresses: Vec<Address>,
+}
+
+impl State {
+    pub fn live_of(&self, kind: Kind) -> impl Iterator<Item = &Arc<Live>> {
+        self.objects.values().map(|object| &object.live).filter(move |live| live.owner.kind() == kind)
+    }
+
+    pub fn is_in_use(&self, claim: &Claim) -> bool {
+        let owner = claim.owner.as_ref().and_then(|owner| self.objects.get(owner));
+        owner.is_some_and(|object| object.live.holds(claim.address))
+    }
+
+    pub fn policy_holds(&self, claim: &Claim) -> bool {
+        if claim.policy != Policy::WithWorkload {
+            return claim.policy == Policy::Never;
+        }
+        let scale = claim.placement.workload.as_ref().and_then(|workload| self.scales.get(workload));
+        let claims = || self.claims.values().map(|stored| &stored.claim);
+        if claim.placement.group.is_some() {
+            let runs = |other: &Claim| self.live_of(Kind::Pod).any(|pod| pod.holds(other.address));
+            return scale.is_some()
+                || claims().any(|other| other.placement.group == claim.placement.group && runs(other));
+        }
+        let (Some(workload), Some(scale), Some(pod)) = (&claim.placement.workload, scale, &claim.owner) else {
+            return false;
+        };
+        let replicas = scale.replicas.unwrap();
+        if workload.stable_names {
+            return (0..replicas).any(|ordinal| pod.name() == format!("{}-{ordinal}", workload.name));
+        }
+        let alike = claims().filter(|other| {
+            let is_same_place = other.address.family() == claim.address.family() && other.position == claim.position;
+            // One that is kept for another reason, and comes later, does not push this one out.
+            let comes_first = other.address <= claim.address && other.tenure.was_used();
+            other.placement.workload == claim.placement.workload
+                && is_same_place
+                && (comes_first || self.is_in_use(other))
+        });
+        replicas > 0 && alike.count() <= (replicas + scale.surge) as usize
+    }
+}

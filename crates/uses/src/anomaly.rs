@@ -1,0 +1,119 @@
+//! What can be wrong in the cluster, though it is not ours to repair.
+
+use std::fmt;
+
+use cadastre_core::{Address, Owner, list};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Anomaly {
+    /// Two live objects have the same address, or overlapping blocks.
+    Duplicate {
+        first: (Owner, Address),
+        second: (Owner, Address),
+    },
+    /// A live object has an address that is reserved for someone else.
+    Trespass {
+        intruder: Owner,
+        address: Address,
+        reserved_for: String,
+    },
+    NodeAddressInBlock {
+        node: Owner,
+        ip: Address,
+        block: (Owner, Address),
+    },
+    /// A pod does not run on the address that it was given.
+    WrongAddress {
+        pod: Owner,
+        claimed: Address,
+        real: Vec<Address>,
+    },
+    /// A pod asks for a floating IP, and was given a node without one.
+    NoFloatingIp {
+        pod: Owner,
+    },
+    ForeignBlock {
+        node: Owner,
+        block: Address,
+    },
+    /// The cluster has node pools, and none of them has this block.
+    BlockOutsidePools {
+        node: Owner,
+        block: Address,
+    },
+}
+
+impl Anomaly {
+    /// The object to tell.
+    pub fn subject(&self) -> &Owner {
+        match self {
+            Self::Duplicate { second: (owner, _), .. }
+            | Self::Trespass { intruder: owner, .. }
+            | Self::NodeAddressInBlock { node: owner, .. }
+            | Self::WrongAddress { pod: owner, .. }
+            | Self::NoFloatingIp { pod: owner }
+            | Self::ForeignBlock { node: owner, .. }
+            | Self::BlockOutsidePools { node: owner, .. } => owner,
+        }
+    }
+
+    /// The reason of its event.
+    pub const fn reason(&self) -> &'static str {
+        match self {
+            Self::Duplicate { .. } => "DuplicateAddress",
+            Self::Trespass { .. } => "ReservedAddressInUse",
+            Self::NodeAddressInBlock { .. } => "NodeAddressInBlock",
+            Self::WrongAddress { .. } => "AddressMismatch",
+            Self::NoFloatingIp { .. } => "NoFloatingIP",
+            Self::ForeignBlock { .. } => "OtherAllocator",
+            Self::BlockOutsidePools { .. } => "BlockOutsidePools",
+        }
+    }
+
+    pub const fn advice(&self) -> &'static str {
+        match self {
+            Self::Duplicate { .. } => "delete one of them and create it again; Cadastre never renumbers a live object",
+            Self::Trespass { .. } => "delete that object and create it again, or delete the reservation",
+            Self::NodeAddressInBlock { .. } => {
+                "exclude the nodes' subnet from the pool, then delete the block's node and let it register again"
+            }
+            Self::WrongAddress { .. } => "check that the CNI is set up for the pool's delivery, then delete the pod",
+            Self::NoFloatingIp { .. } => {
+                "see that its namespace has the label ipam.cadastre.dev/pod-ips=enabled, then delete the pod"
+            }
+            Self::ForeignBlock { .. } => {
+                "set --allocate-node-cidrs=false on kube-controller-manager, and remove any other node allocator"
+            }
+            Self::BlockOutsidePools { .. } => {
+                "the node keeps it, and no one else gets it; to count and reuse it, add its range to a NodeCIDRPool"
+            }
+        }
+    }
+}
+
+impl fmt::Display for Anomaly {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Duplicate { first, second } if first.1 == second.1 => {
+                write!(f, "{} and {} both have {}", first.0, second.0, first.1)
+            }
+            Self::Duplicate { first, second } => {
+                write!(f, "{} of {} overlaps {} of {}", second.1, second.0, first.1, first.0)
+            }
+            Self::Trespass { intruder, address, reserved_for } => {
+                write!(f, "{intruder} has {address}, which is reserved for {reserved_for}")
+            }
+            Self::NodeAddressInBlock { node, ip, block } => {
+                write!(f, "{ip}, the address of {node}, is inside {}, the block of {}", block.1, block.0)
+            }
+            Self::WrongAddress { pod, claimed, real } => {
+                write!(f, "{pod} was given {claimed} but runs on {}", list(real))
+            }
+            Self::NoFloatingIp { pod } => {
+                write!(f, "{pod} asks for a floating IP, but Cadastre was never asked for one")
+            }
+            Self::ForeignBlock { node, block } => write!(f, "{node} got {block} from another allocator"),
+            Self::BlockOutsidePools { node, block } => write!(f, "{block}, the block of {node}, is outside every pool"),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! The watched resources, and how their events reach the index.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use cadastre_api::PoolRecord;
+use cadastre_core::{Address, Kind, Labels, Live, Owner, PoolKind, RangeSet};
+use cadastre_ledger::{Revision, Stored};
+
+use crate::{
+    all,
+    watched::{Index, ServiceCidr},
+};
+
+/// One watched resource. Events are ordered within a feed, and never between feeds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Feed {
+    Claims,
+    Pools(PoolKind),
+    Owners(Kind),
+    Namespaces,
+    ServiceCidrs,
+    IpAddresses,
+}
+
+impl Feed {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let others = [Self::Claims, Self::Namespaces, Self::ServiceCidrs, Self::IpAddresses];
+        others.into_iter().chain(PoolKind::ALL.map(Self::Pools)).chain(Kind::ALL.map(Self::Owners))
+    }
+}
+
+impl std::fmt::Display for Feed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Claims => f.write_str("IPAllocations"),
+            Self::Pools(kind) => write!(f, "{}s", kind.crd_kind()),
+            Self::Owners(kind) => write!(f, "{kind}s"),
+            Self::Namespaces => f.write_str("namespaces"),
+            Self::ServiceCidrs => f.write_str("ServiceCIDRs"),
+            Self::IpAddresses => f.write_str("IPAddresses"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Record {
+    Claim(Arc<Stored>),
+    Pool(Arc<PoolRecord>),
+    Live(Arc<Live>),
+    /// Its labels are `None` if they are too many to keep. They are then read for each request.
+    Namespace(String, Option<Labels>),
+    ServiceCidr(ServiceCidr),
+    IpAddress(Address),
+}
+
+impl Record {
+    /// The index's own copy if it has an equal one, so that a second list does not double memory.
+    pub fn shared_with(self, index: &Index) -> Self {
+        let known = match &self {
+            Self::Claim(new) => index.stored(new.claim.address).filter(|old| *old == new).cloned().map(Self::Claim),
+            Self::Live(new) => index.live(&new.owner).filter(|old| *old == new).cloned().map(Self::Live),
+            _ => None,
+        };
+        known.unwrap_or(self)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    Put(Record),
+    /// The record as it last was. A claim's revision is that of its deletion.
+    Remove(Record),
+    /// A whole list, as of `revision`. Whatever it lacks is gone.
+    Replace {
+        feed: Feed,
+        records: Vec<Record>,
+        revision: Revision,
+    },
+}
+
+impl Change {
+    pub fn apply_to(self, index: &mut Index) {
+        let alters_layout = match self {
+            Self::Put(record) => put(index, record),
+            Self::Remove(record) => remove(index, &record),
+            Self::Replace { feed, records, revision } => replace(index, feed, records, revision),
+        };
+        if alters_layout {
+            index.set_layout(all::layout(&index.uses));
+        }
+    }
+}
+
+pub fn read_live(kind: Kind, json: &str) -> serde_json::Result<Live> {
+    all::of(kind.into()).read_live(json)
+}
+
+// Each of these returns whether it alters what the pools can give.
+
+fn put(index: &mut Index, record: Record) -> bool {
+    match record {
+        Record::Claim(stored) => index.watch_claim(stored.claim.address, stored.revision, Some(&stored)),
+        Record::Live(live) => return set_live(index, &live.owner, Some(&live)),
+        Record::Pool(record) => {
+            let old = index.uses.pools.insert(record.pool.id.clone(), record.clone());
+            return old.is_none_or(|old| old.pool != record.pool);
+        }
+        Record::ServiceCidr(cidr) => {
+            return index.uses.services.by_name.insert(cidr.name.clone(), cidr.clone()) != Some(cidr);
+        }
+        Record::Namespace(name, Some(labels)) => drop(index.namespaces.insert(name, labels)),
+        Record::Namespace(name, None) => drop(index.namespaces.remove(&name)),
+        Record::IpAddress(address) => index.uses.ip_addresses.insert(address),
+    }
+    false
+}
+
+fn remove(index: &mut Index, record: &Record) -> bool {
+    match record {
+        Record::Claim(stored) => index.watch_claim(stored.claim.address, stored.revision, None),
+        Record::Live(live) => return set_live(index, &live.owner, None),
+        Record::Pool(record) => return index.uses.pools.remove(&record.pool.id).is_some(),
+        Record::ServiceCidr(cidr) => return index.uses.services.by_name.remove(&cidr.name).is_some(),
+        Record::Namespace(name, _) => drop(index.namespaces.remove(name)),
+        Record::IpAddress(address) => index.uses.ip_addresses.remove(*address),
+    }
+    false
+}
+
+fn replace(index: &mut Index, feed: Feed, records: Vec<Record>, revision: Revision) -> bool {
+    let mut alters_layout = matches!(feed, Feed::Pools(_) | Feed::ServiceCidrs);
+    match feed {
+        Feed::Claims => {
+            let claims = records
+                .into_iter()
+                .filter_map(|record| if let Record::Claim(stored) = record { Some(stored) } else { None });
+            index.list_claims(&claims.collect::<Vec<_>>(), revision);
+            return false;
+        }
+        Feed::Owners(kind) => {
+            let listed = records
+                .iter()
+                .filter_map(|record| if let Record::Live(live) = record { Some(&live.owner) } else { None });
+            let listed: BTreeSet<&Owner> = listed.collect();
+            let known = index.live_of(kind).map(|live| &live.owner);
+            for gone in known.filter(|owner| !listed.contains(owner)).cloned().collect::<Vec<_>>() {
+                alters_layout |= set_live(index, &gone, None);
+            }
+        }
+        Feed::Pools(kind) => index.uses.pools.retain(|id, _| id.kind != kind),
+        Feed::Namespaces => index.namespaces.clear(),
+        Feed::ServiceCidrs => index.uses.services.by_name.clear(),
+        Feed::IpAddresses => index.uses.ip_addresses = RangeSet::default(),
+    }
+    records.into_iter().fold(alters_layout, |alters, record| put(index, record) | alters)
+}
+
+fn set_live(index: &mut Index, owner: &Owner, new: Option<&Arc<Live>>) -> bool {
+    let old = index.live(owner).cloned();
+    // A heartbeat changes nothing that we keep, and ends here.
+    if old.as_ref() == new {
+        return false;
+    }
+    index.set_live(owner, new);
+    index.uses.note_owner(old.as_deref(), new.map(Arc::as_ref))
+}

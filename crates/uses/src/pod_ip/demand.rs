@@ -1,0 +1,148 @@
+//! A pod takes one address for each list that it requests, or else for each family that has a pool.
+
+use async_trait::async_trait;
+use cadastre_core::{Claim, Family, Layout, NodeSelector, Policy, RangeSet, Reason, Refusal, Request, Source, list};
+use cadastre_ledger::{
+    Slot,
+    plan::{Attachment, Choice, Demand, Limit, Need, Situation},
+};
+
+use super::{
+    hosts::{self, Host},
+    siblings::{self, Siblings},
+};
+use crate::{
+    choice,
+    watched::{Ledger, Watched},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PodDemand {
+    /// It takes one address from each.
+    pub lists: Vec<RangeSet>,
+    pub host: Option<Host>,
+    /// The pod's own node selector and required affinity. A node must match each.
+    pub(super) constraints: Vec<NodeSelector>,
+    pub(super) siblings: Siblings,
+}
+
+impl PodDemand {
+    /// What the pod needs, whichever node it runs on, and warnings.
+    pub(super) fn needs<'a>(
+        &'a self,
+        layout: &'a Layout,
+        request: &Request,
+    ) -> Result<(Vec<Need<'a>>, Vec<String>), Refusal> {
+        let pools = choice::candidates(layout, request, choice::by_priority)?;
+        let (sources, mut needs) = (choice::sources_of(layout, &pools), Vec::new());
+        for ranges in &self.lists {
+            let inside: Vec<&Source> =
+                sources.iter().copied().filter(|source| !ranges.intersection(&source.usable).is_empty()).collect();
+            if inside.is_empty() {
+                return Err(unservable(layout, request, ranges));
+            }
+            let single = ranges.iter().next().filter(|range| range.size() == 1 && ranges.iter().count() == 1);
+            let exact = single.map(|range| range.first_ip().into());
+            needs.push(Need { sources: inside, within: Some(ranges), exact, ..Need::default() });
+        }
+        if self.lists.is_empty() {
+            needs.extend(Family::BOTH.map(|family| Need::of(family, sources.iter().copied())));
+            needs.retain(|need| !need.sources.is_empty());
+        }
+        if needs.is_empty() {
+            return Err(Reason::NoPool.because(format!(
+                "no PodIPPool selects {}; create one with `kubectl ipam create pod-pool`, or remove the floating-ip label",
+                request.owner
+            )));
+        }
+        let keeps_nothing = pools.iter().all(|pool| pool.policy_for(request.policy) == Policy::OnDelete);
+        let idle_group = request.placement.group.iter().filter(|_| keeps_nothing);
+        let warning = |group| {
+            format!("group {group} has nothing to pass on under the OnDelete policy; use WithWorkload or Never")
+        };
+        Ok((needs, idle_group.map(warning).collect()))
+    }
+}
+
+#[async_trait]
+impl Demand<Watched> for PodDemand {
+    async fn prepare(&mut self, ledger: &Ledger, request: &Request) {
+        self.siblings.read(ledger, request).await;
+    }
+
+    fn choose<'a>(&'a self, situation: &Situation<'a, Watched>) -> Result<Choice<'a>, Refusal> {
+        let (mut needs, warnings) = self.needs(situation.index.layout(), situation.request)?;
+        let Some(Host { name, internal_ips }) = &self.host else {
+            let alternatives = hosts::for_each_kind_of_node(situation.index, &self.constraints, needs);
+            return Ok(Choice { alternatives, warnings, ..Choice::default() });
+        };
+        for need in &mut needs {
+            hosts::narrow(need, internal_ips);
+            if need.sources.is_empty() {
+                return Err(Reason::Unreachable.because(format!(
+                    "node {name} (InternalIP {}) is outside the nodeSubnets of {}; run the pod on a node inside them",
+                    if internal_ips.is_empty() { "unknown".into() } else { list(internal_ips) },
+                    list(&need.out_of_reach)
+                )));
+            }
+        }
+        Ok(Choice { alternatives: vec![needs], warnings, ..Choice::default() })
+    }
+
+    /// A pod with a name of its own gets its address back or nothing, and never a second one.
+    fn check_need(&self, situation: &Situation<'_, Watched>, need: &Need) -> Result<(), Refusal> {
+        let Request { owner, placement, .. } = situation.request;
+        let claims = situation
+            .index
+            .claims_of(owner)
+            .filter(|(slot, claim)| situation.attachment(slot, claim) <= Attachment::Held);
+        let held: Vec<_> = claims.map(|(_, claim)| claim.address).filter(|address| need.suits(*address)).collect();
+        if placement.interchangeable_workload().is_some()
+            || held.iter().any(|address| need.source_of(*address).is_some())
+        {
+            return Ok(());
+        }
+        let stranded =
+            |address| Some((address, need.out_of_reach.iter().find(|source| source.usable.contains(address))?));
+        held.into_iter().find_map(stranded).map_or(Ok(()), |(address, source)| {
+            Err(Reason::Unreachable.because(format!(
+                "{owner} holds {address} from {source}, which cannot work on this node; run it on a node in that pool's nodeSubnets, or free the address with `kubectl ipam release {address}`"
+            )))
+        })
+    }
+
+    fn spare<'a>(
+        &self,
+        situation: &Situation<'a, Watched>,
+        need: &Need<'a>,
+        spoken_for: &RangeSet,
+    ) -> Result<Option<&'a Slot>, Refusal> {
+        match self.siblings.spare(situation, need, spoken_for).first() {
+            Some((slot, _)) => Ok(Some(slot)),
+            None => siblings::wait_for_departing(situation).map(|()| None),
+        }
+    }
+
+    fn may_take_over(&self, situation: &Situation<'_, Watched>, slot: &Slot, claim: &Claim) -> bool {
+        self.siblings.may_take_over(situation, slot, claim)
+    }
+
+    fn limits(&self) -> Vec<&dyn Limit<Watched>> {
+        vec![&self.siblings]
+    }
+}
+
+fn unservable(layout: &Layout, request: &Request, ranges: &RangeSet) -> Refusal {
+    let Some(pool) = layout.pools_of(request.kind).find(|pool| !ranges.intersection(&pool.ranges).is_empty()) else {
+        return Reason::OutOfRange.because(format!(
+            "the requested {ranges} is outside every PodIPPool; ask for a range that `kubectl ipam pools` lists"
+        ));
+    };
+    let id = &pool.id;
+    match choice::mismatch(pool, request) {
+        Some(mismatch) => Reason::OtherTenant.because(format!("the requested {ranges} belongs to {id}, but {mismatch}; ask for another range")),
+        None => Reason::Excluded.because(format!(
+            "the requested {ranges} is excluded from {id}, or is its gateway, network, broadcast, a node's own or a special address; ask for another range"
+        )),
+    }
+}

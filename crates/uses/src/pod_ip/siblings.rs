@@ -1,0 +1,199 @@
+//! Addresses that pass from one pod to another, within a workload or a group.
+//!
+//! Each look at the siblings is a bounded sample of those with the right standing. At worst a pod then takes a free
+//! address where a spare one would have done.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cadastre_core::{
+    Address, Claim, Live, Policy, PoolKind, RangeSet, Reason, Refusal, Request, Scale, Tenure, UnixTime, Workload,
+};
+use cadastre_ledger::{
+    Circle, Slot, Standing,
+    plan::{Limit, Need, Pick, Situation},
+};
+use futures::{StreamExt, stream};
+
+use crate::watched::{Index, Ledger, Watched};
+
+const SAMPLE: usize = 256;
+const CONCURRENT_READS: usize = 16;
+/// A pod this far past its deletion time is stuck, and its replacement waits for it no longer.
+const STUCK_AFTER_SECONDS: UnixTime = 30;
+const TAKEABLE: &[Standing] = &[Standing::Spare, Standing::Foreign];
+/// An address with one of these standings is, or may soon be, without its pod.
+const LOOSE: &[Standing] = &[Standing::Terminating, Standing::Unsettled, Standing::Foreign, Standing::Spare];
+
+fn circles(index: &Index, request: &Request) -> Vec<Circle> {
+    let mut circles: Vec<_> = request.placement.interchangeable_workload().map(Circle::workload).into_iter().collect();
+    if let Some(group) = &request.placement.group {
+        circles.extend([request.owner.namespace(), None].map(|namespace| Circle::group(group, namespace)));
+        let may_be_shared = index.layout().pools_of(PoolKind::Pod).any(|pool| pool.shares_groups());
+        circles.extend(may_be_shared.then(|| Circle::SharedGroup(group.clone())));
+    }
+    circles
+}
+
+/// A sample of the siblings' claims that outlive their pods.
+fn kept<'a>(
+    index: &'a Index,
+    request: &Request,
+    standings: &'static [Standing],
+) -> impl Iterator<Item = &'a Claim> + use<'a> {
+    let samples =
+        circles(index, request).into_iter().flat_map(move |circle| index.members(&circle, standings).take(SAMPLE));
+    samples.map(|(_, claim)| claim).filter(|claim| claim.policy != Policy::OnDelete || claim.tenure.is_imported())
+}
+
+/// What one request has read of its siblings.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Siblings {
+    /// `None` for a workload that is gone.
+    scales: BTreeMap<Workload, Option<Scale>>,
+    /// The pods that ran under another IPAM, with `None` for one that has left its address.
+    foreign_pods: BTreeMap<Address, Option<Live>>,
+}
+
+impl Siblings {
+    /// What cannot be read is left out. The plan then takes nothing from that workload or pod, and sets it no limit.
+    pub async fn read(&mut self, ledger: &Ledger, request: &Request) {
+        let (workloads, foreign) = ledger.read(|index| {
+            let has_kept =
+                || kept(index, request, LOOSE).chain(kept(index, request, &[Standing::Running])).next().is_some();
+            let own = request.placement.interchangeable_workload().filter(|_| has_kept());
+            let others = kept(index, request, TAKEABLE).filter_map(|claim| claim.placement.workload.as_ref());
+            let workloads = own.into_iter().chain(others.filter(|workload| workload.stable_names));
+            let foreign = kept(index, request, &[Standing::Foreign])
+                .filter(|claim| !self.foreign_pods.contains_key(&claim.address));
+            (
+                workloads.filter(|workload| !self.scales.contains_key(workload)).cloned().collect::<BTreeSet<_>>(),
+                foreign.map(|claim| (claim.address, claim.clone())).collect::<BTreeMap<_, _>>(),
+            )
+        });
+        for workload in workloads {
+            self.scales.extend(ledger.store().read_scale(&workload).await.ok().map(|scale| (workload, scale)));
+        }
+        let reads = stream::iter(foreign).map(|(address, claim)| async move {
+            let pod = ledger.store().read_owner(claim.owner.as_ref()?).await.ok()?;
+            Some((address, pod.filter(|pod| claim.is_on_foreign_owner(pod))))
+        });
+        self.foreign_pods
+            .extend(reads.buffer_unordered(CONCURRENT_READS).collect::<Vec<_>>().await.into_iter().flatten());
+    }
+
+    /// The pod that has the claim's address: one of ours, or one that was read because it is not.
+    fn pod_on<'a>(&'a self, slot: &'a Slot, claim: &Claim) -> Option<&'a Live> {
+        let foreign = || self.foreign_pods.get(&claim.address)?.as_ref().filter(|_| claim.tenure == Tenure::Foreign);
+        slot.rightful_holder().map(AsRef::as_ref).or_else(foreign)
+    }
+
+    /// Whether this pod may have an address that is held for another name.
+    pub fn may_take_over(&self, situation: &Situation<'_, Watched>, slot: &Slot, claim: &Claim) -> bool {
+        let (request, its) = (situation.request, &claim.placement);
+        let is_spare = match Standing::of(slot, claim) {
+            Standing::Spare => true,
+            Standing::Foreign => self.foreign_pods.get(&claim.address) == Some(&None),
+            Standing::Running | Standing::Terminating | Standing::Unsettled | Standing::Idle => false,
+        };
+        let is_transferred = claim.tenure.is_imported() && claim.owner.is_some() && its.workload.is_none();
+        if !is_spare || is_transferred || situation.attempt.lost.overlaps(claim.address) {
+            return false;
+        }
+        if its.workload.is_some() && its.workload.as_ref() == request.placement.interchangeable_workload() {
+            return true;
+        }
+        let may_cross = situation.index.pool_of(claim.address).is_some_and(|pool| pool.shares_groups());
+        let is_in_group = its.group.is_some()
+            && its.group == request.placement.group
+            && (may_cross || claim.namespace().is_none_or(|namespace| Some(namespace) == request.owner.namespace()));
+        // A restarting db-0 must not lose its address to another member of the group.
+        let is_awaited = its.workload.as_ref().zip(claim.owner.as_ref()).is_some_and(|(workload, owner)| {
+            let has_place = |scale: &Option<Scale>| scale.is_some_and(|scale| scale.includes(owner.name()));
+            workload.stable_names && self.scales.get(workload).is_none_or(has_place)
+        });
+        is_in_group && !claim.tenure.is_quarantined() && !is_awaited
+    }
+
+    /// A sample of the held addresses that this pod may take for `need`, best first.
+    pub fn spare<'a>(
+        &self,
+        situation: &Situation<'a, Watched>,
+        need: &Need<'a>,
+        spoken_for: &RangeSet,
+    ) -> Vec<(&'a Slot, &'a Claim)> {
+        let mut spare = BTreeMap::new();
+        for circle in circles(situation.index, situation.request) {
+            for source in &need.sources {
+                let ranges =
+                    need.within.map_or_else(|| source.usable.clone(), |within| within.intersection(&source.usable));
+                for (slot, claim) in situation.index.members_in(&circle, TAKEABLE, &ranges).take(SAMPLE) {
+                    let is_clear =
+                        !spoken_for.overlaps(claim.address) && !situation.in_flight().overlaps(claim.address);
+                    if is_clear && need.suits(claim.address) && self.may_take_over(situation, slot, claim) {
+                        spare.insert((claim.tenure.is_quarantined(), claim.address), (slot, claim));
+                    }
+                }
+            }
+        }
+        spare.into_values().collect()
+    }
+
+    /// Whether a sibling's address in these ranges is without its pod, or soon will be.
+    pub fn may_come_back(&self, situation: &Situation<'_, Watched>, ranges: &RangeSet) -> bool {
+        circles(situation.index, situation.request).iter().any(|circle| {
+            situation.index.members_in(circle, LOOSE, ranges).take(SAMPLE).any(|(slot, claim)| {
+                claim.policy != Policy::OnDelete && self.pod_on(slot, claim).is_none_or(|pod| pod.deleted.is_some())
+            })
+        })
+    }
+}
+
+/// A sibling's address is put to rest within moments of its deletion, and is worth that wait.
+pub fn wait_for_departing(situation: &Situation<'_, Watched>) -> Result<(), Refusal> {
+    let index = situation.index;
+    let is_gone =
+        |claim: &&Claim| claim.owner.as_ref().and_then(|owner| index.live(owner)).is_none_or(|pod| !pod.can_gain);
+    match kept(index, situation.request, &[Standing::Unsettled]).find(is_gone).filter(|_| situation.attempt.is_patient)
+    {
+        Some(claim) => Err(Reason::WaitingForPredecessor.because(format!(
+            "{} is about to come back from {}; try again",
+            claim.address,
+            claim.holder()
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// A Deployment starts a new pod as soon as an old one is terminating. If it has all the addresses that it is entitled
+/// to, the new pod waits for the old one's. It waits only while one is really coming back, so a rolling update cannot
+/// deadlock.
+impl Limit<Watched> for Siblings {
+    fn check(&self, situation: &Situation<'_, Watched>, new: &[(&Need, &Pick)]) -> Result<(), Refusal> {
+        let Some(workload) = situation.request.placement.interchangeable_workload() else { return Ok(()) };
+        let Some(most) = self.scales.get(workload).copied().flatten().and_then(Scale::entitlement) else {
+            return Ok(());
+        };
+        let index = situation.index;
+        let is_coming_back = |(slot, claim): &(&Slot, &Claim)| match self.pod_on(slot, claim) {
+            _ if claim.policy == Policy::OnDelete => false,
+            Some(pod) => pod.deleted.is_some_and(|due| situation.now < due.saturating_add(STUCK_AFTER_SECONDS)),
+            None => !claim.is_at_rest() || situation.in_flight().overlaps(claim.address),
+        };
+        for (need, pick) in new {
+            let alike = Circle::alike(workload, pick.address.family(), pick.position);
+            if index.count_members(&alike, &[Standing::Running]) + index.count_members(&alike, LOOSE) < most {
+                continue;
+            }
+            let offered = need.sources.iter().chain(&need.out_of_reach);
+            let mut loose = offered.flat_map(|source| index.members_in(&alike, LOOSE, &source.usable).take(SAMPLE));
+            if let Some((_, claim)) = loose.find(is_coming_back) {
+                return Err(Reason::WaitingForPredecessor.because(format!(
+                    "{workload} has all {most} addresses that its replicas and surge entitle it to; this pod waits for {} from {}, and the scheduler will try again",
+                    claim.address,
+                    claim.holder()
+                )));
+            }
+        }
+        Ok(())
+    }
+}

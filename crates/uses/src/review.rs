@@ -1,0 +1,179 @@
+//! Judging what an operator writes: whether a pool may be edited, whether it is ready, and whether a reservation
+//! will do what is hoped.
+
+use async_trait::async_trait;
+use cadastre_api::PoolRecord;
+use cadastre_core::{Address, Claim, ClaimState, Pool, PoolKind, RangeSet, Reason, Refusal, list};
+use cadastre_ledger::Slot;
+
+use crate::{
+    admission::{Call, Hook, Route},
+    all,
+    watched::{Index, Ledger},
+};
+
+const MOST_NAMED: usize = 5;
+
+/// Pool creates and edits: the checks that need more than the one object.
+pub(crate) struct PoolHook;
+
+#[async_trait]
+impl Hook for PoolHook {
+    fn route(&self) -> Route {
+        Route { name: "pool", path: "/validate/pools", kind: None, operations: &["CREATE", "UPDATE"] }
+    }
+
+    async fn decide(&self, ledger: &Ledger, call: &mut Call) -> Result<(), Refusal> {
+        let kind = PoolKind::ALL.into_iter().find(|kind| kind.crd_kind() == call.kind.kind);
+        let kind =
+            kind.ok_or_else(|| Reason::Invalid.because(format!("{:?} is not a kind of pool", call.kind.kind)))?;
+        // Even a broken pool must take a label, or lose its finalizer.
+        if call.operation == "UPDATE" && call.object["spec"] == call.old_object["spec"] {
+            return Ok(());
+        }
+        let new = PoolRecord::read(kind, &call.object).pool;
+        let old = call.old_object.is_object().then(|| PoolRecord::read(kind, &call.old_object).pool);
+        call.warnings = ledger.read(|index| review_pool(index, &new, old.as_ref()))?;
+        Ok(())
+    }
+}
+
+fn has_holder(slot: &Slot) -> bool {
+    !slot.holders().is_empty() || slot.claim().is_some_and(|claim| claim.kind().is_some())
+}
+
+/// Checks the creation of `new`, or its replacing `old`, and returns warnings.
+pub fn review_pool(index: &Index, new: &Pool, old: Option<&Pool>) -> Result<Vec<String>, Refusal> {
+    let (id, layout) = (&new.id, index.layout());
+    if let Some(fault) = &new.fault {
+        return Err(Reason::Invalid.because(format!("{id} is invalid: {fault}")));
+    }
+    // Only what is added is judged, so that a pool with an old overlap can still be mended.
+    let added = Pool { ranges: old.map_or(new.ranges.clone(), |old| new.ranges.without(&old.ranges)), ..new.clone() };
+    if let Some(overlap) = layout.forbidden_overlap(&added) {
+        return Err(Reason::Overlap.because(format!("{id}: {overlap}")));
+    }
+    // A pool of blocks gives way to whatever lies in it.
+    let inside = || index.slots_in(&added.ranges).take_while(|_| !id.kind.takes_blocks());
+    if let Some((block, slot)) = inside().find(|(address, slot)| address.is_block() && has_holder(slot)) {
+        let message =
+            format!("{id} overlaps the node block {block}, which is {}; choose another range", slot.describe());
+        return Err(Reason::Overlap.because(message));
+    }
+
+    let mut warnings = all::remarks(layout, &index.uses, new);
+    let holders = inside().filter_map(|(address, slot)| Some((address, slot.holders().first()?)));
+    let mut bystanders = holders.filter(|(address, holder)| {
+        layout.api_server_address != Some(*address) && index.is_bystander(new, holder, None)
+    });
+    if let Some((address, holder)) = bystanders.next() {
+        let more = Some(bystanders.count()).filter(|more| *more > 0).map(|more| format!(", as do {more} more"));
+        warnings.push(format!(
+            "{id} does not select {}, which has {address} and keeps it{}",
+            holder.owner,
+            more.unwrap_or_default()
+        ));
+    }
+    match (cut_off(index, new, old), old) {
+        (None, _) => {}
+        (Some(holders), None) => warnings.push(format!("{id} excludes {holders}; live objects keep their addresses")),
+        (Some(holders), Some(_)) => {
+            return Err(Reason::InUse.because(format!(
+                "this edit of {id} would cut off {holders}; keep that in the pool, or first delete the owner or run `kubectl ipam release`"
+            )));
+        }
+    }
+    Ok(warnings)
+}
+
+/// The holders that the edit would leave outside the pool or inside its exclusions, in words.
+fn cut_off(index: &Index, new: &Pool, old: Option<&Pool>) -> Option<String> {
+    let excluded = old.map_or(new.fenced_off(), |old| new.fenced_off().without(&old.fenced_off()));
+    let removed: RangeSet = old.map(|old| old.ranges.without(&new.ranges)).unwrap_or_default();
+    let filed_here =
+        index.slots_in(&removed).filter(|(address, _)| index.pool_of(*address).is_some_and(|pool| pool.id == new.id));
+    let fenced_in = index.slots_in(&excluded).filter(|(address, _)| {
+        (address.is_block() || !new.id.kind.takes_blocks()) && index.layout().api_server_address != Some(*address)
+    });
+    let mut holders: Vec<_> = filed_here.chain(fenced_in).filter(|(_, slot)| has_holder(slot)).collect();
+    holders.dedup_by_key(|(address, _)| *address);
+    let named = list(holders.iter().take(MOST_NAMED).map(|(address, slot)| format!("{address} ({})", slot.describe())));
+    match holders.len() {
+        0 => None,
+        1..=MOST_NAMED => Some(named),
+        count => Some(format!("{named} and {} more", count - MOST_NAMED)),
+    }
+}
+
+/// What keeps a deleted pool from going: everything filed under it but idle reservations and bystanders.
+pub fn holders_of<'a>(index: &'a Index, pool: &'a Pool) -> impl Iterator<Item = (Address, &'a Slot)> {
+    index.slots_in(&pool.ranges).filter(|(address, slot)| {
+        slot.state() != ClaimState::Reserved
+            && index.pool_of(*address).is_some_and(|filed| filed.id == pool.id)
+            && !slot.holders().first().is_some_and(|holder| index.is_bystander(pool, holder, slot.claim()))
+    })
+}
+
+/// A pool's `Ready` condition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Readiness {
+    pub ready: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// `trouble` is why something that the pool needs from the cluster could not be made.
+pub fn readiness(index: &Index, pool: &Pool, trouble: Option<&str>) -> Readiness {
+    let (layout, its_use) = (index.layout(), all::of(pool.id.kind));
+    let remarks = all::remarks(layout, &index.uses, pool).join("; ");
+    let (reason, message) = if pool.draining {
+        let first =
+            holders_of(index, pool).next().map(|(address, slot)| format!(", such as {address} ({})", slot.describe()));
+        let (count, first) = (holders_of(index, pool).count(), first.unwrap_or_default());
+        (
+            "Draining",
+            format!("deleted, and waiting for {count} holders{first}; delete their owners, or release what is held"),
+        )
+    } else if let Some(fault) = &pool.fault {
+        let is_overlap = layout.forbidden_overlap(pool).is_some() && fault.contains(" overlaps ");
+        (if is_overlap { "Overlap" } else { "Invalid" }, fault.clone())
+    } else if let Some(lack) = its_use.why_unready(index, pool, trouble) {
+        lack
+    } else if pool.disabled {
+        ("Disabled", format!("it gives nothing new; `kubectl ipam enable {}` undoes that", pool.id.name))
+    } else if its_use.is_useless(&layout.sources_of(Some(&pool.id)).collect::<Vec<_>>()) {
+        (
+            "NoCapacity",
+            format!("exclusions and other ranges leave it nothing to give; add a range. {remarks}").trim_end().into(),
+        )
+    } else {
+        return Readiness { ready: true, reason: "Ready", message: remarks };
+    };
+    Readiness { ready: false, reason, message }
+}
+
+/// Why a claim that an operator has placed may not do what they hope.
+pub fn remarks_on(index: &Index, claim: &Claim) -> Vec<String> {
+    let (address, layout) = (claim.address, index.layout());
+    let live = claim.owner.as_ref().and_then(|owner| index.live(owner));
+    if live.is_some_and(|live| live.holds(address)) {
+        return Vec::new();
+    }
+    let in_pool = layout.pools().iter().any(|pool| pool.ranges.overlaps(address));
+    let in_cidr = index.uses.services.cidrs().flat_map(|cidr| &cidr.cidrs).any(|range| range.overlaps(address));
+    let astray = match (claim.kind(), layout.excluded_by(address)) {
+        (Some(kind), _) if kind.takes_blocks() && !in_pool => {
+            Some(format!("is outside every pool, so its {kind} gets no block but those reserved for it"))
+        }
+        _ if !in_pool && !in_cidr => {
+            Some("is outside every pool and ServiceCIDR, so Cadastre does not give it out".into())
+        }
+        (Some(_), Some(pool)) => Some(format!("is excluded by {}", pool.id)),
+        (Some(kind), None) => all::of(kind).why_astray(index, address),
+        (None, _) => None,
+    };
+    let numbered = live.filter(|live| !live.addresses.is_empty()).map(|live| {
+        format!("{} has {}, and gets {address} only when it is created again", live.owner, list(&live.addresses))
+    });
+    astray.map(|how| format!("{address} {how}")).into_iter().chain(numbered).collect()
+}

@@ -1,0 +1,107 @@
+//! Finds what is wrong in the cluster but is not ours to repair, and reports it by event and metric.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use cadastre_core::{Kind, Live, Origin, Owner};
+use cadastre_ledger::{
+    Changed, Slot,
+    queue::{self, Lane, Next, Reconciler},
+};
+use parking_lot::Mutex;
+
+use crate::{
+    all,
+    anomaly::Anomaly,
+    cluster::EVENT_REPEAT,
+    watched::{Index, Ledger},
+};
+
+/// Two watches can disagree for a moment, so an event is written only for what is still wrong after this long.
+const SETTLING: Duration = Duration::from_secs(1);
+const EVENT_RETRY: Duration = Duration::from_secs(5);
+
+/// What is wrong with one live object.
+pub fn anomalies_of(index: &Index, live: &Live) -> Vec<Anomaly> {
+    let mut found = all::of(live.kind()).anomalies(index, live);
+    for &address in &live.addresses {
+        for (_, slot) in index.space().overlapping(address) {
+            let reservation = slot.claim().filter(|claim| claim.origin == Origin::Reserved);
+            found.extend(reservation.filter(|claim| claim.owner.as_ref() != Some(&live.owner)).map(|claim| {
+                Anomaly::Trespass { intruder: live.owner.clone(), address, reserved_for: claim.holder() }
+            }));
+        }
+        // Blocks come before what lies inside them. The first holder counts as the rightful one.
+        let mut around = index.space().overlapping(address).take_while(|(at, _)| *at <= address);
+        let first = around.find_map(|(at, slot)| Some((slot.holders().first()?.owner.clone(), at)));
+        let rival = first.filter(|(owner, _)| *owner != live.owner);
+        found.extend(rival.map(|first| Anomaly::Duplicate { first, second: (live.owner.clone(), address) }));
+    }
+    found
+}
+
+/// What is wrong with each object, as of the last look at it.
+#[derive(Default)]
+pub struct Findings(Mutex<BTreeMap<Owner, Vec<Anomaly>>>);
+
+impl Findings {
+    pub fn count(&self, wanted: impl Fn(&Anomaly) -> bool) -> usize {
+        self.0.lock().values().flatten().filter(|anomaly| wanted(anomaly)).count()
+    }
+}
+
+/// Keeps `findings` current, and writes an event for each. Never returns.
+pub async fn run(ledger: &Ledger, findings: &Findings) {
+    queue::run(ledger, Survey { ledger, findings }).await;
+}
+
+struct Survey<'a> {
+    ledger: &'a Ledger,
+    findings: &'a Findings,
+}
+
+fn affected_by(index: &Index, change: &Changed) -> Vec<Owner> {
+    let owner = |live: &std::sync::Arc<Live>| live.owner.clone();
+    let holders = |(_, slot)| Slot::holders(slot).iter().map(owner);
+    match change {
+        Changed::Everything => Kind::ALL.into_iter().flat_map(|kind| index.live_of(kind)).map(owner).collect(),
+        Changed::Owner(owner) => vec![owner.clone()],
+        Changed::Address(address) => {
+            let nodes = index.uses.nodes.at(*address).map(|(_, node)| node.clone());
+            index.space().overlapping(*address).flat_map(holders).chain(nodes).collect()
+        }
+        // Whether a block outside all pools is a fault depends on whether there are any pools.
+        Changed::Pool(pool) if pool.id.kind.takes_blocks() => {
+            index.live_of(pool.id.kind.owner_kind()).map(owner).collect()
+        }
+        Changed::Pool(pool) => index.slots_in(&pool.ranges).flat_map(holders).collect(),
+        Changed::Layout => Vec::new(),
+    }
+}
+
+impl Reconciler for Survey<'_> {
+    type Key = Owner;
+    const JOB: &'static str = "report what is wrong";
+    const FIRST_RETRY: Duration = EVENT_RETRY;
+
+    fn affected(&self, changes: &[Changed]) -> Vec<(Owner, Lane)> {
+        let owners = changes.iter().flat_map(|change| self.ledger.read(|index| affected_by(index, change)));
+        owners.map(|owner| (owner, Lane::Due)).collect()
+    }
+
+    async fn reconcile(&self, owner: &Owner) -> Next {
+        let look = |index: &Index| index.live(owner).map(|live| (live.clone(), anomalies_of(index, live)));
+        let Some((live, found)) = self.ledger.read(look).filter(|(_, found)| !found.is_empty()) else {
+            self.findings.0.lock().remove(owner);
+            return Next::Done;
+        };
+        if self.findings.0.lock().insert(owner.clone(), found.clone()).as_ref() != Some(&found) {
+            return Next::After(SETTLING, Lane::Due);
+        }
+        for anomaly in found {
+            if !self.ledger.store().warn(&live, anomaly.reason(), &format!("{anomaly}; {}", anomaly.advice())).await {
+                return Next::After(EVENT_RETRY, Lane::Slow);
+            }
+        }
+        Next::After(EVENT_REPEAT, Lane::Poll)
+    }
+}
