@@ -18,6 +18,7 @@ mod plugin;
 mod pods;
 mod pools;
 mod real_nodes;
+mod robustness;
 mod services;
 mod serving;
 mod soak;

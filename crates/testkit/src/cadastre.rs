@@ -233,6 +233,11 @@ impl Replica {
 
     /// Kills the process if there is one and starts another, without waiting for it.
     pub fn spawn(&mut self) -> Result<()> {
+        self.spawn_with(|_| ())
+    }
+
+    /// [`Self::spawn`], after `adjust` has changed the command, such as its environment or its output.
+    pub fn spawn_with(&mut self, adjust: impl FnOnce(&mut Command)) -> Result<()> {
         self.kill();
         let program = self.program.clone().map_or_else(|| workspace::program("ipam-webhook"), Ok)?;
         let mut command = Command::new(program);
@@ -243,7 +248,7 @@ impl Replica {
             .args(["--listen", &self.listen.address().to_string()])
             .args(["--metrics-listen", &self.metrics_listen.address().to_string()])
             .args(&self.flags);
-        self.daemon = Some(self.account.endpoint.sandbox.spawn(&self.name, &mut command)?);
+        self.daemon = Some(self.account.endpoint.sandbox.spawn_with(&self.name, &mut command, adjust)?);
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! A throwaway control plane on loopback.
 
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use anyhow::Result;
 use crate::sandbox::{Daemon, Sandbox};
 use crate::tools::Program;
 use crate::user::Endpoint;
-use crate::{Port, User, eventually, strings};
+use crate::{Port, Run, User, eventually, strings};
 
 /// How to start a [`Cluster`].
 #[derive(Debug, Clone)]
@@ -79,19 +79,15 @@ impl ClusterOptions {
             .args(self.controller_manager_flags.is_none().then_some("--disable-admission-plugins=ServiceAccount"))
             .args(&self.api_server_flags);
 
-        let mut etcd = sandbox.spawn("etcd", &mut etcd_command)?;
-        // The API server backs off for a second if its first connection is refused.
-        eventually("etcd listens", async || {
-            etcd.ensure_running()?;
-            Ok(tokio::net::TcpStream::connect(etcd_port.address()).await?)
-        })
-        .await?;
+        let etcd = start_etcd(&sandbox, &mut etcd_command, &etcd_url).await?;
         let mut cluster = Cluster {
             components: Vec::new(),
             api_server: sandbox.spawn("kube-apiserver", &mut api_server_command)?,
             etcd,
             api_server_command,
+            etcd_command,
             etcd_url,
+            peer_url,
             admin: endpoint.user("admin", Some("system:masters")).await?,
             _ports: [api_port, etcd_port, peer_port],
         };
@@ -114,10 +110,16 @@ pub struct Cluster {
     api_server: Daemon,
     etcd: Daemon,
     api_server_command: Command,
+    etcd_command: Command,
     etcd_url: String,
+    peer_url: String,
     admin: User,
     _ports: [Port; 3],
 }
+
+/// A snapshot of etcd, from [`Cluster::back_up_etcd`].
+#[derive(Debug)]
+pub struct EtcdBackup(PathBuf);
 
 impl Cluster {
     /// Starts a dual-stack control plane with no controller manager and no scheduler.
@@ -153,6 +155,29 @@ impl Cluster {
         self.api_server.kill();
         self.api_server = self.admin.endpoint.sandbox.spawn("kube-apiserver", &mut self.api_server_command)?;
         self.wait_ready().await
+    }
+
+    /// Saves a snapshot of etcd while it runs.
+    pub async fn back_up_etcd(&self) -> Result<EtcdBackup> {
+        let file = self.dir().join(format!("backup-{:016x}", fastrand::u64(..)));
+        self.etcdctl().await?.args(["snapshot", "save"]).arg(&file).ok().await?;
+        Ok(EtcdBackup(file))
+    }
+
+    /// Stops the API server and etcd, and starts both on the backup's data. Resource versions go back with it.
+    pub async fn restore_etcd(&mut self, backup: &EtcdBackup) -> Result<()> {
+        self.api_server.kill();
+        self.etcd.kill();
+        let data = etcd_data(self.dir());
+        std::fs::remove_dir_all(&data)?;
+        let restore = self.etcdctl().await?.args(["snapshot", "restore"]).arg(&backup.0);
+        restore.arg("--data-dir").arg(data).args(etcd_member_flags(&self.peer_url)).ok().await?;
+        self.etcd = start_etcd(&self.admin.endpoint.sandbox, &mut self.etcd_command, &self.etcd_url).await?;
+        self.restart_api_server().await
+    }
+
+    async fn etcdctl(&self) -> Result<Run> {
+        Ok(self.run(Program::Etcdctl.fetch().await?).args(["--endpoints", &self.etcd_url]))
     }
 
     async fn wait_ready(&mut self) -> Result<()> {
@@ -209,19 +234,39 @@ async fn go_command(program: Program) -> Result<Command> {
     Ok(command)
 }
 
+async fn start_etcd(sandbox: &Arc<Sandbox>, command: &mut Command, url: &str) -> Result<Daemon> {
+    let mut etcd = sandbox.spawn("etcd", command)?;
+    // The API server backs off for a second if its first connection is refused.
+    eventually("etcd listens", async || {
+        etcd.ensure_running()?;
+        Ok(tokio::net::TcpStream::connect(url.trim_start_matches("http://")).await?)
+    })
+    .await?;
+    Ok(etcd)
+}
+
+fn etcd_data(dir: &Path) -> PathBuf {
+    dir.join("etcd")
+}
+
+/// The flags that etcd and a restore of its data must agree on.
+fn etcd_member_flags(peer_url: &str) -> [String; 2] {
+    [format!("--initial-advertise-peer-urls={peer_url}"), format!("--initial-cluster=default={peer_url}")]
+}
+
 pub(crate) fn etcd_flags(dir: &Path, client_url: &str, peer_url: &str) -> Vec<String> {
-    vec![
-        format!("--data-dir={}/etcd", dir.display()),
+    let mut flags = vec![
+        format!("--data-dir={}", etcd_data(dir).display()),
         format!("--listen-client-urls={client_url}"),
         format!("--advertise-client-urls={client_url}"),
         format!("--listen-peer-urls={peer_url}"),
-        format!("--initial-advertise-peer-urls={peer_url}"),
-        format!("--initial-cluster=default={peer_url}"),
         "--unsafe-no-fsync".to_owned(),
         // The only member still waits for an election.
         "--heartbeat-interval=20".to_owned(),
         "--election-timeout=100".to_owned(),
-    ]
+    ];
+    flags.extend(etcd_member_flags(peer_url));
+    flags
 }
 
 pub(crate) fn api_server_flags(dir: &Path, etcd_url: &str, service_ranges: &str) -> Vec<String> {

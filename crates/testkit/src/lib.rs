@@ -29,6 +29,7 @@ mod kubelet;
 mod metrics;
 mod pki;
 mod port;
+pub mod proxy;
 pub mod real_nodes;
 pub mod released;
 mod run;
@@ -39,7 +40,7 @@ mod wait;
 pub mod workspace;
 
 pub use cadastre::{Cadastre, CadastreOptions, NAMESPACE, Replica};
-pub use cluster::{Cluster, ClusterOptions};
+pub use cluster::{Cluster, ClusterOptions, EtcdBackup};
 pub use image::Image;
 pub use kubelet::{Kubelet, RunningKubelet};
 pub use metrics::Metrics;

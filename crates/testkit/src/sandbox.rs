@@ -67,15 +67,21 @@ impl Sandbox {
 
     /// Starts a server. Its log is appended to that of earlier runs under the same name.
     pub fn spawn(self: &Arc<Self>, name: &str, command: &mut Command) -> Result<Daemon> {
+        self.spawn_with(name, command, |_| ())
+    }
+
+    /// [`Self::spawn`], where `adjust` has the last word on the command.
+    pub fn spawn_with(
+        self: &Arc<Self>,
+        name: &str,
+        command: &mut Command,
+        adjust: impl FnOnce(&mut Command),
+    ) -> Result<Daemon> {
         let log = self.log_path(name);
         let file = File::options().create(true).append(true).open(&log)?;
         self.confine(command);
-        let child = command
-            .stdin(Stdio::null())
-            .stdout(file.try_clone()?)
-            .stderr(file)
-            .spawn()
-            .with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        adjust(command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file));
+        let child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
         Ok(Daemon { name: name.to_owned(), child, log, _sandbox: Arc::clone(self) })
     }
 
