@@ -209,7 +209,9 @@ impl Follower<'_> {
                 decoded(self.feed, json).map(Change::Put)
             }
         };
-        change.into_iter().for_each(|change| self.ledger.update(|index| change.apply_to(index)));
+        if let Some(change) = change {
+            self.ledger.update(|index| change.apply_to(index));
+        }
         Ok(())
     }
 }

@@ -166,7 +166,9 @@ impl Store for ApiServer {
         // A patch rather than a replacement, so that labels and later versions' fields survive.
         let mut was = json!(IPAllocationSpec::from(&old.claim));
         // One of these may be stored without showing in `old`, where another outweighs it.
-        IPAllocationSpec::TENURE_FIELDS.into_iter().for_each(|field| was[field] = Value::Null);
+        for field in IPAllocationSpec::TENURE_FIELDS {
+            was[field] = Value::Null;
+        }
         let spec = merge_patch(&was, json!(IPAllocationSpec::from(new)));
         let patch = json!({"metadata": {"resourceVersion": old.revision.to_string()}, "spec": spec});
         self.merge(&collection(Feed::Claims), &new.address.object_name(), &patch, decode::claim)

@@ -154,7 +154,9 @@ async fn claim_all<U: Uses>(
         let outcomes: Vec<Outcome> = outcomes.into_iter().collect::<Result<_, _>>()?;
         if outcomes.iter().all(|outcome| matches!(outcome, Outcome::Won(_))) {
             for subscriber in &ledger.subscribers {
-                picks.iter().for_each(|pick| subscriber.granted(pick.address, pick.pool.as_deref(), tries));
+                for pick in &picks {
+                    subscriber.granted(pick.address, pick.pool.as_deref(), tries);
+                }
             }
             return Ok(Grant { picks, warnings, token: attempt.token });
         }

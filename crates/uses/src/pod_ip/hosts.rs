@@ -83,7 +83,9 @@ pub fn for_each_kind_of_node<'a>(
     let nodes = needs.iter().flat_map(|need| &need.sources).flat_map(|source| sample(index, constraints, source));
     let narrowed = nodes.filter_map(|internal_ips| {
         let mut needs = needs.clone();
-        needs.iter_mut().for_each(|need| narrow(need, internal_ips));
+        for need in &mut needs {
+            narrow(need, internal_ips);
+        }
         let pools: Vec<_> = needs.iter().flat_map(|need| &need.sources).map(|source| source.pool_id()).collect();
         (needs.iter().all(|need| !need.sources.is_empty()) && seen.insert(pools)).then_some(needs)
     });
