@@ -140,8 +140,8 @@ impl Follower<'_> {
             let path =
                 if namespace.is_empty() { all } else { all.replace("/v1/", &format!("/v1/namespaces/{namespace}/")) };
             match read(Request::new(path).get_metadata(name, &GetParams::default())).await {
-                // It may only have been deleted meanwhile, so the other feeds are left alone.
-                Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(false),
+                // It may only have been deleted meanwhile, or we may not read it, so the other feeds are left alone.
+                Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => return Ok(false),
                 now => has_gone_back = now? < *revision,
             }
         }

@@ -66,8 +66,11 @@ fn lane_of(slot: &Slot) -> Lane {
 }
 
 fn retry(error: &StoreError, lane: Lane) -> Next {
-    let longest = if matches!(error, StoreError::Refused(_)) { LONGEST_RETRY_IF_REFUSED } else { LONGEST_RETRY };
-    Next::Retry { why: error.to_string(), longest, lane }
+    let why = error.to_string();
+    match error {
+        StoreError::Refused(_) => Next::Retry { why, longest: LONGEST_RETRY_IF_REFUSED, lane: Lane::Slow },
+        StoreError::Changed | StoreError::Uncertain(_) => Next::Retry { why, longest: LONGEST_RETRY, lane },
+    }
 }
 
 impl<U: Uses> Reconciler for Upkeep<'_, U> {
