@@ -3,7 +3,7 @@ image:
   repository: localhost/cadastre
   # Defaults to the chart's appVersion.
   tag: ""
-  # `sha256:...`; wins over the tag.
+  # A digest, as `sha256:...`. It is used in place of the tag.
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
@@ -27,7 +27,7 @@ nodes:
 
 services:
   mode: enforce
-  # Here, in kube-system and in the release's namespace, Services can be created while Cadastre is down.
+  # While Cadastre is down, Services can still be created in these namespaces, in kube-system and in the release's own.
   exemptNamespaces: []
 
 pods:
@@ -38,11 +38,12 @@ pods:
   # Custom workload kinds to read for the WithWorkload policy, as {apiGroup: apps.kruise.io, resource: statefulsets}.
   extraOwners: []
 
-# How long an unused claim stands. Under 40s, a slow create could be stored after its address was freed.
+# How long an address stays claimed for an object that has not been stored. It must be at least 40s, or a slow create
+# could be stored after its address was freed.
 claimGrace: 90s
-# Claims that one user may hold for objects not yet stored, so that bad manifests cannot drain a shared pool.
+# How many claims one user may have for objects not yet stored, so that bad manifests cannot drain a shared pool.
 maxPendingPerRequester: 256
-# A replica whose watches have been broken this long stops being ready.
+# A replica stops being ready once a watch has been broken this long. The watch on IPAllocations is allowed at most 5s.
 staleAfter: 3m
 # How long a replica goes on serving after SIGTERM, while the API servers learn that it is leaving.
 shutdownDelay: 5s
@@ -54,12 +55,12 @@ log:
 webhook:
   # Where the API server calls a webhook that runs outside the cluster, such as https://127.0.0.1:8443.
   url: ""
-  # Unusual ports, since with hostNetwork they must be free on the node.
+  # This port and metrics.port are unusual ones, since with hostNetwork they must be free on the node.
   port: 9743
   timeoutSeconds: 10
   maxConnections: 1024
 
-# Needed wherever Cadastre must start before any node has a podCIDR. Allows one replica a node.
+# Turn this on wherever Cadastre must start before any node has a podCIDR. Each replica then needs a node of its own.
 hostNetwork: false
 # The API server's own address, for while the `kubernetes` Service is not routed yet.
 apiServer:
@@ -70,7 +71,7 @@ tls:
   # self-managed, cert-manager or secret. See docs/certificates.md.
   mode: self-managed
   secretName: cadastre-tls
-  # Renewed after two thirds. Units: s, m, h.
+  # The certificate and the CA are each renewed after two thirds of their life. The units are s, m and h.
   certLifetime: 2160h
   caLifetime: 43800h
   # How long a replaced CA stays trusted. Keep it above staleAfter.
@@ -95,7 +96,8 @@ networkPolicy:
   # Peers that may read metrics. Empty allows all.
   metricsFrom: []
 
-# A Service create holds an API server seat while it waits for our claim, so our requests get seats of their own.
+# A create occupies one of the API server's seats while it waits for Cadastre to write its claim. This FlowSchema gives
+# Cadastre seats of its own, so that a burst of creates cannot starve those writes.
 flowSchema:
   enabled: true
   concurrencyShares: 30
@@ -132,7 +134,7 @@ criticalPodQuota: false
 podDisruptionBudget:
   enabled: true
   maxUnavailable: 1
-# No limits: memory follows the size of the cluster, and a throttled webhook delays every create.
+# There are no limits, since memory follows the size of the cluster, and a throttled webhook delays every create.
 resources:
   requests:
     cpu: 100m
