@@ -266,10 +266,10 @@ impl Reader {
         pool.id.name = metadata.name.clone().unwrap_or_default();
         // A pool that is not stored yet is younger than every other.
         pool.created = metadata.creation_timestamp.as_ref().map_or(i64::MAX, |time| time.0.as_second());
-        pool.standing = match status.conditions.iter().find(|condition| condition.type_ == "Ready") {
-            Some(ready) if ready.reason == "Overlap" => core::Standing::Overlapping,
-            Some(ready) if ready.observed_generation == metadata.generation => core::Standing::Settled,
-            _ => core::Standing::Edited,
+        pool.seniority = match status.conditions.iter().find(|condition| condition.type_ == "Ready") {
+            Some(ready) if ready.reason == "Overlap" => core::Seniority::Overlapping,
+            Some(ready) if ready.observed_generation == metadata.generation => core::Seniority::Settled,
+            _ => core::Seniority::Edited,
         };
         pool.draining = metadata.deletion_timestamp.is_some();
         pool.exclude = self.ranges("exclude", &settings.exclude);

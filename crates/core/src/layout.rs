@@ -32,7 +32,7 @@ pub struct Layout {
 impl Layout {
     pub fn new(mut pools: Vec<Pool>, territories: Vec<Territory>) -> Self {
         // An overlap that was admitted during an outage closes only the pool that brought it.
-        pools.sort_by_cached_key(|pool| (pool.fault.is_some(), pool.standing, pool.created, pool.id.clone()));
+        pools.sort_by_cached_key(|pool| (pool.fault.is_some(), pool.seniority, pool.created, pool.id.clone()));
         let mut intruders = BTreeSet::new();
         for later in 0..pools.len() {
             let earlier = pools[..later].iter().filter(|pool| !intruders.contains(&pool.id));

@@ -37,7 +37,7 @@ pub use layout::{Layout, Territory};
 pub use live::{Live, LiveDetail, NodeFacts, PodFacts};
 pub use owner::{Kind, Owner, OwnerError};
 pub use policy::Policy;
-pub use pool::{Delivery, NodeRules, PodRules, Pool, PoolId, PoolKind, Rules, ServiceRules, Standing};
+pub use pool::{Delivery, NodeRules, PodRules, Pool, PoolId, PoolKind, Rules, Seniority, ServiceRules};
 pub use range::{Family, Range, RangeError};
 pub use range_set::RangeSet;
 pub use refusal::{Reason, Refusal};

@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use crate::{Address, Family, Kind, Labels, NodeSelector, Owner, Policy, Range, RangeSet, Selector, UnixTime};
 
-/// A use of addresses, named after the pools that serve it. One kind of owner can have several.
+/// A use of addresses, named after the pools that serve it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum PoolKind {
     Node,
@@ -40,7 +40,7 @@ impl PoolKind {
     }
 }
 
-/// The use that an owner of this kind is taken to have.
+/// Each kind of owner has one use so far. This is the only place that assumes it.
 impl From<Kind> for PoolKind {
     fn from(kind: Kind) -> Self {
         match kind {
@@ -71,7 +71,7 @@ impl fmt::Display for PoolId {
 
 /// Decides which of two pools gives way, when an overlap was admitted during an outage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum Seniority {
     /// Its status was written for the spec that it has now.
     Settled,
     Edited,
@@ -83,7 +83,7 @@ pub enum Standing {
 pub struct Pool {
     pub id: PoolId,
     pub created: UnixTime,
-    pub standing: Standing,
+    pub seniority: Seniority,
     pub ranges: RangeSet,
     pub exclude: RangeSet,
     pub disabled: bool,
@@ -174,7 +174,7 @@ impl Pool {
         Self {
             id: PoolId { kind, name: name.into() },
             created: 0,
-            standing: Standing::Settled,
+            seniority: Seniority::Settled,
             ranges,
             exclude: RangeSet::default(),
             disabled: false,

@@ -102,9 +102,8 @@ async fn a_claim_that_cannot_be_tended_is_logged_once_and_tended_when_it_can_be(
 
     let log = log_after(scene, earlier_log);
     for address in &all {
-        let is_about_it = |line: &&Value| line["address"] == *address || line.to_string().contains(&name_for(address));
-        let about_it: Vec<_> =
-            log.iter().filter(is_about_it).map(|line| [&line["message"], &line["address"]]).collect();
+        let is_about_it = |line: &&Value| line["key"] == *address || line.to_string().contains(&name_for(address));
+        let about_it: Vec<_> = log.iter().filter(is_about_it).map(|line| [&line["message"], &line["key"]]).collect();
         assert_eq!(json!(about_it), json!([["cannot tend a claim; trying again ever more rarely", address]]));
     }
     scene.until_claimed(&all).await?;

@@ -184,7 +184,7 @@ impl IPAllocationSpec {
     /// The fields that together store a claim's [`Tenure`].
     pub const TENURE_FIELDS: [&str; 5] = ["ownerSeen", "awaitingOwner", "foreignPod", "heldSince", "quarantined"];
 
-    /// Where the fields disagree, as after an edit by hand, the reading that keeps the address longest wins.
+    /// Where the fields disagree, as after an edit by hand, the first arm wins. A hold counts only with `ownerSeen`.
     fn tenure(&self) -> Tenure {
         match self.held_since.as_ref().map(|time| time.0.as_second()) {
             _ if self.foreign_pod => Tenure::Foreign,

@@ -277,10 +277,10 @@ impl<U> Index<U> {
     pub fn set_layout(&mut self, layout: Layout) {
         let old = std::mem::replace(&mut self.layout, Arc::new(layout));
         for (these, those) in [(&old, &self.layout), (&self.layout, &old)] {
-            // A pool's standing follows its status, and by itself changes nothing for its claims.
+            // A pool's seniority follows its status, and by itself changes nothing for its claims.
             let is_changed = |pool: &&Arc<Pool>| {
                 those.pool(pool.id.kind, &pool.id.name).is_none_or(|other| {
-                    other != *pool && Pool { standing: pool.standing, ..Pool::clone(other) } != ***pool
+                    other != *pool && Pool { seniority: pool.seniority, ..Pool::clone(other) } != ***pool
                 })
             };
             self.changes.extend(these.pools().iter().filter(is_changed).cloned().map(Changed::Pool));

@@ -40,7 +40,10 @@ pub(super) fn has_moved_away<U: Uses>(index: &Index<U>, claim: &Claim, owner: Op
     let Some(workload) = claim.placement.interchangeable_workload() else {
         return owner.is_some_and(|live| !live.addresses.is_empty() && has_left(live));
     };
-    let running = index.members(&Circle::workload(workload), Standing::OCCUPIED).take(SAMPLE);
+    // Those that still run in the pool are the likeliest to need it, so they must not fall outside the sample.
+    let circle = Circle::workload(workload);
+    let in_pool = index.members_in(&circle, Standing::OCCUPIED, &pool.ranges).take(SAMPLE);
+    let running = in_pool.chain(index.members(&circle, Standing::OCCUPIED).take(SAMPLE));
     let mut successors = running.filter_map(|(slot, _)| slot.rightful_holder()).peekable();
     successors.peek().is_some() && successors.all(|live| has_left(live))
 }
