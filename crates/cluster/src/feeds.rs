@@ -146,7 +146,7 @@ impl Follower<'_> {
             }
         }
         if has_gone_back {
-            self.ledger.rewinds.send_replace(());
+            self.ledger.note_rewind();
         }
         Ok(!has_gone_back)
     }

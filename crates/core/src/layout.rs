@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use crate::{Address, Labels, Live, Pool, PoolId, PoolKind, Range, RangeSet, SPECIAL_RANGES, Source};
+use crate::{Address, Live, Pool, PoolId, PoolKind, Range, RangeSet, SPECIAL_RANGES, Source};
 
 /// Ranges that the cluster itself has set aside for one use, such as a ServiceCIDR.
 #[derive(Clone, Debug)]
@@ -122,8 +122,7 @@ impl Layout {
         });
         around.min_by_key(|pool| {
             let node = holder.and_then(|holder| Some((&holder.owner, holder.node()?)));
-            let is_unselected =
-                node.is_some_and(|(owner, node)| pool.mismatch(owner, &node.labels, &Labels::new()).is_some());
+            let is_unselected = node.is_some_and(|(owner, node)| pool.object_mismatch(owner, &node.labels).is_some());
             let size = (address.family(), address.prefix_len());
             (pool.draining, is_unselected, pool.node_rules().is_some_and(|rules| !rules.block_sizes.contains(&size)))
         })

@@ -210,20 +210,30 @@ impl Pool {
 
     /// Why the pool's selectors do not match an owner with these labels, if they do not.
     pub fn mismatch(&self, owner: &Owner, labels: &Labels, namespace_labels: &Labels) -> Option<String> {
-        let (namespaces, field, objects) = match &self.rules {
+        self.namespace_mismatch(owner, namespace_labels).or_else(|| self.object_mismatch(owner, labels))
+    }
+
+    pub fn namespace_mismatch(&self, owner: &Owner, labels: &Labels) -> Option<String> {
+        let (Rules::Service(ServiceRules { namespaces, .. }) | Rules::Pod(PodRules { namespaces, .. })) = &self.rules
+        else {
+            return None;
+        };
+        let name = owner.namespace().unwrap_or_default();
+        (!namespaces.matches(labels))
+            .then(|| format!("its namespaceSelector ({namespaces}) does not match namespace {name}"))
+    }
+
+    pub fn object_mismatch(&self, owner: &Owner, labels: &Labels) -> Option<String> {
+        let (field, selector) = match &self.rules {
             Rules::Node(rules) => {
                 let selector = rules.selector.as_ref()?;
                 let unmatched = selector.specificity(owner.name(), labels).is_none();
                 return unmatched.then(|| format!("its nodeSelector ({selector}) does not match {owner}"));
             }
-            Rules::Service(rules) => (&rules.namespaces, "serviceSelector", &rules.services),
-            Rules::Pod(rules) => (&rules.namespaces, "podSelector", &rules.pods),
+            Rules::Service(rules) => ("serviceSelector", &rules.services),
+            Rules::Pod(rules) => ("podSelector", &rules.pods),
         };
-        if !namespaces.matches(namespace_labels) {
-            let namespace = owner.namespace().unwrap_or_default();
-            return Some(format!("its namespaceSelector ({namespaces}) does not match namespace {namespace}"));
-        }
-        (!objects.matches(labels)).then(|| format!("its {field} ({objects}) does not match {owner}"))
+        (!selector.matches(labels)).then(|| format!("its {field} ({selector}) does not match {owner}"))
     }
 
     /// What it lists and must never give: its exclusions, and its gateway.

@@ -104,6 +104,13 @@ impl<U: Uses> Ledger<U> {
         while !self.read(&condition) && updates.changed().await.is_ok() {}
     }
 
+    /// Has everything listed again. Until that is done it signals only once, since each signal starts the lists afresh.
+    pub fn note_rewind(&self) {
+        if !self.update(|index| std::mem::replace(&mut index.is_rewound, true)) {
+            self.rewinds.send_replace(());
+        }
+    }
+
     /// Random numbers that follow from the seed in the settings.
     pub fn random(&self) -> fastrand::Rng {
         self.local.lock().random.fork()
@@ -172,7 +179,7 @@ impl<U: Uses> Ledger<U> {
         };
         // The barrier would open at once, on the strength of events that the store has forgotten.
         if stored.revision <= seen_before && self.settings.keeps(Safeguard::Renewal) {
-            self.rewinds.send_replace(());
+            self.note_rewind();
             return unconfirmed("etcd has gone back to an earlier state");
         }
         // It is not enough that we know of no pool of blocks here: our watch on the pools may be behind too.

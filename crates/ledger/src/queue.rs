@@ -46,6 +46,10 @@ impl Lane {
 pub enum Next {
     Done,
     After(Duration, Lane),
+    /// Another writer came first. It backs off as after a failure, and nothing is logged.
+    Raced {
+        longest: Duration,
+    },
     /// The wait doubles with each failure in a row, up to `longest`. Only the first failure is logged.
     Retry {
         why: String,
@@ -76,7 +80,7 @@ pub async fn run<U: Uses, R: Reconciler>(ledger: &Ledger<U>, reconciler: R) {
             && let Some((key, lane)) = queue.start()
         {
             let (reconciler, span) = (&reconciler, tracing::info_span!("reconcile", job = R::JOB, %key));
-            running.push(async move { (reconciler.reconcile(&key).instrument(span).await, key, lane) });
+            running.push(async move { (reconciler.reconcile(&key).instrument(span.clone()).await, key, lane, span) });
         }
         tokio::select! {
             biased;
@@ -91,7 +95,7 @@ pub async fn run<U: Uses, R: Reconciler>(ledger: &Ledger<U>, reconciler: R) {
                 queue.timer_of.remove(&key);
                 queue.push(key, lane);
             }
-            Some((next, key, lane)) = running.next() => queue.finish::<R>(key, lane, next),
+            Some((next, key, lane, span)) = running.next() => span.in_scope(|| queue.finish::<R>(key, lane, &next)),
         }
         // Most keys need no I/O, and a long run of them must not keep the thread.
         tokio::task::coop::consume_budget().await;
@@ -147,22 +151,24 @@ impl<K: Clone + Ord + Display> Queue<K> {
         None
     }
 
-    fn finish<R: Reconciler>(&mut self, key: K, lane: Lane, next: Next) {
+    fn finish<R: Reconciler>(&mut self, key: K, lane: Lane, next: &Next) {
         self.places_taken[lane as usize] -= 1;
-        let backoff = self.backoffs.remove(&key);
-        let timer = match next {
+        let mut backoff = self.backoffs.remove(&key);
+        if let (Next::Retry { why, .. }, None) = (next, &backoff) {
+            tracing::warn!(%key, why, "cannot {}; trying again ever more rarely", R::JOB);
+        }
+        let mut next_wait = |longest: Duration| {
+            let doubling = ExponentialBuilder::new().with_min_delay(R::FIRST_RETRY).with_max_delay(LONGEST_WAIT);
+            let mut waits = backoff.take().unwrap_or_else(|| doubling.without_max_times().build());
+            let wait = waits.next().unwrap_or(longest).min(longest);
+            self.backoffs.insert(key.clone(), waits);
+            wait
+        };
+        let timer = match *next {
             Next::Done => None,
             Next::After(wait, lane) => Some((wait, lane)),
-            Next::Retry { why, longest, lane } => {
-                let mut backoff = backoff.unwrap_or_else(|| {
-                    tracing::warn!(%key, why, "cannot {}; trying again ever more rarely", R::JOB);
-                    let doubling = ExponentialBuilder::new().with_min_delay(R::FIRST_RETRY).without_max_times();
-                    doubling.with_max_delay(LONGEST_WAIT).build()
-                });
-                let wait = backoff.next().unwrap_or(longest).min(longest);
-                self.backoffs.insert(key.clone(), backoff);
-                Some((wait, lane))
-            }
+            Next::Retry { longest, lane, .. } => Some((next_wait(longest), lane)),
+            Next::Raced { longest } => Some((next_wait(longest), Lane::Due)),
         };
         if let Some(lane) = self.running.remove(&key).flatten() {
             self.push(key, lane);

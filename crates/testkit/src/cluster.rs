@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::sandbox::{Daemon, Sandbox};
-use crate::tools::Program;
+use crate::tools::{self, Program};
 use crate::user::Endpoint;
 use crate::{Port, Run, User, eventually, strings};
 
@@ -177,7 +177,7 @@ impl Cluster {
     }
 
     async fn etcdctl(&self) -> Result<Run> {
-        Ok(self.run(Program::Etcdctl.fetch().await?).args(["--endpoints", &self.etcd_url]))
+        Ok(self.run(tools::fetch(Program::Etcdctl).await?).args(["--endpoints", &self.etcd_url]))
     }
 
     async fn wait_ready(&mut self) -> Result<()> {
@@ -229,7 +229,7 @@ pub(crate) const GO_ENVIRONMENT: [(&str, &str); 2] = [
 ];
 
 async fn go_command(program: Program) -> Result<Command> {
-    let mut command = Command::new(program.fetch().await?);
+    let mut command = Command::new(tools::fetch(program).await?);
     command.envs(GO_ENVIRONMENT);
     Ok(command)
 }

@@ -16,7 +16,7 @@ use tokio::sync::Mutex;
 
 use crate::pki::Authority;
 use crate::sandbox::Sandbox;
-use crate::tools::Program;
+use crate::tools::{self, Program};
 use crate::{Metrics, Run, workspace};
 
 /// The API server's `Status` for a failed request. Code 0 means that there was no answer.
@@ -52,8 +52,8 @@ impl Endpoint {
             sandbox,
             authority: Authority::new()?,
             url,
-            kubectl: Program::Kubectl.fetch().await?,
-            helm: Program::Helm.fetch().await?,
+            kubectl: tools::fetch(Program::Kubectl).await?,
+            helm: tools::fetch(Program::Helm).await?,
             resources: Mutex::default(),
         }))
     }

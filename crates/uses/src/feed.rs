@@ -108,8 +108,7 @@ fn put(index: &mut Index, record: Record) -> bool {
         Record::ServiceCidr(cidr) => {
             return index.uses.services.by_name.insert(cidr.name.clone(), cidr.clone()) != Some(cidr);
         }
-        Record::Namespace(name, Some(labels)) => drop(index.namespaces.insert(name, labels)),
-        Record::Namespace(name, None) => drop(index.namespaces.remove(&name)),
+        Record::Namespace(name, labels) => drop(index.namespaces.insert(name, labels)),
         Record::IpAddress(address) => index.uses.ip_addresses.insert(address),
     }
     false

@@ -90,12 +90,12 @@ async fn serve(tasks: &Tasks, mut stop: impl Future<Output = ()> + Unpin) -> Res
     tasks.spawn("probes", |context| probes::serve(probes, context));
     for feed in Feed::all() {
         tasks.spawn("a watch", |context| async move {
-            follow(&context.client, &context.ledger, feed, None, &context.health).await
+            follow(&context.client, &context.ledger, feed, None, &context.health).await;
         });
     }
     tasks.spawn("the CRDs", |context| async move {
         release::hand_over_crds(context.client.clone()).await;
-        std::future::pending().await
+        std::future::pending::<()>().await;
     });
 
     let certificate = async {

@@ -1,7 +1,7 @@
 //! A tour of Cadastre on a throwaway control plane.
 
 use anyhow::{Result, bail, ensure};
-use cadastre_testkit::tools::Program;
+use cadastre_testkit::tools::{self, Program};
 use cadastre_testkit::{Cadastre, Cluster, Kubelet, eventually, workspace};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -130,7 +130,7 @@ async fn demo(keep: bool) -> Result<()> {
 
     if keep {
         say("The cluster stays up until Ctrl-C. To use it from another terminal:");
-        let tools = Program::Kubectl.fetch().await?.with_file_name("");
+        let tools = tools::fetch(Program::Kubectl).await?.with_file_name("");
         println!("export KUBECONFIG='{}'", cluster.kubeconfig().display());
         println!("export PATH='{}:{}':\"$PATH\"", workspace::build_dir()?.display(), tools.display());
         std::future::pending::<()>().await;

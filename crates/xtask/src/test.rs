@@ -103,7 +103,7 @@ async fn lint() -> Result<Outcome> {
     generate::run(&generate::Args { check: true }).await?;
     // Advisories need a database from the internet, and appear without any change here. The pull-request workflow
     // checks them.
-    foreground(Command::new(Program::CargoDeny.fetch().await?).args([
+    foreground(Command::new(tools::fetch(Program::CargoDeny).await?).args([
         "--workspace",
         "--locked",
         "check",
@@ -111,7 +111,7 @@ async fn lint() -> Result<Outcome> {
         "bans",
         "sources",
     ]))?;
-    for helm in [Program::Helm.fetch().await?, Program::Helm.fetch_version(HELM_3).await?] {
+    for helm in [tools::fetch(Program::Helm).await?, tools::fetch_version(Program::Helm, HELM_3).await?] {
         foreground(
             Command::new(helm).args(["lint", "--strict", "--kube-version", OLDEST_KUBERNETES]).arg(workspace::chart()),
         )?;
@@ -120,7 +120,7 @@ async fn lint() -> Result<Outcome> {
         install_debian_packages(&["shellcheck"])?;
     }
     // actionlint passes the workflows' scripts to shellcheck, if that is there.
-    foreground(Command::new(Program::Actionlint.fetch().await?).args(workflows()?))?;
+    foreground(Command::new(tools::fetch(Program::Actionlint).await?).args(workflows()?))?;
     let Some(shellcheck) = tools::on_path("shellcheck") else {
         return Ok(Outcome::Skipped("shellcheck only, which is not on PATH; the rest passed".to_owned()));
     };
@@ -154,8 +154,8 @@ async fn api_server(version: &str, test_args: &[String]) -> Result<Outcome> {
     }
     let has_openssl = tools::on_path("openssl").is_some();
     fetch_control_plane(version).await?;
-    Program::Helm.fetch_version(HELM_3).await?;
-    Program::Promtool.fetch().await?;
+    tools::fetch_version(Program::Helm, HELM_3).await?;
+    tools::fetch(Program::Promtool).await?;
     cargo::build_with_tests()?;
     let skip = (!has_openssl).then_some("--skip=certificates::recipes");
     foreground(end_to_end().env(KUBERNETES_VARIABLE, version).args(skip).args(test_args))?;
@@ -182,8 +182,8 @@ async fn on_real_nodes(test_args: &[String]) -> Result<Outcome> {
         return Ok(Outcome::Skipped(reason));
     }
     fetch_control_plane(&Program::KubeApiserver.version()).await?;
-    Program::Kubelet.fetch().await?;
-    Program::KubeProxy.fetch().await?;
+    tools::fetch(Program::Kubelet).await?;
+    tools::fetch(Program::KubeProxy).await?;
     let archive = workspace::profile_dir()?.join("cadastre-image.tar");
     image::run(&image::Args { tag: None, output: Some(archive.clone()), dev: true })?;
     cargo::build_with_tests()?;
@@ -194,10 +194,10 @@ async fn on_real_nodes(test_args: &[String]) -> Result<Outcome> {
 
 /// The tests would fetch these themselves, but their harness would hide the progress.
 async fn fetch_control_plane(version: &str) -> Result<()> {
-    Program::Etcd.fetch().await?;
-    Program::Helm.fetch().await?;
+    tools::fetch(Program::Etcd).await?;
+    tools::fetch(Program::Helm).await?;
     for program in [Program::KubeApiserver, Program::KubeControllerManager, Program::KubeScheduler, Program::Kubectl] {
-        program.fetch_version(version).await?;
+        tools::fetch_version(program, version).await?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use cadastre_testkit::tools::{HELM_3, Program};
+use cadastre_testkit::tools::{self, HELM_3, Program};
 use cadastre_testkit::{Cluster, NAMESPACE, Port, Run, User, eventually, workspace};
 use serde_json::{Value, json};
 use tokio::process::Child;
@@ -128,16 +128,16 @@ async fn whole_life(helm: &Path, release: &str, home: &str) -> Result<()> {
 }
 
 async fn helm_4_installs_pools_upgrades_crds_and_keeps_the_ledger_across_a_reinstall() -> Result<()> {
-    whole_life(&Program::Helm.fetch().await?, "ipam", "kube-system").await
+    whole_life(&tools::fetch(Program::Helm).await?, "ipam", "kube-system").await
 }
 
 async fn helm_3_installs_pools_upgrades_crds_and_keeps_the_ledger_across_a_reinstall() -> Result<()> {
-    whole_life(&Program::Helm.fetch_version(HELM_3).await?, "cadastre", NAMESPACE).await
+    whole_life(&tools::fetch_version(Program::Helm, HELM_3).await?, "cadastre", NAMESPACE).await
 }
 
 async fn rendered_manifests_work_without_helm_and_meet_the_restricted_pod_standard() -> Result<()> {
     let cluster = Cluster::options().service_ranges("10.96.0.0/16").start().await?;
-    let (listen, helm) = (Port::reserve()?, Program::Helm.fetch().await?);
+    let (listen, helm) = (Port::reserve()?, tools::fetch(Program::Helm).await?);
     cluster.create(&namespace(NAMESPACE).labelled("pod-security.kubernetes.io/warn", "restricted")).await?;
     let values = json!({
         "webhook": {"url": format!("https://{}", listen.address())},

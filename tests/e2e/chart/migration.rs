@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
-use cadastre_testkit::tools::Program;
+use cadastre_testkit::tools::{self, Program};
 use cadastre_testkit::{Cadastre, Cluster, NAMESPACE, User, eventually};
 use serde_json::{Value, json};
 use tokio::process::Child;
@@ -18,7 +18,7 @@ stand_alone! {
 
 async fn built_in_allocator(admin: &User) -> Result<Child> {
     let mut command = admin
-        .run(Program::KubeControllerManager.fetch().await?)
+        .run(tools::fetch(Program::KubeControllerManager).await?)
         .args(["--controllers=node-ipam-controller", "--allocate-node-cidrs", "--cluster-cidr=10.244.0.0/16"])
         .args(["--leader-elect=false", "--secure-port=0", "--kubeconfig"])
         .arg(admin.kubeconfig())

@@ -10,7 +10,7 @@ mod values;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use cadastre_testkit::tools::Program;
+use cadastre_testkit::tools::{self, Program};
 use cadastre_testkit::{NAMESPACE, Run, workspace};
 use serde_json::{Value, json};
 
@@ -23,7 +23,7 @@ fn template(helm: &Path, values: &Value) -> Run {
 }
 
 pub async fn render(values: &Value) -> Result<Vec<Value>> {
-    let manifests = template(&Program::Helm.fetch().await?, values).ok().await?;
+    let manifests = template(&tools::fetch(Program::Helm).await?, values).ok().await?;
     Ok(serde_saphyr::from_multiple(&manifests)?)
 }
 

@@ -1,7 +1,7 @@
 //! Alerts and the dashboard.
 
 use anyhow::Result;
-use cadastre_testkit::tools::Program;
+use cadastre_testkit::tools::{self, Program};
 use cadastre_testkit::{Metrics, Run};
 use serde_json::{Value, json};
 
@@ -38,7 +38,7 @@ pub async fn assert_queried_metrics_exist(metrics: &Metrics) -> Result<()> {
 
 async fn alerts_fire_when_they_should_and_dashboard_queries_parse() -> Result<()> {
     let (objects, dir, promtool) =
-        (monitoring_objects().await?, tempfile::tempdir()?, Program::Promtool.fetch().await?);
+        (monitoring_objects().await?, tempfile::tempdir()?, tools::fetch(Program::Promtool).await?);
     let write =
         |name: &str, content: &str| std::fs::write(dir.path().join(name), content).map(|()| dir.path().join(name));
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use cadastre_testkit::tools::{HELM_3, Program};
+use cadastre_testkit::tools::{self, HELM_3, Program};
 use cadastre_testkit::workspace;
 use serde_json::{Value, json};
 
@@ -33,7 +33,7 @@ async fn typos_and_contradictions_are_refused_by_name_on_helm_3_and_4() -> Resul
         (json!({"clientAuth": {"names": ["a"]}}), "needs clientAuth.caConfigMap"),
         (json!({"tls": {"caBundle": "-----BEGIN CERTIFICATE-----"}}), "only for tls.mode=secret"),
     ];
-    for helm in [Program::Helm.fetch().await?, Program::Helm.fetch_version(HELM_3).await?] {
+    for helm in [tools::fetch(Program::Helm).await?, tools::fetch_version(Program::Helm, HELM_3).await?] {
         for (values, cause) in &cases {
             let output = template(&helm, values).output().await?;
             assert!(output.code != 0 && output.stderr.contains(cause), "{values}: {}", output.stderr);

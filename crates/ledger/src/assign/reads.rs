@@ -17,7 +17,7 @@ const TIME_TO_LAND: Duration = Duration::from_millis(500);
 /// Adds the labels of the request's namespace.
 pub async fn add_namespace_labels<U: Uses>(ledger: &Ledger<U>, request: &mut Request) -> Result<(), StoreError> {
     let Some(namespace) = request.owner.namespace() else { return Ok(()) };
-    request.namespace_labels = match ledger.read(|index| index.namespaces.get(namespace).cloned()) {
+    request.namespace_labels = match ledger.read(|index| index.namespaces.get(namespace).cloned().flatten()) {
         Some(labels) => labels,
         None => ledger.store().read_namespace(namespace).await?.unwrap_or_default(),
     };

@@ -32,8 +32,8 @@ pub fn check_placing<U: Uses>(index: &Index<U>, claim: &Claim) -> Result<Placed,
         if !has_same_holder(old, claim) {
             return Err(taken(address, address, slot));
         }
-        // An earlier run may have been stopped between its write and its check.
-        let mut overlapping = index.space().overlapping(address);
+        // An earlier run may have been stopped between its write and its check. An address in use is its owner's anyway.
+        let mut overlapping = index.space().overlapping(address).filter(|_| slot.rightful_holder().is_none());
         if let Some((other, slot)) = overlapping.find(|(other, slot)| *other != address && slot.claim().is_some()) {
             return Err(taken(address, other, slot));
         }

@@ -25,7 +25,7 @@ use crate::store::{Revision, Stored};
 /// What a controller may have to look at again.
 #[derive(Clone, Debug)]
 pub enum Changed {
-    /// A subscriber's first message, since it has missed all that came before.
+    /// This comes first, since a listener has missed all that came before, and again after each list of the claims.
     Everything,
     Address(Address),
     Owner(Owner),
@@ -39,8 +39,8 @@ pub enum Changed {
 pub struct Index<U> {
     /// What the uses keep of the cluster for themselves.
     pub uses: U,
-    /// The labels of each namespace.
-    pub namespaces: BTreeMap<String, Labels>,
+    /// The labels of each namespace, or `None` if they are too many to keep.
+    pub namespaces: BTreeMap<String, Option<Labels>>,
     layout: Arc<Layout>,
     space: Space<Slot>,
     live: BTreeMap<Owner, Arc<Live>>,
@@ -55,6 +55,8 @@ pub struct Index<U> {
     departure_order: VecDeque<(Address, Instant)>,
     /// The claims' watch has delivered every write up to here.
     claims_revision: Revision,
+    /// The store is known to have gone back, and the claims have not been listed since.
+    pub(crate) is_rewound: bool,
     changes: Vec<Changed>,
 }
 
@@ -108,11 +110,11 @@ impl<U> Index<U> {
         claim.is_kept(self.named_pool(claim).and_then(|pool| pool.hold()))
     }
 
-    /// Why the pool's selectors do not match a live object. `None` also if we do not know all the labels.
+    /// Why the pool's selectors do not match a live object, as far as we know the labels.
     pub fn mismatch(&self, pool: &Pool, live: &Live) -> Option<String> {
-        let none = Labels::new();
-        let namespace_labels = live.owner.namespace().map_or(Some(&none), |name| self.namespaces.get(name))?;
-        pool.mismatch(&live.owner, &live.labels()?, namespace_labels)
+        let namespace = live.owner.namespace().and_then(|name| self.namespaces.get(name)?.as_ref());
+        let by_namespace = namespace.and_then(|labels| pool.namespace_mismatch(&live.owner, labels));
+        by_namespace.or_else(|| pool.object_mismatch(&live.owner, &live.labels()?))
     }
 
     /// Whether the object, if it were made again, is known not to draw on the pool.
@@ -125,7 +127,10 @@ impl<U> Index<U> {
     pub fn is_bystander(&self, pool: &Pool, live: &Live, claim: Option<&Claim>) -> bool {
         let was_given =
             claim.is_some_and(|claim| claim.origin == Origin::Assigned && claim.pool.as_ref() == Some(&pool.id.name));
-        !was_given && self.would_not_draw_on(pool, live)
+        // No one may gain a pool's policy by having more labels than we can judge.
+        let is_unknown = live.packed_labels.is_none()
+            || live.owner.namespace().is_some_and(|name| self.namespaces.get(name) == Some(&None));
+        !was_given && (is_unknown || self.would_not_draw_on(pool, live))
     }
 
     fn claims_at<'a>(
@@ -211,7 +216,9 @@ impl<U> Index<U> {
         for stored in listed {
             self.set_claim(stored.claim.address, Some(stored));
         }
-        self.claims_revision = revision;
+        (self.claims_revision, self.is_rewound) = (revision, false);
+        // What failed while the claims could not be listed is worth another try, though its slot has not changed.
+        self.changes.push(Changed::Everything);
     }
 
     /// Takes in a claim that we wrote or read, unless the watch has been there already.

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{GO_ENVIRONMENT, api_server_flags, component_flags, controller_manager_flags, etcd_flags};
 use crate::sandbox::{Daemon, Sandbox};
-use crate::tools::{Program, on_path};
+use crate::tools::{self, Program, on_path};
 use crate::user::Endpoint;
 use crate::{Image, Run, User, eventually};
 use host::Host;
@@ -168,7 +168,7 @@ impl RealCluster {
 
     async fn spawn(&mut self, program: Program, flags: Vec<String>) -> Result<()> {
         let host = &self.nodes[0].host;
-        let mut command = host.command(program.fetch().await?);
+        let mut command = host.command(tools::fetch(program).await?);
         self.control_plane.push(host.spawn(program.name(), command.args(flags).envs(GO_ENVIRONMENT))?);
         Ok(())
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::host::Host;
 use super::{API_SERVER, BUSYBOX, CNI_BIN_DIR, DEBIAN_CNI_DIR, POD_NETWORK, api_server_url};
 use crate::sandbox::Daemon;
-use crate::tools::Program;
+use crate::tools::{self, Program};
 use crate::{Run, User, eventually};
 
 /// A real node. Its kubelet and kube-proxy start when asked.
@@ -83,7 +83,7 @@ impl RealNode {
             "nodeStatusUpdateFrequency": "2s",
         });
         let kubeconfig = self.kubeconfig(&format!("system:node:{}", self.name()), Some("system:nodes"))?;
-        let mut command = self.host.command(Program::Kubelet.fetch().await?);
+        let mut command = self.host.command(tools::fetch(Program::Kubelet).await?);
         command.arg("--config").arg(self.host.write("kubelet.json", config.to_string())?);
         command.arg("--kubeconfig").arg(kubeconfig).args(["--node-ip", &self.address]);
         let kubelet = self.kubelet.insert(self.host.spawn("kubelet", &mut command)?);
@@ -107,7 +107,7 @@ impl RealNode {
             // The size of the table is the real machine's setting.
             "conntrack": {"maxPerCore": 0},
         });
-        let mut command = self.host.command(Program::KubeProxy.fetch().await?);
+        let mut command = self.host.command(tools::fetch(Program::KubeProxy).await?);
         command.arg("--config").arg(self.host.write("kube-proxy.json", config.to_string())?);
         let kube_proxy = self.kube_proxy.insert(self.host.spawn("kube-proxy", &mut command)?);
         eventually("kube-proxy has written its rules", async || {

@@ -18,17 +18,15 @@ pub use catalog::{HELM_3, HELM_VARIABLE, KUBERNETES_VARIABLE, OLDEST_KUBERNETES,
 
 const STAGING: &str = "staging";
 
-impl Program {
-    /// The program's path, at the version that the environment selects or else the pinned one.
-    pub async fn fetch(self) -> Result<PathBuf> {
-        self.fetch_version(&self.version()).await
-    }
+/// The program's path, at the version that the environment selects or else the pinned one.
+pub async fn fetch(program: Program) -> Result<PathBuf> {
+    fetch_version(program, &program.version()).await
+}
 
-    /// The path of a given version, such as [`HELM_3`].
-    pub async fn fetch_version(self, version: &str) -> Result<PathBuf> {
-        let (sources, version) = (Sources::from_environment()?, version.to_owned());
-        tokio::task::spawn_blocking(move || sources.fetch(self, &version)).await?
-    }
+/// The path of a given version, such as [`HELM_3`].
+pub async fn fetch_version(program: Program, version: &str) -> Result<PathBuf> {
+    let (sources, version) = (Sources::from_environment()?, version.to_owned());
+    tokio::task::spawn_blocking(move || sources.fetch(program, &version)).await?
 }
 
 /// Finds a program on PATH.

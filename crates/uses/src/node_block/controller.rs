@@ -117,7 +117,7 @@ impl Reconciler for NodeBlocks<'_> {
         let cluster = self.ledger.store();
         match node.zip(failure) {
             None => Next::Done,
-            Some((_, Failure::Raced)) => Next::After(Self::FIRST_RETRY, Lane::Due),
+            Some((_, Failure::Raced)) => Next::Raced { longest: LONGEST_RETRY },
             Some((node, Failure::NotAvailable(refusal))) => {
                 let wait = if is_hopeless(&refusal) { UNTIL_SOMETHING_CHANGES } else { LONGEST_RETRY };
                 let is_told = cluster.warn(&node, "CIDRNotAvailable", &refusal.message).await;

@@ -17,6 +17,8 @@ use futures::{StreamExt, stream};
 use crate::watched::{Index, Ledger, Watched};
 
 const SAMPLE: usize = 256;
+/// In a group, many held addresses may be waiting for members with names of their own, and be spare to no one else.
+const MOST_HELD_SEARCHED: usize = 4096;
 const CONCURRENT_READS: usize = 16;
 /// A pod this far past its deletion time is stuck, and its replacement waits for it no longer.
 const STUCK_AFTER_SECONDS: UnixTime = 30;
@@ -126,13 +128,14 @@ impl Siblings {
             for source in &need.sources {
                 let ranges =
                     need.within.map_or_else(|| source.usable.clone(), |within| within.intersection(&source.usable));
-                for (slot, claim) in situation.index.members_in(&circle, TAKEABLE, &ranges).take(SAMPLE) {
+                let held = situation.index.members_in(&circle, TAKEABLE, &ranges).take(MOST_HELD_SEARCHED);
+                let takeable = held.filter(|(slot, claim)| {
                     let is_clear =
                         !spoken_for.overlaps(claim.address) && !situation.in_flight().overlaps(claim.address);
-                    if is_clear && need.suits(claim.address) && self.may_take_over(situation, slot, claim) {
-                        spare.insert((claim.tenure.is_quarantined(), claim.address), (slot, claim));
-                    }
-                }
+                    is_clear && need.suits(claim.address) && self.may_take_over(situation, slot, claim)
+                });
+                let rank = |claim: &Claim| (claim.tenure.is_quarantined(), claim.address);
+                spare.extend(takeable.take(SAMPLE).map(|(slot, claim)| (rank(claim), (slot, claim))));
             }
         }
         spare.into_values().collect()

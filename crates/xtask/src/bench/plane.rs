@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cadastre_testkit::tools::Program;
+use cadastre_testkit::tools::{self, Program};
 use cadastre_testkit::{Cadastre, Cluster, Port, eventually_within};
 use serde_json::Value;
 use tokio::process::Child;
@@ -78,7 +78,7 @@ impl Plane {
 
     /// Runs no controller but the allocator, so that nothing else competes with it.
     async fn controller(&self, flags: &[&str]) -> Result<Child> {
-        let run = self.cluster.run(Program::KubeControllerManager.fetch().await?).env("GOGC", "400");
+        let run = self.cluster.run(tools::fetch(Program::KubeControllerManager).await?).env("GOGC", "400");
         let run = run.arg("--kubeconfig").arg(self.cluster.kubeconfig()).args(flags);
         let run = run.args(["--leader-elect=false", "--secure-port=0", "--use-service-account-credentials"]);
         let run =
