@@ -26,6 +26,11 @@ mod subscriber;
 pub mod upkeep;
 mod uses;
 
+#[cfg(test)]
+mod fixture;
+#[cfg(test)]
+mod queue_tests;
+
 pub use index::{Changed, Circle, Index, Slot, Standing};
 pub use ledger::{BARRIER_TIMEOUT, Ledger};
 pub use settings::{Safeguard, Settings};

@@ -19,6 +19,9 @@ mod held;
 mod place;
 mod retry;
 
+#[cfg(test)]
+mod tests;
+
 pub use discrepancy::{Discrepancy, Repair, Scales};
 pub use held::{Released, release, set_policy, transfer};
 pub use place::{Placed, check_placing, place};

@@ -7,6 +7,9 @@ mod circles;
 mod requests;
 mod slot;
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,

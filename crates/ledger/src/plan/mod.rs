@@ -8,6 +8,9 @@ mod need;
 mod refusals;
 mod situation;
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 
 use cadastre_core::{Range, RangeSet, Reason, Refusal};

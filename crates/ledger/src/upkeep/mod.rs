@@ -4,6 +4,13 @@ mod adoption;
 mod decide;
 mod peers;
 
+#[cfg(test)]
+mod decide_tests;
+#[cfg(test)]
+mod peers_tests;
+#[cfg(test)]
+mod tests;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use adoption::{adopt_all, adoption};
