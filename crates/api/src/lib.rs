@@ -7,6 +7,9 @@ pub mod keys;
 mod parser_tests;
 mod pool;
 
+#[cfg(test)]
+mod allocation_tests;
+
 pub use crd::{
     allocation::{IPAllocation, IPAllocationSpec},
     crds,

@@ -8,6 +8,9 @@ mod pages;
 mod paths;
 mod store;
 
+#[cfg(test)]
+mod decode_tests;
+
 pub use feeds::{Position, follow, list};
 pub use health::Health;
 pub use pages::{TIMEOUT, bounded, for_each_listed};

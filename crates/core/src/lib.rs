@@ -30,6 +30,10 @@ mod workload;
 mod model_tests;
 #[cfg(test)]
 mod parser_tests;
+#[cfg(test)]
+mod range_set_tests;
+#[cfg(test)]
+mod transition_tests;
 
 pub use address::Address;
 pub use claim::{Claim, ClaimState, Handout, Origin, Tenure};

@@ -1,0 +1,120 @@
+//! What each transition makes of a claim.
+
+use std::time::Duration;
+
+use crate::{
+    Claim, Handout, Origin, Placement,
+    Policy::{self, Never, OnDelete, WithWorkload},
+    Tenure::{self, AwaitingOwner, Confirmed, Foreign, Unconfirmed},
+    Transition,
+};
+
+const HELD: Tenure = Tenure::Held { since: 100 };
+const QUARANTINED: Tenure = Tenure::Quarantined { since: 100 };
+
+fn bare(owner: &str, origin: Origin) -> Claim {
+    Claim::new("10.9.0.1".parse().unwrap(), owner.parse().ok(), origin)
+}
+
+fn on(host: &str) -> Placement {
+    Placement { host: Some(host.into()), workload: None, group: Some("blue".into()) }
+}
+
+/// Its fields differ from the defaults, so that a row shows which of them a transition keeps.
+fn old() -> Claim {
+    Claim {
+        pool: Some("net".into()),
+        owner_uid: Some("first".into()),
+        requester: Some("eve".into()),
+        policy: Never,
+        handout: Handout::Once("earlier".into()),
+        tenure: HELD,
+        release_requested: true,
+        placement: on("n1"),
+        position: 1,
+        note: Some("old".into()),
+        ..bare("pod/a/old", Origin::Adopted)
+    }
+}
+
+fn offer(policy: Policy) -> Claim {
+    Claim { policy, handout: Handout::Once("later".into()), placement: on("n2"), ..bare("pod/a/new", Origin::Assigned) }
+}
+
+#[test]
+fn each_transition_changes_only_its_own_fields() {
+    let (new, host) = (|| bare("pod/a/new", Origin::Adopted), || Some("n2".to_owned()));
+    let (pool, uid) = (|| Some("other".to_owned()), || Some("second".to_owned()));
+    let reserve = |note: Option<&str>| {
+        Transition::Place(Claim { note: note.map(Into::into), ..bare("pod/a/old", Origin::Reserved) }.into())
+    };
+    let reserved = || Claim { origin: Origin::Reserved, tenure: Confirmed, release_requested: false, ..old() };
+    let settled = || Claim { policy: OnDelete, handout: Handout::AtRest, placement: on("n2"), ..old() };
+    for (label, transition, expected) in [
+        (
+            "giving it again keeps the hold and what an operator wrote",
+            Transition::Give { offer: offer(OnDelete).into(), hold_for: None },
+            Claim { tenure: HELD, origin: Origin::Adopted, release_requested: true, note: old().note, ..offer(Never) },
+        ),
+        ("an adoption replaces all", Transition::Adopt(new().into()), new()),
+        ("a reservation ends the hold and the wish to release", reserve(None), reserved()),
+        ("a reservation can bring a note", reserve(Some("new")), Claim { note: Some("new".into()), ..reserved() }),
+        ("a confirmation leaves requests outstanding", Transition::Confirm, Claim { tenure: Confirmed, ..old() }),
+        (
+            "use ends the hold and the wish to release",
+            Transition::Use { pool: pool(), policy: OnDelete, uid: uid(), host: host(), handout: Handout::AtRest },
+            Claim { pool: pool(), owner_uid: uid(), tenure: Confirmed, release_requested: false, ..settled() },
+        ),
+        (
+            "a hold puts it to rest",
+            Transition::Hold { policy: OnDelete, tenure: QUARANTINED, host: host() },
+            Claim { tenure: QUARANTINED, ..settled() },
+        ),
+        (
+            "a transfer forgets the old owner",
+            Transition::Transfer(new().owner.unwrap()),
+            Claim { pool: old().pool, policy: Never, note: old().note, tenure: AwaitingOwner, ..new() },
+        ),
+        ("a new policy", Transition::SetPolicy(OnDelete), Claim { policy: OnDelete, ..old() }),
+        ("a release deletes it as it is", Transition::Release, old()),
+    ] {
+        assert_eq!(transition.applied_to(&old()), expected, "{label}");
+    }
+    assert_eq!(Transition::RequestRelease.applied_to(&Claim { release_requested: false, ..old() }), old());
+}
+
+#[test]
+fn a_request_that_may_be_rejected_neither_weakens_a_hold_nor_prolongs_one() {
+    let (assigned, hold_for) = (Origin::Assigned, Some(Duration::from_mins(10)));
+    for (label, origin, (policy, tenure), hold_for, expected) in [
+        ("never used", assigned, (Never, Unconfirmed), None, (WithWorkload, Unconfirmed)),
+        ("used, and not kept", assigned, (OnDelete, Confirmed), None, (WithWorkload, Unconfirmed)),
+        ("used, and kept", assigned, (Never, Confirmed), None, (Never, Confirmed)),
+        ("held by a policy", assigned, (Never, HELD), None, (Never, HELD)),
+        ("held by its pool", assigned, (OnDelete, HELD), hold_for, (OnDelete, HELD)),
+        ("in quarantine", assigned, (OnDelete, QUARANTINED), None, (OnDelete, QUARANTINED)),
+        ("reserved", Origin::Reserved, (OnDelete, Unconfirmed), None, (OnDelete, Unconfirmed)),
+        ("imported", Origin::Imported, (OnDelete, AwaitingOwner), None, (OnDelete, AwaitingOwner)),
+        ("its foreign owner is gone", Origin::Imported, (Never, Foreign), None, (Never, Confirmed)),
+    ] {
+        let give = Transition::Give { offer: offer(WithWorkload).into(), hold_for };
+        let new = give.applied_to(&Claim { policy, origin, tenure, ..old() });
+        assert_eq!((new.policy, new.tenure), expected, "{label}");
+    }
+}
+
+#[test]
+fn only_a_request_an_adoption_or_an_operator_can_create_a_claim() {
+    for (transition, creates) in [
+        (Transition::Give { offer: old().into(), hold_for: None }, true),
+        (Transition::Adopt(old().into()), true),
+        (Transition::Place(old().into()), true),
+        (Transition::Confirm, false),
+        (Transition::Hold { policy: Never, tenure: HELD, host: None }, false),
+        (Transition::SetPolicy(Never), false),
+        (Transition::RequestRelease, false),
+        (Transition::Release, false),
+    ] {
+        assert_eq!(transition.first_claim(), creates.then_some(&old()), "{transition:?}");
+    }
+}
