@@ -29,6 +29,15 @@ pub mod review;
 pub mod survey;
 mod watched;
 
+#[cfg(test)]
+mod fixture;
+#[cfg(test)]
+mod layout_tests;
+#[cfg(test)]
+mod object_tests;
+#[cfg(test)]
+mod survey_tests;
+
 pub use admission::Options;
 pub use anomaly::Anomaly;
 pub use cluster::{Cluster, EVENT_REPEAT};

@@ -9,6 +9,9 @@ mod hook;
 mod object;
 pub mod service_cidrs;
 
+#[cfg(test)]
+mod tests;
+
 use cadastre_core::{Address, Family, Layout, Live, Pool, PoolKind, Range, RangeSet, SPECIAL_RANGES, Source, list};
 use cadastre_ledger::{Landing, Use};
 pub use demand::ServiceDemand;

@@ -9,6 +9,9 @@ mod hook;
 mod object;
 mod rank;
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 
 use cadastre_core::{Address, Layout, Live, Origin, Pool, PoolKind, Request, Source};

@@ -17,6 +17,13 @@ mod siblings;
 pub mod steering;
 mod workload;
 
+#[cfg(test)]
+mod hosts_tests;
+#[cfg(test)]
+mod object_tests;
+#[cfg(test)]
+mod siblings_tests;
+
 use cadastre_core::{Address, Delivery, Layout, Live, Owner, Pool, PoolKind, Request, Source};
 use cadastre_ledger::{Landing, Use};
 pub use demand::PodDemand;

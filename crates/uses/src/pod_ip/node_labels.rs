@@ -118,3 +118,6 @@ fn label_changes(layout: &Layout, shortage: &Shortage, node: &NodeFacts) -> Map<
     }
     changes
 }
+
+#[cfg(test)]
+mod tests;

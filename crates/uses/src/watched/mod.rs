@@ -3,6 +3,9 @@
 mod nodes;
 mod service_ranges;
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
