@@ -75,14 +75,10 @@ fn where_the_fields_disagree_the_reading_that_keeps_the_address_longest_wins() {
     }
 }
 
-/// No policy holds an unconfirmed claim, so that reading would free the address at once.
+/// Only a claim whose owner really had the address is ever held.
 #[test]
-fn a_hold_or_a_quarantine_is_not_lost_for_want_of_owner_seen() {
-    for (fields, expected) in [
-        (json!({"heldSince": SINCE}), Tenure::Held { since: 100 }),
-        (json!({"heldSince": SINCE, "quarantined": true}), Tenure::Quarantined { since: 100 }),
-        (json!({"quarantined": true}), Tenure::Confirmed),
-    ] {
-        assert_eq!(read(&fields).tenure, expected, "{fields}");
+fn a_hold_or_a_quarantine_means_nothing_without_owner_seen() {
+    for fields in [json!({"heldSince": SINCE}), json!({"heldSince": SINCE, "quarantined": true})] {
+        assert_eq!(read(&fields).tenure, Tenure::Unconfirmed, "{fields}");
     }
 }

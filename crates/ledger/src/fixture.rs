@@ -426,7 +426,7 @@ pub fn world() -> World {
         let store = Memory { state: Mutex::default(), watcher: ledger.clone(), started: Instant::now() };
         Ledger::new(store.into(), Settings { seed: 1, ..Settings::default() }, Vec::new())
     });
-    ledger.update(|index| index.namespaces.insert(NAMESPACE.into(), Labels::new()));
+    ledger.update(|index| index.namespaces.insert(NAMESPACE.into(), Some(Labels::new())));
     World { ledger }.pools(usual_pools())
 }
 

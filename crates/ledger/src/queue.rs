@@ -27,7 +27,7 @@ pub enum Lane {
     Due,
     /// A look at what no watch reports.
     Poll,
-    /// A poll that has failed, or that there may be thousands of and that nothing waits for.
+    /// What the store has refused, or a poll that there may be thousands of and that nothing waits for.
     Slow,
 }
 

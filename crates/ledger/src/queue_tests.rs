@@ -134,3 +134,9 @@ async fn a_change_takes_the_place_of_a_timer() {
     let work: Work = |_, earlier| (0, if earlier == 0 { after(100) } else { Next::Done });
     assert_eq!(starts([(0, 1, Lane::Due), (5, 1, Lane::Due)], work).await, [(0, 1), (5, 1)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_race_that_is_always_lost_is_run_ever_more_rarely() {
+    let runs = starts([(0, 1, Lane::Due)], |_, _| (0, Next::Raced { longest: Duration::from_secs(4) })).await;
+    assert_eq!(runs[..5], [(0, 1), (1, 1), (3, 1), (7, 1), (11, 1)]);
+}

@@ -33,7 +33,7 @@ pub struct Checker {
     /// Live addresses that the API server gave behind Cadastre's back. They need a claim only at rest.
     pub bypassed: BTreeSet<(Owner, Address)>,
     pub holds: Holds,
-    /// No pool is edited and no pod names one, so a hold has no reason to end.
+    /// No pool is edited and no pod names one or asks for a range, so a hold has no reason to end.
     pub pools_stand_still: bool,
 }
 

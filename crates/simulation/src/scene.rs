@@ -115,8 +115,10 @@ pub fn any_manifest(world: &World, owner: &Owner) -> Value {
     maybe(15, keys::LAST_ADDRESSES, any_address(world, kind).to_string());
     if kind == Kind::Pod {
         maybe(20, keys::POD_GROUP, "blue-green".into());
-        maybe(10, keys::REQUEST, json!([[any_address(world, kind).to_string()]]).to_string());
-        maybe(10, keys::REQUEST, json!([["10.9.0.1-10.9.0.2"], ["10.9.0.2-10.9.0.4"]]).to_string());
+        // A pod that asks for other ranges ends its hold, as one that names another pool does.
+        let asks = names_a_pool / 2;
+        maybe(asks, keys::REQUEST, json!([[any_address(world, kind).to_string()]]).to_string());
+        maybe(asks, keys::REQUEST, json!([["10.9.0.1-10.9.0.2"], ["10.9.0.2-10.9.0.4"]]).to_string());
     } else if world.chance(18) {
         number(&mut object, kind, any_address(world, kind));
     }

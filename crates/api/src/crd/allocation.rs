@@ -214,7 +214,7 @@ impl TryFrom<IPAllocationSpec> for Claim {
                 ClaimOrigin::OtherAllocator => Origin::OtherAllocator,
                 ClaimOrigin::Imported => Origin::Imported,
             },
-            handout: match spec.token {
+            handout: match spec.token.filter(|token| !token.is_empty()) {
                 token if spec.reissued => Handout::Again(token.unwrap_or_default()),
                 Some(token) => Handout::Once(token),
                 None => Handout::AtRest,

@@ -107,6 +107,20 @@ async fn a_write_that_is_not_above_what_the_watch_had_shown_means_a_restored_etc
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_rewind_is_signalled_once_until_the_claims_have_been_listed() {
+    let world = world();
+    let mut rewinds = world.ledger.rewinds.subscribe();
+    let mut is_signalled = || {
+        rewinds.mark_unchanged();
+        world.ledger.note_rewind();
+        rewinds.has_changed().unwrap()
+    };
+    assert_eq!([is_signalled(), is_signalled()], [true, false]);
+    world.ledger.update(|index| index.list_claims(&[], 1));
+    assert!(is_signalled());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_barrier_that_times_out_refuses_and_signals_a_stall() {
     for (landing, _) in LANDINGS {
         let (world, start) = (world().stuck_watch(), Instant::now());

@@ -58,6 +58,12 @@ fn placing_a_claim_creates_changes_or_leaves_it_or_is_refused() {
         ("another has it", world().live(live("b", IT)), reservation(IT), "Taken"),
         ("around another block", with(half()), reservation(BLOCK), "Taken"),
         ("stored already, around another block", with(half()).claim(reservation(BLOCK)), reservation(BLOCK), "Taken"),
+        (
+            "in use by its owner, around another block",
+            with(half()).claim(claim(BLOCK)).live(live("a", BLOCK)),
+            reservation(BLOCK),
+            "changed",
+        ),
         ("a block for an owner of addresses", world(), owned(OnOneObject, BLOCK), "Invalid"),
         ("an address for an owner of blocks", world(), owned(UntilFenced, IT), "Invalid"),
         ("in another use's pool", world(), owned(UntilDeadline, IT), "OutOfRange"),

@@ -181,3 +181,22 @@ async fn a_departure_is_remembered_beyond_the_grace_and_then_forgotten() {
     }
     assert!(world.ledger.read(|index| index.departure_order.is_empty()));
 }
+
+#[test]
+fn a_list_of_the_claims_calls_for_a_look_at_everything_even_if_it_changes_nothing() {
+    let mut index = after([Came(live("a", IT))]);
+    index.take_changes();
+    index.list_claims(&[], 1);
+    assert!(matches!(index.take_changes()[..], [super::Changed::Everything]));
+}
+
+#[test]
+fn an_object_whose_labels_are_unknown_takes_nothing_from_a_pool_that_did_not_serve_it() {
+    let (mut index, pool, plain) = (after([]), crate::fixture::main_pool(), live("a", IT));
+    let overlabelled = Live { packed_labels: None, ..plain.clone() };
+    assert!(!index.is_bystander(&pool, &plain, None));
+    assert!(index.is_bystander(&pool, &overlabelled, None));
+    assert!(!index.is_bystander(&pool, &overlabelled, Some(&claim(IT))));
+    index.namespaces.insert(plain.owner.namespace().unwrap().into(), None);
+    assert!(index.is_bystander(&pool, &plain, None));
+}

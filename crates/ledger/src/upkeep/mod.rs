@@ -127,7 +127,7 @@ impl<U: Uses> Upkeep<'_, U> {
                 Step::Wait(wait) => return Ok(Next::After(wait, Lane::Due)),
                 Step::Poll(wait) => {
                     let lane = lane_of(&snapshot.slot).max(Lane::Poll);
-                    return Ok(unreadable.map_or(Next::After(wait, lane), |error| retry(&error, Lane::Slow)));
+                    return Ok(unreadable.map_or(Next::After(wait, lane), |error| retry(&error, lane)));
                 }
                 Step::Read(owner) => {
                     let live = ledger.store().read_owner(&owner).await?;
