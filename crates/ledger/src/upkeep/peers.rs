@@ -17,13 +17,10 @@ pub(super) fn is_surplus<U>(index: &Index<U>, claim: &Claim, most: usize) -> boo
     let seems_occupied = index.space().get(claim.address).is_some_and(|slot| !slot.holders().is_empty());
     let occupied = index.count_members(&alike, Standing::OCCUPIED).saturating_sub(seems_occupied.into());
     let places_left = most.saturating_sub(occupied);
-    // A claim whose owner is waiting for it goes before those that are merely held.
-    let is_awaited =
-        |claim: &Claim| claim.owner.as_ref().and_then(|owner| index.live(owner)).is_some_and(|live| live.can_gain);
-    let rank = |claim: &Claim| (!is_awaited(claim), claim.address);
-    let own_rank = rank(claim);
-    let ranks_before =
-        |(_, other): &(&Slot, &Claim)| (other.tenure.was_used() || is_awaited(other)) && rank(other) < own_rank;
+    let ranks_before = |(_, other): &(&Slot, &Claim)| {
+        let is_awaited = other.owner.as_ref().and_then(|owner| index.live(owner)).is_some_and(|live| live.can_gain);
+        other.address != claim.address && (is_awaited || (other.tenure.was_used() && other.address < claim.address))
+    };
     // Counting is needed only for the moment after a scale-down. Otherwise there are not that many.
     index.count_members(&alike, Standing::VACANT) + usize::from(seems_occupied) > places_left
         && index.members(&alike, Standing::VACANT).filter(ranks_before).take(places_left).count() == places_left

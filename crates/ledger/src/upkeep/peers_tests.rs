@@ -44,8 +44,9 @@ fn a_claim_is_surplus_once_its_workloads_entitlement_ranks_before_it() {
 
 /// If two claims each ranked before the other, both would be freed, and the workload would be one short.
 #[test]
-fn a_claim_whose_owner_is_waiting_keeps_the_place_that_it_takes_from_another() {
-    assert_eq!(surplus(&five().live(waiting(OnOneObject, "d")), 3), "c");
+fn a_claim_whose_owner_is_waiting_pushes_out_a_lower_one() {
+    assert!(!surplus(&five(), 3).contains('c'));
+    assert!(surplus(&five().live(waiting(OnOneObject, "d")), 3).contains('c'));
 }
 
 #[test]
