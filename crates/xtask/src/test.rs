@@ -16,6 +16,9 @@ use crate::{generate, image};
 const THREADS_VARIABLE: &str = "RUST_TEST_THREADS";
 /// Bounds the memory used on a machine with many cores.
 const MOST_CONTROL_PLANES: usize = 8;
+/// The version of Kubernetes makes no difference to these end-to-end tests, so they run on one only.
+const ABOUT_OUR_OWN_PROCESSES: [&str; 8] =
+    ["certificates", "demo", "harness", "logging", "serving", "soak", "testkit", "unreadable_owners"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,7 +37,7 @@ enum Tier {
     Unit,
     /// End-to-end tests on a real API server
     ApiServer,
-    /// The same on the oldest Kubernetes that is supported
+    /// Those of them that depend on Kubernetes, on the oldest version that is supported
     OldestKubernetes,
     /// An upgrade from the released version under load, and a rollback; needs git history
     Upgrade,
@@ -90,7 +93,10 @@ async fn run_tier(tier: Tier, test_args: &[String]) -> Result<Outcome> {
         Tier::Lint => return lint().await,
         Tier::Unit => foreground(cargo_test().args(["--exclude", "cadastre-tests", "--"]).args(test_args))?,
         Tier::ApiServer => return api_server(&Program::KubeApiserver.version(), test_args).await,
-        Tier::OldestKubernetes => return api_server(OLDEST_KUBERNETES, test_args).await,
+        Tier::OldestKubernetes => {
+            let skips = ABOUT_OUR_OWN_PROCESSES.map(|name| format!("--skip={name}::"));
+            return api_server(OLDEST_KUBERNETES, &[&skips, test_args].concat()).await;
+        }
         Tier::Upgrade => return upgrade(test_args).await,
         Tier::RealNodes => return on_real_nodes(test_args).await,
     }
