@@ -20,11 +20,11 @@ const OF_THE_FLOOR: f64 = 0.9;
 const AFTERMATH: Duration = Duration::from_millis(2200);
 
 #[derive(Default)]
-struct Figures {
-    rate: Series,
-    p99: Series,
+pub struct Figures {
+    pub rate: Series,
+    pub p99: Series,
     /// In the order of [`Plane::cpu`].
-    cpu: [Series; 4],
+    pub cpu: [Series; 4],
 }
 
 impl Figures {
@@ -41,7 +41,10 @@ impl Figures {
 }
 
 async fn prepare(allocator: Allocator, kind: Kind, present: usize) -> Result<Plane> {
-    let mut plane = Plane::start(allocator).await?;
+    warmed_up(Plane::start(allocator).await?, kind, present).await
+}
+
+pub async fn warmed_up(mut plane: Plane, kind: Kind, present: usize) -> Result<Plane> {
     if present > 0 {
         let services = seed::services(&mut plane, present).await?;
         seed::store(&mut plane, services).await?;
@@ -54,8 +57,8 @@ async fn prepare(allocator: Allocator, kind: Kind, present: usize) -> Result<Pla
 }
 
 /// So that what an allocator puts off does not weigh on the next one's turn.
-async fn let_rest(allocator: Allocator, plane: &mut Plane) -> Result<()> {
-    if allocator == Allocator::Cadastre {
+async fn let_rest(plane: &mut Plane) -> Result<()> {
+    if plane.cadastre().is_ok() {
         tokio::time::sleep(AFTERMATH).await;
     }
     plane.settle().await
@@ -80,7 +83,7 @@ async fn compare<const N: usize>(
         try_join_all(planes.iter_mut().map(Plane::settle)).await?;
         for (place, plane) in order.iter().zip(&mut planes) {
             figures[*place].measure(plane, kind, "burst", count).await?;
-            let_rest(allocators[*place], plane).await?;
+            let_rest(plane).await?;
         }
         if let Some(dir) = args.profiles.as_ref().filter(|_| round + 1 == usize::from(args.rounds)) {
             for (place, plane) in order.iter().zip(&planes) {
@@ -98,22 +101,29 @@ async fn compare<const N: usize>(
     Ok(figures)
 }
 
-/// What each step from the floor to Cadastre costs. Many short turns even out the machine's drift,
-/// which is larger than most of the steps.
+/// Many short turns on control planes that last. They even out the machine's drift, which is larger than most of the
+/// differences that are looked for.
+pub async fn take_turns(args: &Args, planes: &mut [Plane], kind: Kind) -> Result<Vec<Figures>> {
+    let (count, turns) = (args.scaled(BURST / 4), 4 * usize::from(args.rounds));
+    println!("\n{turns} turns of {count} {}s from {CLIENTS} clients", kind.name());
+    try_join_all(planes.iter_mut().map(Plane::settle)).await?;
+    let mut figures: Vec<Figures> = planes.iter().map(|_| Figures::default()).collect();
+    for turn in 0..turns {
+        for step in 0..planes.len() {
+            let place = (turn + step) % planes.len();
+            figures[place].measure(&mut planes[place], kind, &format!("turn-{turn}"), count).await?;
+            let_rest(&mut planes[place]).await?;
+        }
+    }
+    Ok(figures)
+}
+
+/// What each step from the floor to Cadastre costs.
 pub async fn steps(args: &Args) -> Result<()> {
     let [write, claim, watch] = [Duties::Write, Duties::Claim, Duties::Watch].map(Allocator::Floor);
     let allocators = [Allocator::UnlimitedController, write, claim, watch, Allocator::Cadastre];
-    let (count, turns) = (args.scaled(BURST / 4), 4 * usize::from(args.rounds));
-    println!("\n{turns} turns of {count} Nodes from {CLIENTS} clients");
     let mut planes = try_join_all(allocators.map(|allocator| prepare(allocator, Kind::Node, 0))).await?;
-    try_join_all(planes.iter_mut().map(Plane::settle)).await?;
-    let mut figures = allocators.map(|_| Figures::default());
-    for turn in 0..turns {
-        for place in (turn..).take(allocators.len()).map(|place| place % allocators.len()) {
-            figures[place].measure(&mut planes[place], Kind::Node, &format!("turn-{turn}"), count).await?;
-            let_rest(allocators[place], &mut planes[place]).await?;
-        }
-    }
+    let figures = take_turns(args, &mut planes, Kind::Node).await?;
     println!("| Allocator | Rate over the floor's | CPU ms per create: API server | etcd | Allocator | Clients |");
     for (allocator, Figures { rate, cpu, .. }) in allocators.iter().zip(&figures) {
         // A short turn may or may not meet a garbage collection, and the mean counts those in.

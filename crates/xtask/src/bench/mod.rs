@@ -12,6 +12,7 @@ mod search;
 mod seed;
 mod size;
 mod usage;
+mod versions;
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -38,6 +39,9 @@ pub struct Args {
     /// After the last round of `nodes`, `services` and `crowded`, save the API servers' CPU profiles here
     #[arg(long, value_name = "DIR")]
     profiles: Option<PathBuf>,
+    /// In place of the works, compare bursts with another version, whose `ipam-webhook` and `chart` are in this folder
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["works", "profiles"])]
+    against: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -69,6 +73,9 @@ impl Args {
 pub async fn run(args: &Args) -> Result<()> {
     if std::env::var_os(workspace::BUILD_DIR_VARIABLE).is_none() {
         return restart_optimised();
+    }
+    if let Some(other) = &args.against {
+        return versions::run(args, other).await;
     }
     let began = Instant::now();
     let mut report = Report::default();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use cadastre_testkit::tools::{self, Program};
-use cadastre_testkit::{Cadastre, Cluster, Port, eventually_within};
+use cadastre_testkit::{Cadastre, CadastreOptions, Cluster, Port, eventually_within};
 use serde_json::Value;
 use tokio::process::Child;
 
@@ -71,8 +71,12 @@ impl Plane {
     }
 
     pub async fn with_cadastre(replicas: usize, values: Value) -> Result<Self> {
+        Self::with(Cadastre::options().values(values).replicas(replicas)).await
+    }
+
+    pub async fn with(options: CadastreOptions) -> Result<Self> {
         let plane = Self::bare().await?;
-        let cadastre = Cadastre::options().values(values).replicas(replicas).start(&plane.cluster).await?;
+        let cadastre = options.start(&plane.cluster).await?;
         Ok(Self { cadastre: Some(cadastre), ..plane })
     }
 
