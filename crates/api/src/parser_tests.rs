@@ -1,26 +1,14 @@
 //! What holds for any pool or claim that is read.
 
 use cadastre_core::{Claim, PoolKind, Range};
-use cadastre_fuzzing::{damaged, ip, name};
+use cadastre_fuzzing::{damaged, ip, name, pool_spec};
 use proptest::prelude::*;
 use serde_json::{Value, from_value, json};
 
 use crate::{IPAllocationSpec, PoolRecord};
 
 fn pool(kind: PoolKind) -> impl Strategy<Value = (PoolKind, Value)> {
-    let selector = json!({"matchLabels": {"team": "a"}, "matchExpressions": [{"key": "k", "operator": "Exists"}]});
-    let mut spec = match kind {
-        PoolKind::Node => json!({
-            "ipv4": {"cidrs": ["10.1.0.0/16"], "blockSize": 24}, "ipv6": {"cidrs": ["fd00:1::/48"], "blockSize": 64},
-            "nodeSelector": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "k", "operator": "Gt", "values": ["1"]}]}]},
-        }),
-        PoolKind::Service => json!({"ranges": ["10.96.1.0/24", "fd00:96::100/120"], "namespaceSelector": selector}),
-        PoolKind::Pod => json!({
-            "subnet": "10.9.0.0/24", "ranges": ["10.9.0.10-10.9.0.99"], "gateway": "10.9.0.1", "vlan": 3,
-            "nodeSubnets": ["10.8.0.0/16"], "podSelector": selector, "releasePolicy": "Never", "delivery": "Calico",
-        }),
-    };
-    (spec["exclude"], spec["holdFor"]) = (json!(["10.1.0.7"]), json!("10m"));
+    let spec = pool_spec(kind.crd_kind());
     let sound = move |spec: Value| json!({"metadata": {"name": "p"}, "spec": spec});
     assert_eq!(PoolRecord::read(kind, &sound(spec.clone())).pool.fault, None);
     damaged(Just(spec)).prop_map(move |spec| (kind, sound(spec)))

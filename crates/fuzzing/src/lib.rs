@@ -7,4 +7,4 @@ mod harm;
 mod valid;
 
 pub use harm::{any_json, damaged, mutated};
-pub use valid::{Written, ip, name, range, spelled_ip};
+pub use valid::{Written, ip, name, pool_spec, range, spelled_ip};

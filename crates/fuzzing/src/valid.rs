@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use proptest::{prelude::*, sample::select};
+use serde_json::{Value, json};
 
 /// A range as someone wrote it, and what they meant.
 #[derive(Clone, Debug)]
@@ -73,4 +74,23 @@ pub fn range() -> impl Strategy<Value = Written> {
 /// The name of a Kubernetes object.
 pub fn name() -> impl Strategy<Value = String> {
     "[a-z0-9]{1,6}([-.][a-z0-9]{1,4}){0,2}"
+}
+
+/// A sound spec that uses most fields of this kind of pool.
+pub fn pool_spec(crd_kind: &str) -> Value {
+    let selector = json!({"matchLabels": {"team": "a"}, "matchExpressions": [{"key": "k", "operator": "Exists"}]});
+    let mut spec = match crd_kind {
+        "NodeCIDRPool" => json!({
+            "ipv4": {"cidrs": ["10.1.0.0/16"], "blockSize": 24}, "ipv6": {"cidrs": ["fd00:1::/48"], "blockSize": 64},
+            "nodeSelector": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "k", "operator": "Gt", "values": ["1"]}]}]},
+        }),
+        "ServiceIPPool" => json!({"ranges": ["10.96.1.0/24", "fd00:96::100/120"], "namespaceSelector": selector}),
+        "PodIPPool" => json!({
+            "subnet": "10.9.0.0/24", "ranges": ["10.9.0.10-10.9.0.99"], "gateway": "10.9.0.1", "vlan": 3,
+            "nodeSubnets": ["10.8.0.0/16"], "podSelector": selector, "releasePolicy": "Never", "delivery": "Calico",
+        }),
+        other => unreachable!("there is no sample of a {other}"),
+    };
+    (spec["exclude"], spec["holdFor"]) = (json!(["10.1.0.7"]), json!("10m"));
+    spec
 }

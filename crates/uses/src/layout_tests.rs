@@ -2,7 +2,7 @@
 
 use cadastre_api::PoolRecord;
 use cadastre_core::{Family, PoolKind, Range, RangeSet, SPECIAL_RANGES};
-use cadastre_fuzzing::damaged;
+use cadastre_fuzzing::{damaged, pool_spec};
 use proptest::{prelude::*, sample::select};
 use serde_json::{Value, json};
 
@@ -36,23 +36,6 @@ fn no_kind_of_pool_gives_a_special_address() {
     }
 }
 
-fn sound_spec(kind: PoolKind) -> Value {
-    let selector = json!({"matchLabels": {"team": "a"}, "matchExpressions": [{"key": "k", "operator": "Exists"}]});
-    let mut spec = match kind {
-        PoolKind::Node => json!({
-            "ipv4": {"cidrs": ["10.1.0.0/16"], "blockSize": 24}, "ipv6": {"cidrs": ["fd00:1::/48"], "blockSize": 64},
-            "nodeSelector": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "k", "operator": "Gt", "values": ["1"]}]}]},
-        }),
-        PoolKind::Service => json!({"ranges": ["10.96.1.0/24", "fd00:96::100/120"], "namespaceSelector": selector}),
-        PoolKind::Pod => json!({
-            "subnet": "10.9.0.0/24", "ranges": ["10.9.0.10-10.9.0.99"], "gateway": "10.9.0.1", "vlan": 3,
-            "nodeSubnets": ["10.8.0.0/16"], "podSelector": selector, "releasePolicy": "Never", "delivery": "Calico",
-        }),
-    };
-    (spec["exclude"], spec["holdFor"]) = (json!(["10.1.0.7"]), json!("10m"));
-    spec
-}
-
 /// The pool as it is read, what its sources could give, and whether any of them is open.
 fn laid_out(kind: PoolKind, spec: &Value) -> (PoolRecord, RangeSet, bool) {
     let record = PoolRecord::read(kind, &json!({"metadata": {"name": "p"}, "spec": spec}));
@@ -65,7 +48,7 @@ fn laid_out(kind: PoolKind, spec: &Value) -> (PoolRecord, RangeSet, bool) {
 #[test]
 fn the_sample_pools_give_addresses_until_they_are_damaged() {
     for kind in PoolKind::ALL {
-        let (_, usable, is_open) = laid_out(kind, &sound_spec(kind));
+        let (_, usable, is_open) = laid_out(kind, &pool_spec(kind.crd_kind()));
         assert!(is_open && !usable.is_empty(), "{kind}");
     }
 }
@@ -75,7 +58,7 @@ proptest! {
 
     #[test]
     fn a_damaged_pool_gives_nothing_that_it_does_not_list(
-        (kind, spec) in select(&PoolKind::ALL[..]).prop_flat_map(|kind| (Just(kind), damaged(Just(sound_spec(kind))))),
+        (kind, spec) in select(&PoolKind::ALL[..]).prop_flat_map(|kind| (Just(kind), damaged(Just(pool_spec(kind.crd_kind()))))),
     ) {
         let (record, usable, is_open) = laid_out(kind, &spec);
         prop_assert!(usable.without(&record.pool.ranges).is_empty());

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use cadastre_testkit::eventually;
 use kube::api::PostParams;
 use rustix::io::ioctl_fionbio;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{log_after, until_readiness};
 use crate::fixtures::*;
@@ -48,20 +48,7 @@ async fn review(scene: &Scene, uid: &str, service: &Value) -> Result<Value> {
     let mut config = kube::Config::new(scene.cadastre.url().parse()?);
     config.accept_invalid_certs = true;
     config.root_cert = Some(Vec::new());
-    let review = json!({
-        "apiVersion": "admission.k8s.io/v1",
-        "kind": "AdmissionReview",
-        "request": {
-            "uid": uid,
-            "kind": {"group": "", "version": "v1", "kind": "Service"},
-            "resource": {"group": "", "version": "v1", "resource": "services"},
-            "namespace": "default",
-            "name": service["metadata"]["name"],
-            "operation": "CREATE",
-            "userInfo": {"username": "admin"},
-            "object": service,
-        },
-    });
+    let review = service_review(uid, service);
     let request =
         kube::core::Request::new("/mutate/services").create(&PostParams::default(), review.to_string().into())?;
     Ok(kube::Client::try_from(config)?.request::<Value>(request).await?["response"].take())

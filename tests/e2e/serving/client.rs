@@ -10,13 +10,13 @@ use cadastre_testkit::User;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use crate::fixtures::service;
+use crate::fixtures::{service, service_review};
 
 pub type Certificate = CertificateDer<'static>;
 
@@ -28,23 +28,8 @@ pub async fn published_cas(admin: &User) -> Result<Vec<Certificate>> {
 }
 
 /// A whole HTTP request that asks to admit a Service.
-pub fn service_review(name: &str, timeout: &str) -> Vec<u8> {
-    let body = json!({
-        "apiVersion": "admission.k8s.io/v1",
-        "kind": "AdmissionReview",
-        "request": {
-            "uid": name,
-            "kind": {"group": "", "version": "v1", "kind": "Service"},
-            "resource": {"group": "", "version": "v1", "resource": "services"},
-            "name": name,
-            "namespace": "default",
-            "operation": "CREATE",
-            "userInfo": {"username": "tester"},
-            "dryRun": false,
-            "object": service(&format!("default/{name}")),
-        },
-    })
-    .to_string();
+pub fn review_request(name: &str, timeout: &str) -> Vec<u8> {
+    let body = service_review(name, &service(&format!("default/{name}"))).to_string();
     let head = format!("POST /mutate/services?timeout={timeout} HTTP/1.1\r\nhost: cadastre\r\n");
     format!("{head}content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}", body.len()).into_bytes()
 }
@@ -98,7 +83,7 @@ impl Connection {
     }
 
     pub async fn review(&mut self, name: &str, timeout: &str) -> Result<Value> {
-        self.send(&service_review(name, timeout)).await?;
+        self.send(&review_request(name, timeout)).await?;
         Ok(self.answer().await?.1)
     }
 }

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::fixtures::{Scene, object, service};
 use crate::harness::{scenarios, stand_alone};
-use client::{Connection, published_cas, service_review};
+use client::{Connection, published_cas, review_request};
 
 scenarios! {
     on with_tight_limits:
@@ -97,7 +97,7 @@ async fn sigterm_loses_no_request(scene: &mut Scene) -> Result<()> {
     let (address, cas) = (cadastre.address(), published_cas(cluster).await?);
     let (mut busy, mut idle) = (Connection::open(address, &cas).await?, Connection::open(address, &cas).await?);
     idle.review("idle", "10s").await?;
-    let request = service_review("last", "30s");
+    let request = review_request("last", "30s");
     let (most, rest) = request.split_at(request.len() - 1);
     busy.send(most).await?;
     kill_process(Pid::from_raw(cadastre.process()?.pid().cast_signed()).unwrap(), Signal::TERM)?;
@@ -124,7 +124,7 @@ async fn a_stalled_api_server_gets_an_answer_in_time_and_a_lost_one_ends_readine
     let mut connection = Connection::open(cadastre.address(), &published_cas(&cluster).await?).await?;
 
     cluster.api_server().pause()?;
-    connection.send(&service_review("stalled", "2s")).await?;
+    connection.send(&review_request("stalled", "2s")).await?;
     // Far above the deadline that was asked for, and below the one that applies when none is.
     let (head, text) = timeout(Duration::from_secs(8), connection.answer()).await.context("no answer")??;
     // Not a denial, so that the failure policy decides and a node can still join.
@@ -134,7 +134,7 @@ async fn a_stalled_api_server_gets_an_answer_in_time_and_a_lost_one_ends_readine
     readiness_becomes(&cadastre, false).await?;
     assert_eq!(cadastre.http_get("/healthz").await?.0, 200, "a restart would not help");
     // Otherwise the API server would keep to this replica, however many others are ready.
-    connection.send(&service_review("unready", "2s")).await?;
+    connection.send(&review_request("unready", "2s")).await?;
     let (head, _) = connection.answer().await?;
     assert!(head.contains("connection: close"), "{head}");
     cluster.restart_api_server().await?;
