@@ -29,6 +29,9 @@ services:
   mode: enforce
   # While Cadastre is down, Services can still be created in these namespaces, in kube-system and in the release's own.
   exemptNamespaces: []
+  # For the Services that no pool selects. It takes quota, maxHold and lockReleasePolicy, as a pool does:
+  #   {quota: {perNamespace: 100, namespaces: {shop: 500}}, maxHold: 30d, lockReleasePolicy: true}
+  defaultRange: {}
 
 pods:
   # Also serve pods that ask with Galaxy's annotations and resource request.
@@ -41,7 +44,7 @@ pods:
 # How long an address stays claimed for an object that has not been stored. It must be at least 40s, or a slow create
 # could be stored after its address was freed.
 claimGrace: 90s
-# How many claims one user may have for objects not yet stored, so that bad manifests cannot drain a shared pool.
+# How many claims one user may have in one namespace for objects not yet stored.
 maxPendingPerRequester: 256
 # A replica stops being ready once a watch has been broken this long. The watch on IPAllocations is allowed at most 5s.
 staleAfter: 3m
@@ -125,7 +128,8 @@ cni:
   binDir: /opt/cni/bin
   nodeSelector: {}
 
-# The ClusterRoles cadastre-viewer and cadastre-editor, for users of `kubectl ipam`.
+# The ClusterRoles cadastre-viewer and cadastre-editor, for users of `kubectl ipam`, and the rights with which a tenant
+# reads the summaries of its own namespace and pools.
 userRoles: true
 
 priorityClassName: system-cluster-critical

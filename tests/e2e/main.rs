@@ -23,6 +23,7 @@ mod services;
 mod serving;
 mod soak;
 mod stored;
+mod tenants;
 mod testkit;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {

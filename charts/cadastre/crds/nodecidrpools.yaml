@@ -57,6 +57,11 @@ spec:
           spec:
             description: Where Nodes get their podCIDRs.
             properties:
+              description:
+                description: Free text, such as whose pool it is and why.
+                maxLength: 1024
+                nullable: true
+                type: string
               disabled:
                 description: The pool still matches and its holders stay, but it gives nothing new.
                 type: boolean

@@ -71,6 +71,11 @@ spec:
                 - null
                 nullable: true
                 type: string
+              description:
+                description: Free text, such as whose pool it is and why.
+                maxLength: 1024
+                nullable: true
+                type: string
               disabled:
                 description: The pool still matches and its holders stay, but it gives nothing new.
                 type: boolean
@@ -112,6 +117,13 @@ spec:
               lockReleasePolicy:
                 description: Ignore the release-policy annotation.
                 type: boolean
+              maxHold:
+                description: A held address is freed after this long, whatever its policy, such as 30d.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - messageExpression: self + ' is not a duration; write it as 90s, 10m, 1h30m or 7d'
+                  rule: self.matches('^(0|([0-9]{1,6}[smhd])+)$')
               namespaceSelector:
                 description: The namespaces that it serves. All that have opted in if absent.
                 nullable: true
@@ -236,6 +248,25 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              quota:
+                description: >-
+                  How many addresses of one family a namespace may have in use, pending and held.
+                  Reservations do not count. Lowering it takes nothing away.
+                nullable: true
+                properties:
+                  namespaces:
+                    additionalProperties:
+                      maximum: 2147483647.0
+                      minimum: 0.0
+                      type: integer
+                    description: Quotas by the name of the namespace. They win over perNamespace.
+                    type: object
+                  perNamespace:
+                    description: The quota of each namespace. There is none if absent.
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    type: integer
+                type: object
               ranges:
                 description: The addresses to give. The whole subnet if absent.
                 items:

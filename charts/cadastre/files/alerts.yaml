@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: "{{ $labels.kind }} pool {{ $labels.pool }} is {{ $value | humanizePercentage }} full in {{ $labels.family }}."
           description: Widen it with `kubectl ipam add-range`, or see who fills it with `kubectl ipam describe`.
+      - alert: CadastreNamespaceNearQuota
+        expr: max by (kind, pool, family, tenant) (cadastre_quota_used / cadastre_quota_limit) >= 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Namespace {{ $labels.tenant }} is near its {{ $labels.family }} quota in {{ $labels.kind }} pool {{ $labels.pool }}."
+          description: "`kubectl ipam list -n {{ $labels.tenant }}` shows what it has. Have it let go of some, or raise the quota."
       - alert: CadastrePoolNotReady
         expr: max by (kind, pool) (cadastre_pool_ready) == 0
         for: 15m

@@ -135,10 +135,12 @@ matchExpressions:
     size(object.spec.?clusterIPs.orValue([])) > 1 || size(object.spec.?ipFamilies.orValue([])) > 1))))
 {{- end }}
 
-{{/* The CRDs in the cluster that are (`owned`) and are not yet (`unowned`) part of this release, as JSON. */}}
+{{/* The CRDs in the cluster that are (`owned`) and are not yet (`unowned`) part of this release, and those that are
+`absent` from it, as JSON. */}}
 {{- define "cadastre.crdOwnership" -}}
 {{- $owned := list }}
 {{- $unowned := list }}
+{{- $absent := list }}
 {{- range $path, $_ := .Files.Glob "crds/*.yaml" }}
   {{- $name := ($.Files.Get $path | fromYaml).metadata.name }}
   {{- with lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" $name }}
@@ -149,7 +151,9 @@ matchExpressions:
     {{- else }}
       {{- $unowned = append $unowned $name }}
     {{- end }}
+  {{- else }}
+    {{- $absent = append $absent $path }}
   {{- end }}
 {{- end }}
-{{- dict "owned" $owned "unowned" $unowned | toJson }}
+{{- dict "owned" $owned "unowned" $unowned "absent" $absent | toJson }}
 {{- end }}

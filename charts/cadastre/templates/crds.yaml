@@ -1,9 +1,14 @@
 {{- /*
 Helm installs crds/ first, which lets pools be part of the same install, but never upgrades it. Once the webhook has
 marked the CRDs as this release's, they are rendered here too and upgraded like everything else. `helm template` finds
-none, and gives them with --include-crds.
+none, and gives them with --include-crds. Nor does an upgrade install a CRD that is new in crds/, so that is rendered too.
 */}}
-{{- range (include "cadastre.crdOwnership" . | fromJson).owned }}
+{{- $crds := include "cadastre.crdOwnership" . | fromJson }}
+{{- $rendered := $crds.owned }}
+{{- if and .Release.IsUpgrade (or $crds.owned $crds.unowned) }}
+{{- $rendered = concat $rendered $crds.absent }}
+{{- end }}
+{{- range $rendered }}
 {{- $crd := $.Files.Get . | fromYaml }}
 {{- $_ := set $crd.metadata "annotations" (merge (dict "helm.sh/resource-policy" "keep") ($crd.metadata.annotations | default dict)) }}
 ---

@@ -20,6 +20,9 @@ rules:
   - apiGroups: [ipam.cadastre.dev]
     resources: [nodecidrpools/status, serviceippools/status, podippools/status]
     verbs: [patch]
+  - apiGroups: [ipam.cadastre.dev]
+    resources: [ipnamespacesummaries, ippoolsummaries]
+    verbs: [list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
@@ -59,6 +62,8 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames:
       - ipallocations.ipam.cadastre.dev
+      - ipnamespacesummaries.ipam.cadastre.dev
+      - ippoolsummaries.ipam.cadastre.dev
       - nodecidrpools.ipam.cadastre.dev
       - podippools.ipam.cadastre.dev
       - serviceippools.ipam.cadastre.dev

@@ -10,6 +10,10 @@ rules:
   - apiGroups: [ipam.cadastre.dev]
     resources: [ipallocations, nodecidrpools, serviceippools, podippools]
     verbs: [get, list, watch{{ if eq $role "editor" }}, create, update, patch, delete{{ end }}]
+  # For someone who has this role in one namespace alone.
+  - apiGroups: [ipam.cadastre.dev]
+    resources: [ipnamespacesummaries]
+    verbs: [get, list, watch]
   # The plugin compares the ledger with what is live.
   - apiGroups: [""]
     resources: [nodes, services, namespaces, pods]
@@ -50,4 +54,36 @@ rules:
     resources: [floatingips]
     verbs: [list]
 {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cadastre-tenant
+  labels: {{- include "cadastre.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [ipam.cadastre.dev]
+    resources: [ipnamespacesummaries]
+    verbs: [get, list, watch]
+---
+# A pool's summary is named after the pool's UID, which a tenant learns only from its own namespace's summary. So the
+# right to list them must not be added here.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cadastre-pool-summaries
+  labels: {{- include "cadastre.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [ipam.cadastre.dev]
+    resources: [ippoolsummaries]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cadastre-pool-summaries
+  labels: {{- include "cadastre.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cadastre-pool-summaries}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 {{- end }}

@@ -2,7 +2,12 @@
 {{- $exempt := concat (include "cadastre.systemNamespaces" . | fromJsonArray) .Values.services.exemptNamespaces | uniq }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
-metadata: {{- include "cadastre.configurationMetadata" . | nindent 2 }}
+{{- /* The replicas watch this object and the plugin reads it, so all of them agree on the default range's settings. */}}
+{{- $metadata := include "cadastre.configurationMetadata" . | fromYaml }}
+{{- with .Values.services.defaultRange }}
+{{- $metadata = merge $metadata (dict "annotations" (dict "ipam.cadastre.dev/default-range" (toJson .))) }}
+{{- end }}
+metadata: {{- toYaml $metadata | nindent 2 }}
 webhooks:
   - name: nodes.ipam.cadastre.dev
     {{- include "cadastre.mutatingHook" (list . "/mutate/nodes") | nindent 4 }}

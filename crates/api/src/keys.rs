@@ -23,6 +23,15 @@ pub const FULL_POD_POOL_PREFIX: &str = "pod-pool-full.ipam.cadastre.dev/";
 /// On a ServiceCIDR that was made for a pool, with that pool's name.
 pub const MADE_FOR_POOL: &str = "ipam.cadastre.dev/service-pool";
 
+/// On the mutating webhook configuration: the chart's `services.defaultRange`, in JSON.
+pub const DEFAULT_RANGE: &str = "ipam.cadastre.dev/default-range";
+/// On a summary: a hash of its spec, so that a replica need not keep the spec to know that it is current.
+pub const DIGEST: &str = "ipam.cadastre.dev/digest";
+/// The name of both webhook configurations, and of each namespace's summary.
+pub const OWN_NAME: &str = "cadastre";
+/// The name of the summary of the default range. That of a pool's summary is the pool's UID.
+pub const DEFAULT_RANGE_SUMMARY: &str = "default";
+
 pub const DRAIN_FINALIZER: &str = "ipam.cadastre.dev/drain";
 
 pub const MULTUS_NETWORK_STATUS: &str = "k8s.v1.cni.cncf.io/network-status";

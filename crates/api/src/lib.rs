@@ -12,11 +12,12 @@ mod allocation_tests;
 
 pub use crd::{
     allocation::{IPAllocation, IPAllocationSpec},
-    crds,
+    crds, ledger_crds,
     pools::{
-        Blocks, Delivery, IpFamily, NodeCIDRPool, NodeCIDRPoolSpec, PodIPPool, PodIPPoolSpec, PoolSettings,
-        ReleasePolicy, ServiceIPPool, ServiceIPPoolSpec,
+        Blocks, DefaultRangeSpec, Delivery, IpFamily, NodeCIDRPool, NodeCIDRPoolSpec, PodIPPool, PodIPPoolSpec,
+        PoolSettings, Quota, ReleasePolicy, ServiceIPPool, ServiceIPPoolSpec, TenantLimits,
     },
     status::{FamilyUsage, PoolStatus},
+    summaries::{IPNamespaceSummary, IPNamespaceSummarySpec, IPPoolSummary, IPPoolSummarySpec, SummaryReference},
 };
 pub use pool::{PoolObject, PoolRecord, pool_resource, read_node_selector};

@@ -13,7 +13,10 @@ use kube::core::ApiResource;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Delivery, IpFamily, NodeCIDRPool, PodIPPool, PoolSettings, PoolStatus, ReleasePolicy, ServiceIPPool};
+use crate::{
+    DefaultRangeSpec, Delivery, IpFamily, NodeCIDRPool, PodIPPool, PoolSettings, PoolStatus, ReleasePolicy,
+    ServiceIPPool, TenantLimits,
+};
 
 pub fn pool_resource(kind: PoolKind) -> ApiResource {
     match kind {
@@ -37,6 +40,8 @@ pub enum PoolObject {
 pub struct PoolRecord {
     pub pool: Pool,
     pub metadata: ObjectMeta,
+    /// As it is stored.
+    pub spec: Value,
     pub status: PoolStatus,
 }
 
@@ -64,8 +69,9 @@ impl PoolObject {
 
 impl PoolRecord {
     pub fn read(kind: PoolKind, object: &Value) -> Self {
-        PoolObject::decode(kind, object)
-            .map_or_else(|error| Self::unreadable(kind, object, &error), |object| object.to_record())
+        let decoded = PoolObject::decode(kind, object);
+        let record = decoded.map_or_else(|error| Self::unreadable(kind, object, &error), |object| object.to_record());
+        Self { spec: object["spec"].clone(), ..record }
     }
 
     fn unreadable(kind: PoolKind, object: &Value, error: &serde_json::Error) -> Self {
@@ -91,6 +97,22 @@ impl PoolRecord {
     }
 }
 
+impl DefaultRangeSpec {
+    /// Reads the annotation in which the chart writes it. Without the annotation there are no limits.
+    pub fn read(annotation: Option<&str>) -> Result<Self, String> {
+        let spec: Self = serde_json::from_str(annotation.unwrap_or("{}")).map_err(|error| error.to_string())?;
+        let mut reader = Reader::default();
+        reader.limits(&spec.limits);
+        reader.faults.pop().map_or(Ok(spec), Err)
+    }
+}
+
+impl From<&DefaultRangeSpec> for core::DefaultRange {
+    fn from(spec: &DefaultRangeSpec) -> Self {
+        Self { limits: Reader::default().limits(&spec.limits), lock_policy: spec.lock_release_policy }
+    }
+}
+
 /// A term that cannot be read matches no node.
 pub fn read_node_selector(selector: &NodeSelector) -> core::NodeSelector {
     core::NodeSelector::new(Reader::default().node_terms(selector))
@@ -112,6 +134,14 @@ impl Reader {
 
     fn ranges(&mut self, field: &str, texts: &[String]) -> RangeSet {
         texts.iter().filter_map(|text| self.checked(field, text.parse::<Range>())).collect()
+    }
+
+    fn limits(&mut self, TenantLimits { quota, max_hold }: &TenantLimits) -> core::Limits {
+        let crate::Quota { per_namespace, namespaces } = quota.clone().unwrap_or_default();
+        core::Limits {
+            quota: core::Quota { per_namespace, namespaces },
+            max_hold: max_hold.as_ref().and_then(|text| self.checked("maxHold", humantime::parse_duration(text))),
+        }
     }
 
     fn selector(&mut self, field: &str, requirements: impl Iterator<Item = Result<Requirement, String>>) -> Selector {
@@ -202,6 +232,7 @@ impl Reader {
         Pool {
             policy: spec.release_policy.unwrap_or_default().into(),
             lock_policy: spec.lock_release_policy,
+            limits: self.limits(&spec.limits),
             priority: spec.priority.unwrap_or(0),
             ..Pool::new("", self.ranges("ranges", &spec.ranges), Rules::Service(rules))
         }
@@ -251,6 +282,7 @@ impl Reader {
         Pool {
             policy: spec.release_policy.unwrap_or_default().into(),
             lock_policy: spec.lock_release_policy,
+            limits: self.limits(&spec.limits),
             priority: spec.priority.unwrap_or(0),
             ..Pool::new("", ranges, Rules::Pod(rules))
         }
@@ -277,7 +309,7 @@ impl Reader {
         pool.hold_for =
             settings.hold_for.as_ref().and_then(|text| self.checked("holdFor", humantime::parse_duration(text)));
         pool.fault = (!self.faults.is_empty()).then(|| self.faults[..self.faults.len().min(5)].join("; "));
-        PoolRecord { pool, metadata: metadata.clone(), status }
+        PoolRecord { pool, metadata: metadata.clone(), spec: Value::Null, status }
     }
 }
 

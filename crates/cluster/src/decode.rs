@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cadastre_api::{IPAllocationSpec, PoolRecord};
+use cadastre_api::{DefaultRangeSpec, IPAllocationSpec, PoolRecord, keys};
 use cadastre_core::{Address, Claim, Origin};
 use cadastre_ledger::{Revision, Stored};
 use cadastre_uses::{
@@ -83,6 +83,10 @@ pub fn record(feed: Feed, json: &str) -> Result<Record, Error> {
         Feed::Namespaces => {
             let metadata = from_str::<AnyObject>(json)?.metadata;
             Record::Namespace(metadata.name.clone(), metadata.bounded_labels().cloned())
+        }
+        Feed::DefaultRange => {
+            let spec = DefaultRangeSpec::read(from_str::<AnyObject>(json)?.metadata.annotation(keys::DEFAULT_RANGE));
+            Record::DefaultRange(spec.map_err(|problem| Error::custom(format!("{}: {problem}", keys::DEFAULT_RANGE)))?)
         }
         Feed::IpAddresses => {
             let name = from_str::<AnyObject>(json)?.metadata.name;

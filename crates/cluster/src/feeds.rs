@@ -53,6 +53,11 @@ fn label_selector(feed: Feed) -> Option<String> {
     (feed == Feed::Owners(Kind::Pod)).then(|| format!("{}=true", keys::FLOATING_IP))
 }
 
+/// We may read no webhook configuration but our own.
+fn field_selector(feed: Feed) -> Option<String> {
+    (feed == Feed::DefaultRange).then(|| format!("metadata.name={}", keys::OWN_NAME))
+}
+
 fn decoded(feed: Feed, json: &str) -> Option<Record> {
     decode::record(feed, json)
         .inspect_err(|error| tracing::warn!(%feed, %error, "passing over an object that cannot be read"))
@@ -61,7 +66,11 @@ fn decoded(feed: Feed, json: &str) -> Option<Record> {
 
 /// Lists one feed into the index, and returns where a watch would go on from. `timeout` is for each page.
 pub async fn list(client: &Client, ledger: &Ledger, feed: Feed, timeout: Duration) -> kube::Result<Position> {
-    let params = ListParams { label_selector: label_selector(feed), ..ListParams::default() };
+    let params = ListParams {
+        label_selector: label_selector(feed),
+        field_selector: field_selector(feed),
+        ..ListParams::default()
+    };
     let (mut records, request) = (Vec::new(), |params: &ListParams| Request::new(collection(feed)).list(params));
     let version = for_each_listed(client, params, timeout, request, |json| {
         records.extend(decoded(feed, json).map(|record| ledger.read(|index| record.shared_with(index))));
@@ -134,8 +143,8 @@ impl Follower<'_> {
             decode::version(&json).map(|version| version.revision).map_err(kube::Error::SerdeError)
         };
         let all = collection(self.feed);
-        let mut has_gone_back =
-            read(Request::new(&all).list_metadata(&ListParams::default().limit(1))).await? < position.revision;
+        let one = ListParams { field_selector: field_selector(self.feed), ..ListParams::default() }.limit(1);
+        let mut has_gone_back = read(Request::new(&all).list_metadata(&one)).await? < position.revision;
         if let Some(Version { namespace, name, revision }) = position.last_write.as_ref().filter(|_| !has_gone_back) {
             let path =
                 if namespace.is_empty() { all } else { all.replace("/v1/", &format!("/v1/namespaces/{namespace}/")) };
@@ -157,6 +166,7 @@ impl Follower<'_> {
         let params = WatchParams {
             timeout: Some(WATCH_SECONDS),
             label_selector: label_selector(feed),
+            field_selector: field_selector(feed),
             ..WatchParams::default()
         };
         let request = Request::new(collection(feed)).watch(&params, &position.revision.to_string());

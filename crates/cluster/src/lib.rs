@@ -11,6 +11,7 @@ mod store;
 #[cfg(test)]
 mod decode_tests;
 
+pub use decode::record;
 pub use feeds::{Position, follow, list};
 pub use health::Health;
 pub use pages::{TIMEOUT, bounded, for_each_listed};

@@ -13,6 +13,7 @@ pub fn collection(feed: Feed) -> String {
         Feed::Namespaces => "/api/v1/namespaces".into(),
         Feed::ServiceCidrs => "/apis/networking.k8s.io/v1/servicecidrs".into(),
         Feed::IpAddresses => "/apis/networking.k8s.io/v1/ipaddresses".into(),
+        Feed::DefaultRange => "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations".into(),
     }
 }
 
@@ -28,6 +29,6 @@ pub fn crd_of(feed: Feed) -> Option<String> {
     match feed {
         Feed::Claims => Some(IPAllocation::crd_name().into()),
         Feed::Pools(kind) => Some(format!("{}.{}", pool_resource(kind).plural, keys::GROUP)),
-        Feed::Owners(_) | Feed::Namespaces | Feed::ServiceCidrs | Feed::IpAddresses => None,
+        Feed::Owners(_) | Feed::Namespaces | Feed::ServiceCidrs | Feed::IpAddresses | Feed::DefaultRange => None,
     }
 }

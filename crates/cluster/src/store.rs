@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use cadastre_api::{IPAllocation, IPAllocationSpec, keys};
-use cadastre_core::{Address, Claim, Labels, Live, Owner, Scale, UnixTime, Workload};
+use cadastre_api::{IPAllocation, IPAllocationSpec, PoolRecord, keys};
+use cadastre_core::{Address, Claim, Labels, Live, Owner, Refusal, Scale, UnixTime, Workload};
 use cadastre_ledger::{Store, StoreError, Stored};
 use cadastre_uses::{Cluster, Feed, feed::read_live, object::AnyObject, pod_ip::read_scale};
 use kube::{
     Client, CustomResourceExt, Resource,
     api::{ApiResource, DeleteParams, DynamicObject, GetParams, Patch, PatchParams, PostParams, Preconditions},
     core::{GroupVersion, Request, request},
+    discovery,
+    error::DiscoveryError,
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -100,17 +102,43 @@ impl ApiServer {
         self.send(Request::new(collection).patch(name, &params, &Patch::Merge(patch)), read).await
     }
 
-    async fn resource_of(&self, workload: &Workload) -> Result<ApiResource, StoreError> {
+    /// `None` if the cluster has no such kind, under any version.
+    async fn resource_of(&self, workload: &Workload) -> Result<Option<ApiResource>, StoreError> {
         let key = (workload.api_version.clone(), workload.kind.clone());
         if let Some(resource) = self.resources.lock().get(&key) {
-            return Ok(resource.clone());
+            return Ok(Some(resource.clone()));
         }
         let version: GroupVersion = workload.api_version.parse().map_err(unreadable)?;
-        let discovered =
-            bounded(TIMEOUT, kube::discovery::pinned_kind(&self.client, &version.with_kind(&workload.kind))).await;
-        let (resource, _) = discovered.map_err(failure)?;
+        let group = version.group.clone();
+        let resource = match bounded(TIMEOUT, discovery::pinned_kind(&self.client, &version.with_kind(&workload.kind)))
+            .await
+        {
+            Ok((resource, _)) => resource,
+            // An owner reference keeps its version after the cluster has stopped serving that. What is found then is not
+            // remembered, since a tenant can make up any number of versions.
+            Err(error) if is_undefined(&error) => {
+                return match bounded(TIMEOUT, discovery::group(&self.client, &group)).await {
+                    Ok(group) => {
+                        let mut resources = group.resources_by_stability().into_iter().map(|(resource, _)| resource);
+                        Ok(resources.find(|resource| resource.kind == workload.kind))
+                    }
+                    Err(kube::Error::Discovery(DiscoveryError::MissingApiGroup(_))) => Ok(None),
+                    Err(error) => Err(failure(error)),
+                };
+            }
+            Err(error) => return Err(failure(error)),
+        };
         self.resources.lock().insert(key, resource.clone());
-        Ok(resource)
+        Ok(Some(resource))
+    }
+}
+
+/// An API server that is starting, or an extension of it that is down, answers 503 instead.
+fn is_undefined(error: &kube::Error) -> bool {
+    match error {
+        kube::Error::Api(status) => status.code == 404,
+        kube::Error::Discovery(DiscoveryError::MissingKind(_)) => true,
+        _ => false,
     }
 }
 
@@ -146,6 +174,10 @@ impl Cluster for ApiServer {
 
     async fn warn(&self, about: &Live, reason: &'static str, note: &str) -> bool {
         self.events.warn(&self.client, about, reason, note).await
+    }
+
+    async fn report_refusal(&self, pool: Option<&PoolRecord>, owner: &Owner, refusal: &Refusal) {
+        self.events.report_refusal(&self.client, pool, owner, refusal).await;
     }
 }
 
@@ -201,8 +233,18 @@ impl Store for ApiServer {
         if !api_version.splitn(2, '/').chain([namespace.as_str(), name]).all(is_path_segment) {
             return Ok(None);
         }
-        let collection = DynamicObject::url_path(&self.resource_of(workload).await?, Some(namespace));
-        self.get(&collection, name, |json| Ok(read_scale(&serde_json::from_str(json)?))).await
+        let Some(resource) = self.resource_of(workload).await? else { return Ok(None) };
+        let collection = DynamicObject::url_path(&resource, Some(namespace));
+        match self.get(&collection, name, |json| Ok(read_scale(&serde_json::from_str(json)?))).await {
+            // We may not read this kind, but whatever it was has gone with its namespace.
+            Err(StoreError::Refused(_)) if self.read_namespace(namespace).await?.is_none() => Ok(None),
+            Err(error @ StoreError::Uncertain(_)) => {
+                // The kind may have been removed since we found it.
+                self.resources.lock().remove(&(api_version.clone(), workload.kind.clone()));
+                Err(error)
+            }
+            read => read,
+        }
     }
 
     async fn read_namespace(&self, name: &str) -> Result<Option<Labels>, StoreError> {

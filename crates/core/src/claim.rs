@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use crate::{Address, Live, Owner, Placement, Policy, PoolKind, UnixTime};
+use crate::{Address, Live, Owner, Placement, Policy, PoolKind, SourceId, UnixTime};
 
 /// How a claim came to be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -152,6 +152,11 @@ impl Claim {
         self.owner.as_ref().map(|owner| owner.kind().into()).or(is_shared.then_some(PoolKind::Pod))
     }
 
+    /// The source that it counts in.
+    pub fn source_id(&self) -> Option<SourceId> {
+        Some(SourceId { kind: self.kind()?, pool: self.pool.clone(), family: self.address.family() })
+    }
+
     pub fn namespace(&self) -> Option<&str> {
         let of_workload = self.placement.workload.as_ref().map(|workload| workload.namespace.as_str());
         self.owner.as_ref().and_then(Owner::namespace).or(of_workload)
@@ -165,6 +170,10 @@ impl Claim {
     /// Whether the claim outlives an owner that had the address. `hold_for` is its pool's.
     pub fn is_kept(&self, hold_for: Option<Duration>) -> bool {
         self.is_granted() || self.policy != Policy::OnDelete || self.tenure.is_quarantined() || hold_for.is_some()
+    }
+
+    pub fn may_be_held_for_ever(&self) -> bool {
+        self.placement.may_hold_for_ever(self.policy)
     }
 
     /// Whether `live` is the owner that ran on the address under another IPAM, and still does.

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use crate::{Address, Live, Pool, PoolId, PoolKind, Range, RangeSet, SPECIAL_RANGES, Source};
+use crate::{
+    Address, DefaultRange, Limits, Live, Policy, Pool, PoolId, PoolKind, Range, RangeSet, SPECIAL_RANGES, Source,
+    SourceId,
+};
 
 /// Ranges that the cluster itself has set aside for one use, such as a ServiceCIDR.
 #[derive(Clone, Debug)]
@@ -27,6 +30,7 @@ pub struct Layout {
     pub without_blocks: Option<Range>,
     /// No pool gives the API server's own address, and no pool could outlast its holder.
     pub api_server_address: Option<Address>,
+    pub default_range: DefaultRange,
 }
 
 impl Layout {
@@ -62,6 +66,29 @@ impl Layout {
         self.sources.iter().filter(move |source| source.pool_id() == pool)
     }
 
+    pub fn source(&self, id: &SourceId) -> Option<&Source> {
+        self.sources.iter().find(|source| {
+            let is_its_pool = |pool: &PoolId| pool.kind == id.kind && Some(&pool.name) == id.pool.as_ref();
+            source.family == id.family
+                && source.pool_id().map_or(id.pool.is_none() && id.kind.has_default_range(), is_its_pool)
+        })
+    }
+
+    /// The limits of a pool, or with `None` those of the default Service range.
+    pub fn limits_of<'a>(&'a self, pool: Option<&'a Pool>) -> &'a Limits {
+        pool.map_or(&self.default_range.limits, |pool| &pool.limits)
+    }
+
+    /// Whether an owner's own wish for a policy is ignored, in this pool or outside all pools.
+    pub fn locks_policy(&self, kind: PoolKind, pool: Option<&Pool>) -> bool {
+        pool.map_or(kind.has_default_range() && self.default_range.lock_policy, |pool| pool.lock_policy)
+    }
+
+    /// The policy of an owner that asked for `wanted`, in this pool or outside all pools.
+    pub fn policy_for(&self, kind: PoolKind, pool: Option<&Pool>, wanted: Option<Policy>) -> Policy {
+        wanted.filter(|_| !self.locks_policy(kind, pool)).or(pool.map(|pool| pool.policy)).unwrap_or_default()
+    }
+
     fn sound_pools(&self) -> impl Iterator<Item = &Arc<Pool>> {
         self.pools.iter().filter(|pool| pool.fault.is_none())
     }
@@ -90,6 +117,10 @@ impl Layout {
         off_limits.extend(self.foreign_territories(kind).flat_map(|territory| territory.ranges.iter()));
         off_limits.extend(self.address_pools().filter(|_| kind.takes_blocks()).flat_map(|pool| pool.ranges.iter()));
         off_limits
+    }
+
+    pub fn has_territory(&self, name: &str) -> bool {
+        self.territories.iter().any(|territory| territory.name == name)
     }
 
     fn foreign_territories(&self, kind: PoolKind) -> impl Iterator<Item = &Territory> {

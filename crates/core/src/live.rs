@@ -14,6 +14,7 @@ pub struct Live {
     pub tokens: String,
     /// The release policy that its annotation asks for.
     pub policy: Option<Policy>,
+    pub created: UnixTime,
     /// When it is due to be gone, if it is terminating.
     pub deleted: Option<UnixTime>,
     /// `KEY=VALUE`, comma-separated, since a map for each object would be most of the index's memory. `None` if
@@ -62,6 +63,7 @@ impl Live {
             addresses,
             tokens: String::new(),
             policy: None,
+            created: 0,
             deleted: None,
             packed_labels: Some("".into()),
             placement: Placement::default(),

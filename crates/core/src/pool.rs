@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use crate::{Address, Family, Kind, Labels, NodeSelector, Owner, Policy, Range, RangeSet, Selector, UnixTime};
+use crate::{Address, Family, Kind, Labels, Limits, NodeSelector, Owner, Policy, Range, RangeSet, Selector, UnixTime};
 
 /// A use of addresses, named after the pools that serve it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,6 +28,14 @@ impl PoolKind {
             Self::Node => "NodeCIDRPool",
             Self::Service => "ServiceIPPool",
             Self::Pod => "PodIPPool",
+        }
+    }
+
+    /// Whether an owner that no pool selects still gets an address.
+    pub const fn has_default_range(self) -> bool {
+        match self {
+            Self::Service => true,
+            Self::Node | Self::Pod => false,
         }
     }
 
@@ -92,6 +100,7 @@ pub struct Pool {
     pub hold_for: Option<Duration>,
     pub policy: Policy,
     pub lock_policy: bool,
+    pub limits: Limits,
     pub priority: i32,
     pub rules: Rules,
     /// Why it gives nothing. It still fences off its ranges and matches what it can.
@@ -182,6 +191,7 @@ impl Pool {
             hold_for: None,
             policy: Policy::OnDelete,
             lock_policy: false,
+            limits: Limits::default(),
             priority: 0,
             rules,
             fault: None,
@@ -213,11 +223,18 @@ impl Pool {
         self.namespace_mismatch(owner, namespace_labels).or_else(|| self.object_mismatch(owner, labels))
     }
 
+    /// `None` if its owners have no namespace.
+    pub fn namespace_selector(&self) -> Option<&Selector> {
+        match &self.rules {
+            Rules::Service(ServiceRules { namespaces, .. }) | Rules::Pod(PodRules { namespaces, .. }) => {
+                Some(namespaces)
+            }
+            Rules::Node(_) => None,
+        }
+    }
+
     pub fn namespace_mismatch(&self, owner: &Owner, labels: &Labels) -> Option<String> {
-        let (Rules::Service(ServiceRules { namespaces, .. }) | Rules::Pod(PodRules { namespaces, .. })) = &self.rules
-        else {
-            return None;
-        };
+        let namespaces = self.namespace_selector()?;
         let name = owner.namespace().unwrap_or_default();
         (!namespaces.matches(labels))
             .then(|| format!("its namespaceSelector ({namespaces}) does not match namespace {name}"))

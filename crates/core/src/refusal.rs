@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::SourceId;
+
 /// Stable: these are metric labels, and start the messages that users see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Reason {
@@ -25,6 +27,9 @@ pub enum Reason {
     /// The workload has all the addresses it is entitled to, and one is about to come back.
     WaitingForPredecessor,
     WaitingForLabels,
+    /// The namespace holds its share of a range that others use too.
+    TooManyHeld,
+    QuotaExceeded,
     TooManyPending,
     /// A pool edit that would overlap another pool.
     Overlap,
@@ -46,10 +51,18 @@ impl fmt::Display for Reason {
 pub struct Refusal {
     pub reason: Reason,
     pub message: String,
+    /// The source that could not serve, if that is the cause.
+    pub source_id: Option<SourceId>,
+}
+
+impl Refusal {
+    pub fn from_source(self, id: SourceId) -> Self {
+        Self { source_id: Some(id), ..self }
+    }
 }
 
 impl Reason {
     pub fn because(self, message: impl Into<String>) -> Refusal {
-        Refusal { reason: self, message: message.into() }
+        Refusal { reason: self, message: message.into(), source_id: None }
     }
 }

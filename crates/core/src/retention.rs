@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Claim, Policy, Scale, UnixTime};
+use crate::{Claim, Origin, Policy, Scale, Tenure, UnixTime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retention {
@@ -19,6 +19,8 @@ pub struct Circumstances {
     pub now: UnixTime,
     /// The pool's `holdFor`.
     pub hold_for: Option<Duration>,
+    /// The `maxHold` of its pool, or of the default range.
+    pub max_hold: Option<Duration>,
     /// How long a quarantine lasts, if the pod's node is still NotReady.
     pub quarantine: Option<Duration>,
     /// Its pod or workload now runs on addresses from another pool.
@@ -31,6 +33,31 @@ pub struct Circumstances {
 }
 
 pub fn retention(claim: &Claim, circumstances: &Circumstances) -> Retention {
+    match (by_policy(claim, circumstances), expiry(claim, circumstances)) {
+        (_, Some(expiry)) if circumstances.now >= expiry => Retention::Free,
+        (Retention::Indefinitely, Some(expiry)) => Retention::Until(expiry),
+        (Retention::Until(end), Some(expiry)) => Retention::Until(end.min(expiry)),
+        (retention, _) => retention,
+    }
+}
+
+/// When `maxHold` ends the hold. It ends no reservation, and no quarantine, whose pod may still be running.
+pub fn expiry(claim: &Claim, circumstances: &Circumstances) -> Option<UnixTime> {
+    let longest = circumstances.max_hold.filter(|_| claim.origin != Origin::Reserved)?;
+    match claim.tenure {
+        Tenure::Held { since } => Some(end_of(since, longest)),
+        Tenure::Quarantined { since } => Some(end_of(since, longest.max(circumstances.quarantine.unwrap_or_default()))),
+        Tenure::AwaitingOwner => Some(end_of(claim.updated?, longest)),
+        Tenure::Unconfirmed | Tenure::Confirmed | Tenure::Foreign => None,
+    }
+}
+
+/// One second more, since the start is rounded down and a hold must never be short.
+fn end_of(since: UnixTime, hold: Duration) -> UnixTime {
+    since.saturating_add(UnixTime::try_from(hold.as_secs()).unwrap_or(UnixTime::MAX)).saturating_add(1)
+}
+
+fn by_policy(claim: &Claim, circumstances: &Circumstances) -> Retention {
     if claim.release_requested {
         return Retention::Free;
     }
@@ -55,9 +82,7 @@ pub fn retention(claim: &Claim, circumstances: &Circumstances) -> Retention {
     let Some(hold) = hold.filter(|hold| !hold.is_zero()) else {
         return Retention::Free;
     };
-    // One second more, since `held_since` is rounded down and a hold must never be short.
-    let seconds = UnixTime::try_from(hold.as_secs()).unwrap_or(UnixTime::MAX).saturating_add(1);
-    let until = claim.tenure.held_since().unwrap_or(circumstances.now).saturating_add(seconds);
+    let until = end_of(claim.tenure.held_since().unwrap_or(circumstances.now), hold);
     if circumstances.now < until { Retention::Until(until) } else { Retention::Free }
 }
 
@@ -79,7 +104,7 @@ fn workload_wants(claim: &Claim, circumstances: &Circumstances) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Origin, Placement, Tenure, Workload};
+    use crate::{Placement, Workload};
 
     fn claim(pod: &str, policy: Policy, stable_names: bool) -> Claim {
         let workload = Workload {
@@ -142,6 +167,28 @@ mod tests {
         assert_eq!(retention(&quarantined, &at(110, None)), Retention::Until(111));
         assert_eq!(retention(&quarantined, &at(111, None)), Retention::Free);
         assert_eq!(retention(&quarantined, &at(111, Some(300))), Retention::Until(401));
+    }
+
+    #[test]
+    fn max_hold_ends_every_hold_but_a_reservation_or_a_quarantine() {
+        let held = |policy| claim("db-0", policy, true);
+        let imported = Claim { tenure: Tenure::AwaitingOwner, updated: Some(100), ..held(Policy::OnDelete) };
+        let reserved = Claim { origin: Origin::Reserved, ..held(Policy::Never) };
+        let quarantined = Claim { tenure: Tenure::Quarantined { since: 100 }, ..held(Policy::Never) };
+        let foreign = Claim { tenure: Tenure::Foreign, updated: Some(100), ..held(Policy::Never) };
+        for (label, claim, before, after) in [
+            ("holdFor", held(Policy::OnDelete), Retention::Until(111), Retention::Free),
+            ("WithWorkload", held(Policy::WithWorkload), Retention::WithWorkload, Retention::Free),
+            ("Never", held(Policy::Never), Retention::Until(111), Retention::Free),
+            ("imported", imported, Retention::Until(111), Retention::Free),
+            ("reserved", reserved, Retention::Indefinitely, Retention::Indefinitely),
+            ("quarantined", quarantined, Retention::Until(401), Retention::Until(401)),
+            ("running under another IPAM", foreign, Retention::Indefinitely, Retention::Indefinitely),
+        ] {
+            let [hold_for, max_hold, quarantine] = [1000, 10, 300].map(|seconds| Some(Duration::from_secs(seconds)));
+            let at = |now| retention(&claim, &Circumstances { now, hold_for, max_hold, quarantine, ..scaled(1, 0, 0) });
+            assert_eq!([at(110), at(111)], [before, after], "{label}");
+        }
     }
 
     #[test]

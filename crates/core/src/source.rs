@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Address, Family, Pool, PoolId, RangeSet, Search, Space};
+use crate::{Address, Family, Pool, PoolId, PoolKind, RangeSet, Search, Space};
 
 /// Counted in the source's own unit: addresses, or blocks. A block that is partly taken is used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -10,6 +10,15 @@ pub struct Usage {
     pub capacity: u128,
     pub used: u128,
     pub free: u128,
+}
+
+/// The name of a [`Source`], as a claim records it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SourceId {
+    pub kind: PoolKind,
+    /// `None` outside every pool.
+    pub pool: Option<String>,
+    pub family: Family,
 }
 
 /// One family of one pool, or of the default Service range.
@@ -23,6 +32,10 @@ pub struct Source {
     pub capacity: u128,
     /// Why the capacity is zero, if it is.
     pub why_empty: String,
+    /// How many more addresses the default range would have, if there were no pools.
+    pub taken_by_pools: u128,
+    /// The counts, for a reader who is not shown all that is taken.
+    pub published_usage: Option<Usage>,
     /// `usable`, in the order that its parts are drawn on.
     tiers: Vec<RangeSet>,
 }
@@ -31,7 +44,14 @@ impl Source {
     pub fn new(pool: Option<Arc<Pool>>, family: Family, block_size: Option<u8>, usable: &RangeSet) -> Self {
         let usable: RangeSet = usable.of_family(family).collect();
         let capacity = usable.count_blocks(family, block_size.unwrap_or(family.bits()));
-        Self { pool, family, block_size, capacity, why_empty: String::new(), tiers: vec![usable.clone()], usable }
+        let (why_empty, taken_by_pools, published_usage) = Default::default();
+        let tiers = vec![usable.clone()];
+        Self { pool, family, block_size, usable, capacity, why_empty, taken_by_pools, published_usage, tiers }
+    }
+
+    pub fn id(&self) -> SourceId {
+        let (kind, pool) = self.pool_id().map_or((PoolKind::Service, None), |id| (id.kind, Some(id.name.clone())));
+        SourceId { kind, pool, family: self.family }
     }
 
     /// Gives these addresses only once all the others are taken.
@@ -60,8 +80,22 @@ impl Source {
     }
 
     pub fn usage<T>(&self, space: &Space<T>) -> Usage {
-        let free = self.free(space).count_blocks(self.family, self.prefix_len());
-        Usage { capacity: self.capacity, used: self.capacity - free, free }
+        self.published_usage.unwrap_or_else(|| {
+            let free = self.free(space).count_blocks(self.family, self.prefix_len());
+            Usage { capacity: self.capacity, used: self.capacity - free, free }
+        })
+    }
+
+    /// How much is free, or `enough` if that much is. Unlike [`Self::usage`], it costs no more as a pool fills.
+    pub fn free_up_to<T>(&self, space: &Space<T>, enough: usize) -> usize {
+        let mut free = 0u128;
+        for run in self.usable.iter().flat_map(|run| space.taken().gaps(run)) {
+            free = free.saturating_add(run.count_blocks(self.prefix_len()));
+            if free >= enough as u128 {
+                break;
+            }
+        }
+        usize::try_from(free).map_or(enough, |free| free.min(enough))
     }
 
     /// The next free address, from `within` only if that is given.

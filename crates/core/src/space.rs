@@ -64,6 +64,15 @@ impl<T> Space<T> {
         }
     }
 
+    /// Takes these addresses without entries, for a reader who is not told whose they are.
+    pub fn occupy_anonymously(&mut self, ranges: &RangeSet) {
+        self.taken.extend(ranges.iter());
+    }
+
+    pub fn is_taken_anonymously(&self, address: Address) -> bool {
+        self.taken.overlaps(address) && self.overlapping(address).next().is_none()
+    }
+
     pub fn release(&mut self, address: Address) -> Option<T> {
         let value = self.entries.remove(&address)?;
         self.taken.remove(address);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Claim, Handout, Origin, Owner, Placement, Policy, Tenure};
+use crate::{Claim, Handout, Origin, Owner, Placement, Policy, Tenure, UnixTime};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Transition {
@@ -11,6 +11,9 @@ pub enum Transition {
     Give {
         offer: Box<Claim>,
         hold_for: Option<Duration>,
+        /// The present time, if a timed hold applies and the last owner is gone. The hold then begins, or else rejected
+        /// requests could keep it from ever beginning.
+        vacant_since: Option<UnixTime>,
     },
     /// A live object was found on the address. Its claim replaces any other.
     Adopt(Box<Claim>),
@@ -51,7 +54,11 @@ impl Transition {
     pub fn applied_to(&self, old: &Claim) -> Claim {
         let old = old.clone();
         match self.clone() {
-            Self::Give { offer, hold_for } => give_again(old, *offer, hold_for),
+            Self::Give { offer, hold_for, vacant_since } => {
+                let begun = vacant_since.filter(|_| old.tenure == Tenure::Confirmed && !old.is_granted());
+                let tenure = begun.map_or(old.tenure, |since| Tenure::Held { since });
+                give_again(Claim { tenure, ..old }, *offer, hold_for)
+            }
             Self::Adopt(claim) => *claim,
             Self::Place(wanted) => Claim {
                 origin: Origin::Reserved,

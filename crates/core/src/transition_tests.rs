@@ -53,7 +53,7 @@ fn each_transition_changes_only_its_own_fields() {
     for (label, transition, expected) in [
         (
             "giving it again keeps the hold and what an operator wrote",
-            Transition::Give { offer: offer(OnDelete).into(), hold_for: None },
+            Transition::Give { offer: offer(OnDelete).into(), hold_for: None, vacant_since: None },
             Claim { tenure: HELD, origin: Origin::Adopted, release_requested: true, note: old().note, ..offer(Never) },
         ),
         ("an adoption replaces all", Transition::Adopt(new().into()), new()),
@@ -97,7 +97,7 @@ fn a_request_that_may_be_rejected_neither_weakens_a_hold_nor_prolongs_one() {
         ("imported", Origin::Imported, (OnDelete, AwaitingOwner), None, (OnDelete, AwaitingOwner)),
         ("its foreign owner is gone", Origin::Imported, (Never, Foreign), None, (Never, Confirmed)),
     ] {
-        let give = Transition::Give { offer: offer(WithWorkload).into(), hold_for };
+        let give = Transition::Give { offer: offer(WithWorkload).into(), hold_for, vacant_since: None };
         let new = give.applied_to(&Claim { policy, origin, tenure, ..old() });
         assert_eq!((new.policy, new.tenure), expected, "{label}");
     }
@@ -106,7 +106,7 @@ fn a_request_that_may_be_rejected_neither_weakens_a_hold_nor_prolongs_one() {
 #[test]
 fn only_a_request_an_adoption_or_an_operator_can_create_a_claim() {
     for (transition, creates) in [
-        (Transition::Give { offer: old().into(), hold_for: None }, true),
+        (Transition::Give { offer: old().into(), hold_for: None, vacant_since: None }, true),
         (Transition::Adopt(old().into()), true),
         (Transition::Place(old().into()), true),
         (Transition::Confirm, false),

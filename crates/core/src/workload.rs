@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::Policy;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Placement {
     /// The node that it runs, or last ran, on.
@@ -11,7 +13,30 @@ pub struct Placement {
     pub group: Option<String>,
 }
 
+impl Workload {
+    /// Whether it is one of Kubernetes' own, which we can read, and which creates pods for the addresses that it keeps.
+    fn is_built_in(&self) -> bool {
+        matches!(
+            (self.api_version.as_str(), self.kind.as_str()),
+            ("apps/v1", "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet")
+                | ("batch/v1", "Job")
+                | ("v1", "ReplicationController")
+        )
+    }
+}
+
 impl Placement {
+    /// Whether a hold under this policy could last for ever with nothing running for it.
+    pub fn may_hold_for_ever(&self, policy: Policy) -> bool {
+        match policy {
+            Policy::OnDelete => false,
+            Policy::WithWorkload => {
+                self.workload.as_ref().map_or(self.group.is_some(), |workload| !workload.is_built_in())
+            }
+            Policy::Never => true,
+        }
+    }
+
     /// The workload, if any of its members can stand in for any other.
     pub fn interchangeable_workload(&self) -> Option<&Workload> {
         self.workload.as_ref().filter(|workload| !workload.stable_names)

@@ -36,7 +36,11 @@ impl ApiError {
 
     /// It would fail alike whatever the object: no answer, or no right.
     pub fn is_about_the_caller(&self) -> bool {
-        matches!(self.code, 0 | 401) || self.message.starts_with(DENIED)
+        matches!(self.code, 0 | 401) || self.is_denied()
+    }
+
+    pub fn is_denied(&self) -> bool {
+        self.message.starts_with(DENIED)
     }
 
     pub fn is_conflict(&self) -> bool {

@@ -27,7 +27,7 @@ pub struct Connection {
     /// The kubeconfig user
     #[arg(long, global = true, value_name = "NAME")]
     user: Option<String>,
-    /// The namespace that `list` keeps to, and of owners and manifests that name none
+    /// The namespace that `pools` and `list` keep to, and of owners and manifests that name none
     #[arg(short, long, global = true, value_name = "NAMESPACE", value_parser = names::object_name)]
     pub namespace: Option<String>,
     /// List every namespace, which is the default, even with -n
@@ -45,6 +45,11 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// The namespace that the user has asked to keep to.
+    pub fn only_namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|_| !self.all_namespaces)
+    }
+
     pub async fn open(&self) -> Result<Api> {
         let mut config = self.config().await?;
         config.connect_timeout = Some(CONNECT_TIMEOUT);

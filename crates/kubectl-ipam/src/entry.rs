@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use cadastre_api::{IPAllocation, keys};
-use cadastre_core::{Address, Claim, ClaimState, Live, Origin, Placement, PoolId, UnixTime};
+use cadastre_core::retention::{Circumstances, Retention, expiry, retention};
+use cadastre_core::{Address, Claim, ClaimState, Live, Origin, Placement, Policy, PoolId, PoolKind, Tenure, UnixTime};
 use cadastre_ledger::Slot;
 use cadastre_ledger::Stored;
 use cadastre_ledger::upkeep::adoption;
@@ -19,6 +20,8 @@ pub struct Entry {
     pub pool: Option<PoolId>,
     /// When the claim was stored. `None` if there is none, and `claim` only describes the holder.
     pub claimed: Option<UnixTime>,
+    /// When `holdFor` or `maxHold` ends its hold, at the latest.
+    pub expires: Option<UnixTime>,
 }
 
 impl Entry {
@@ -29,7 +32,10 @@ impl Entry {
 
     pub fn at<'a>(index: &'a Index, address: Address, slot: &'a Slot) -> impl Iterator<Item = Self> + 'a {
         let pool = index.pool_of(address);
-        let entry = move |claim, state, claimed| Self { claim, state, claimed, pool: pool.map(|pool| pool.id.clone()) };
+        let entry = move |claim, state, claimed| {
+            let expires = (state == ClaimState::Held).then(|| end_of_hold(index, &claim)).flatten();
+            Self { claim, state, claimed, expires, pool: pool.map(|pool| pool.id.clone()) }
+        };
         // A claim outlives its owners, and is written again for each new one.
         let since = |stored: &Stored| stored.claim.updated.unwrap_or(stored.created);
         let claimed = slot.stored().map(|stored| entry(stored.claim.clone(), slot.state(), Some(since(stored))));
@@ -39,6 +45,13 @@ impl Entry {
         claimed
             .into_iter()
             .chain(unclaimed.map(move |live| entry(adoption(index, address, live), ClaimState::InUse, None)))
+    }
+
+    /// Whether it is in this pool, or with `None` in the default Service range.
+    pub fn is_in(&self, index: &Index, pool: Option<&PoolId>) -> bool {
+        let is_in_a_service_cidr = || index.uses.services.unmanaged().any(|cidr| cidr.overlaps(self.claim.address));
+        let is_for_services = self.claim.kind().is_none_or(PoolKind::has_default_range);
+        self.pool.as_ref() == pool && (pool.is_some() || (is_for_services && is_in_a_service_cidr()))
     }
 
     /// The node that has the block, or that the pod runs or last ran on.
@@ -76,7 +89,20 @@ impl Entry {
             object["metadata"]["creationTimestamp"] = output::timestamp(claimed).into();
         }
         object["status"] = json!({"state": self.state.as_str(), "claimed": self.claimed.is_some()});
+        if let Some(expires) = self.expires {
+            object["status"]["expiresAt"] = output::timestamp(expires).into();
+        }
         object
+    }
+}
+
+fn end_of_hold(index: &Index, claim: &Claim) -> Option<UnixTime> {
+    // As of the hold's start, so that one which is overdue still shows its end.
+    let since = claim.tenure.held_since().or(claim.updated)?;
+    let circumstances = Circumstances { now: since, ..index.timed_holds(claim) };
+    match retention(claim, &circumstances) {
+        Retention::Until(end) if claim.policy != Policy::WithWorkload && claim.tenure != Tenure::Confirmed => Some(end),
+        _ => expiry(claim, &circumstances),
     }
 }
 

@@ -53,10 +53,11 @@ impl Event {
 type Query<'a> = (&'a str, &'a dyn Fn(&Event) -> bool);
 
 /// The latest events that pass one of the queries, oldest first.
-pub async fn latest(api: &Api, queries: &[Query<'_>]) -> Vec<Event> {
+pub async fn latest(api: &Api, namespace: Option<&str>, queries: &[Query<'_>]) -> Vec<Event> {
+    let path = namespace.map_or("/api/v1/events".into(), |namespace| format!("/api/v1/namespaces/{namespace}/events"));
     let mut events = Vec::new();
     for (fields, is_wanted) in queries {
-        match api.list("/api/v1/events", ListParams::default().fields(fields)).await {
+        match api.list(&path, ListParams::default().fields(fields)).await {
             Ok(listed) => events.extend(listed.into_iter().map(read).filter(is_wanted)),
             Err(error) => {
                 output::warn(format!("did not read events: {error}"));

@@ -1,5 +1,6 @@
 //! How the chart has told the API server to call the webhook.
 
+use cadastre_api::{DefaultRangeSpec, keys};
 use cadastre_core::Kind;
 use serde_json::Value;
 
@@ -35,7 +36,11 @@ impl Hooks {
     }
 
     pub fn serves_galaxy_pods(&self) -> bool {
-        self.of(Kind::Pod)["matchConditions"].to_string().contains(cadastre_api::keys::GALAXY_RESOURCE)
+        self.of(Kind::Pod)["matchConditions"].to_string().contains(keys::GALAXY_RESOURCE)
+    }
+
+    pub fn default_range(&self) -> Result<DefaultRangeSpec, String> {
+        DefaultRangeSpec::read(self.mutating["metadata"]["annotations"][keys::DEFAULT_RANGE].as_str())
     }
 
     /// The namespace of the Helm release.

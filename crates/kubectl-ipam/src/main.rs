@@ -16,10 +16,12 @@ mod files;
 mod hooks;
 mod manifest;
 mod names;
+mod next_range;
 mod output;
 mod selector;
 mod session;
 mod surroundings;
+mod tenant;
 
 use std::{env, path::Path, process::ExitCode};
 

@@ -59,6 +59,9 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "write it as 90s, 10m or 1h30m".into())
 }
 
+/// What the plugin calls the default Service range. No pool can have this name.
+pub const DEFAULT_RANGE: &str = "<default>";
+
 /// `NAME` or `KIND/NAME`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PoolName {
@@ -69,6 +72,11 @@ pub struct PoolName {
 impl PoolName {
     pub fn matches(&self, id: &PoolId) -> bool {
         self.name == id.name && self.kind.is_none_or(|kind| kind == id.kind)
+    }
+
+    /// A pool that has the name goes first.
+    pub fn may_be_default_range(&self) -> bool {
+        self.name == DEFAULT_RANGE || (self.name == "default" && self.kind == Some(PoolKind::Service))
     }
 }
 
@@ -84,6 +92,7 @@ impl FromStr for PoolName {
     fn from_str(text: &str) -> Result<Self, String> {
         Ok(match text.split_once('/') {
             Some((prefix, name)) => Self { kind: Some(kind(prefix)?), name: object_name(name)? },
+            None if text == DEFAULT_RANGE => Self { kind: None, name: text.into() },
             None => Self { kind: None, name: object_name(text)? },
         })
     }

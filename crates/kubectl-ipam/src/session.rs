@@ -10,6 +10,7 @@ use cadastre_ledger::Settings;
 use cadastre_uses::{
     Feed, Index, Ledger,
     feed::{Change, Record},
+    summary::view::View,
 };
 use futures::future::{join, join_all};
 use kube::api::ListParams;
@@ -22,6 +23,7 @@ use crate::{
     hooks::Hooks,
     names::{self, PoolName},
     output::{self, with_spinner},
+    tenant,
 };
 
 pub const POOLS: [Feed; 3] = [Feed::Pools(PoolKind::Node), Feed::Pools(PoolKind::Service), Feed::Pools(PoolKind::Pod)];
@@ -37,6 +39,17 @@ pub const RESTORE_CRDS: &str = "apply the files in the chart's crds folder, or u
 /// How long a watch may be broken before the user is told that what they see is stale.
 const STALE_AFTER: Duration = Duration::from_secs(3);
 
+/// A tenant cannot watch its pools' summaries, so it reads them again this often.
+const TENANT_POLL: Duration = Duration::from_secs(2);
+
+/// How much of the cluster the index has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sight {
+    Whole,
+    /// Only what a tenant of the session's namespace may know.
+    OneNamespace,
+}
+
 pub struct Session {
     pub api: Api,
     pub ledger: Ledger,
@@ -44,6 +57,7 @@ pub struct Session {
     pub namespace: String,
     /// The pools as stored. The index keeps only their meaning.
     pub pool_objects: BTreeMap<PoolId, Value>,
+    pub sight: Sight,
     positions: BTreeMap<Feed, Position>,
 }
 
@@ -52,6 +66,16 @@ pub enum Installed {
     /// Some CRDs are gone, as this says, and the other CRDs or the webhook configurations are still there.
     Partly(String),
     Not,
+}
+
+impl Installed {
+    fn require_whole(self) -> Result<()> {
+        match self {
+            Self::Whole => Ok(()),
+            Self::Partly(problem) => bail!("{problem}; {RESTORE_CRDS}"),
+            Self::Not => bail!(NOT_INSTALLED),
+        }
+    }
 }
 
 enum Listed {
@@ -73,21 +97,72 @@ impl Session {
             namespace: connection.namespace.clone().unwrap_or_else(|| api.client().default_namespace().into()),
             api,
             pool_objects: BTreeMap::new(),
+            sight: Sight::Whole,
             positions: BTreeMap::new(),
         })
     }
 
+    /// As [`Self::open`], but a user without rights in the whole cluster gets a tenant's view.
+    pub async fn open_for_anyone(connection: &Connection, feeds: &[Feed]) -> Result<Self> {
+        let mut session = Self::connect(connection).await?;
+        session.load_for_anyone(connection, feeds).await?.require_whole()?;
+        Ok(session)
+    }
+
     pub async fn load(&mut self, feeds: &[Feed]) -> Result<()> {
-        match self.load_what_exists(feeds).await? {
-            Installed::Whole => Ok(()),
-            Installed::Partly(problem) => bail!("{problem}; {RESTORE_CRDS}"),
-            Installed::Not => bail!(NOT_INSTALLED),
+        self.load_what_exists(feeds).await?.require_whole()
+    }
+
+    pub async fn load_for_anyone(&mut self, connection: &Connection, feeds: &[Feed]) -> Result<Installed> {
+        let is_denied = |error: &anyhow::Error| error.downcast_ref().is_some_and(ApiError::is_denied);
+        let denial = match self.load_what_exists(feeds).await {
+            Err(error) if is_denied(&error) && !connection.all_namespaces => error,
+            loaded => return loaded,
+        };
+        match with_spinner("Reading the namespace", tenant::read(&self.api, &self.namespace)).await {
+            Ok(view) => self.look_through(&view),
+            Err(error) if is_denied(&error) && connection.namespace.is_none() => {
+                bail!("{denial}; or name your namespace with -n")
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(Installed::Whole)
+    }
+
+    /// Forgets all that a tenant of the session's namespace could not know. The namespaces must have been listed.
+    pub fn keep_to_namespace(&mut self) {
+        if self.sight == Sight::Whole {
+            self.look_through(&View::from_whole(&self.index(), &self.namespace, output::now()));
+        }
+    }
+
+    fn look_through(&mut self, view: &View) {
+        self.sight = Sight::OneNamespace;
+        self.ledger.update(|index| *index = view.to_index());
+        let is_it = |object: &&Value, id: &PoolId| {
+            object["kind"] == id.kind.crd_kind() && object["metadata"]["name"] == id.name
+        };
+        let object_of = |id: &PoolId| {
+            view.pools.values().filter_map(|summary| summary.pool.as_ref()).find(|object| is_it(object, id))
+        };
+        self.pool_objects =
+            self.index().uses.pools.keys().filter_map(|id| Some((id.clone(), object_of(id)?.clone()))).collect();
+        if view.summary.has_more_claims {
+            output::warn(format!(
+                "namespace {} holds more addresses than its summary lists, so some are neither shown nor counted here",
+                view.namespace
+            ));
         }
     }
 
     /// Lists the feeds, and returns whether Cadastre's own were there.
     pub async fn load_what_exists(&mut self, feeds: &[Feed]) -> Result<Installed> {
-        let listed = with_spinner("Reading the cluster", join_all(feeds.iter().map(|feed| self.list(*feed)))).await;
+        let lists = join(join_all(feeds.iter().map(|feed| self.list(*feed))), Hooks::read(&self.api));
+        let (listed, hooks) = with_spinner("Reading the cluster", lists).await;
+        // A role of the operator's own may lack the right, and `check` reports settings that cannot be read.
+        if let Some(settings) = hooks.as_ref().ok().and_then(|hooks| hooks.default_range().ok()) {
+            self.ledger.update(|index| Change::Put(Record::DefaultRange(settings)).apply_to(index));
+        }
         let mut missing = Vec::new();
         for (feed, listed) in feeds.iter().zip(listed) {
             match (listed, cluster::crd_of(*feed)) {
@@ -104,7 +179,7 @@ impl Session {
         let is_all_missing = missing.len() == feeds.iter().filter_map(|feed| cluster::crd_of(*feed)).count();
         Ok(if missing.is_empty() {
             Installed::Whole
-        } else if is_all_missing && !Hooks::read(&self.api).await.is_ok_and(|hooks| hooks.all().next().is_some()) {
+        } else if is_all_missing && !hooks.is_ok_and(|hooks| hooks.all().next().is_some()) {
             Installed::Not
         } else {
             Installed::Partly(format!("Cadastre is only partly installed: it lacks the CRD {}", list(missing)))
@@ -137,10 +212,36 @@ impl Session {
         let follow = |feed: &Feed| {
             cluster::follow(self.api.client(), &self.ledger, *feed, self.positions.get(feed).cloned(), &health)
         };
+        if self.sight == Sight::OneNamespace {
+            return tokio::select! {
+                result = work => result,
+                never = self.poll_as_a_tenant() => match never {},
+            };
+        }
         tokio::select! {
             result = work => result,
             (_, never) = join(join_all(feeds.iter().map(follow)), report_outages(&health)) => match never {},
         }
+    }
+
+    async fn poll_as_a_tenant(&self) -> std::convert::Infallible {
+        let mut was_failing = false;
+        loop {
+            tokio::time::sleep(TENANT_POLL).await;
+            let view = tenant::read(&self.api, &self.namespace).await;
+            match &view {
+                Ok(view) => self.ledger.update(|index| *index = view.to_index()),
+                Err(error) if !was_failing => output::warn(format!("{error:#}; trying again")),
+                Err(_) => {}
+            }
+            was_failing = view.is_err();
+        }
+    }
+
+    /// A pool, or with `None` the default Service range.
+    pub fn pool_or_default(&self, name: &PoolName) -> Result<Option<Arc<Pool>>> {
+        let is_a_pool = self.index().layout().pools().iter().any(|pool| name.matches(&pool.id));
+        if name.may_be_default_range() && !is_a_pool { Ok(None) } else { self.pool(name).map(Some) }
     }
 
     pub fn pool(&self, name: &PoolName) -> Result<Arc<Pool>> {
@@ -148,6 +249,9 @@ impl Session {
         let named: Vec<_> = layout.pools().iter().filter(|pool| name.matches(&pool.id)).collect();
         match named[..] {
             [pool] => Ok(pool.clone()),
+            [] if name.may_be_default_range() => Err(anyhow!(
+                "the default Service range is not a pool that this command takes; change it through the chart's services.defaultRange"
+            )),
             [] => Err(anyhow!("there is no pool {name}; `kubectl ipam pools` lists them")),
             _ => Err(anyhow!(
                 "several pools are named {name}; write one of {}",
@@ -170,7 +274,11 @@ impl Session {
             "status.podIP={},spec.hostNetwork=false,status.phase!=Succeeded,status.phase!=Failed",
             address.ip()
         );
-        let pods = self.api.list("/api/v1/pods", ListParams::default().fields(&running)).await?;
+        let path = match self.sight {
+            Sight::Whole => cluster::collection(Feed::Owners(Kind::Pod)),
+            Sight::OneNamespace => cluster::collection_of(&Owner::new(Kind::Pod, &self.namespace, "")),
+        };
+        let pods = self.api.list(&path, ListParams::default().fields(&running)).await?;
         Ok(pods.iter().filter_map(|pod| names::owner_of(Kind::Pod, pod)).collect())
     }
 

@@ -19,8 +19,8 @@ use std::{
 
 use async_trait::async_trait;
 use cadastre_core::{
-    Address, Claim, Handout, Labels, Layout, Live, Origin, Owner, Policy, Pool, PoolKind, Range, RangeSet, Refusal,
-    Request, Rules, Scale, Source, Tenure, UnixTime, Workload, list,
+    Address, Claim, Handout, Labels, Layout, Live, Origin, Owner, Policy, Pool, PoolId, PoolKind, Range, RangeSet,
+    Refusal, Request, Rules, Scale, Source, Tenure, UnixTime, Workload, list,
 };
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
@@ -39,7 +39,7 @@ pub const MACHINE: &str = "10.7.0.1";
 /// Each landing, with the first address of its pool.
 pub static LANDINGS: [(Landing, &str); 3] =
     [(Landing::OnOneObject, "10.0.0.1"), (Landing::UntilDeadline, "10.1.0.1"), (Landing::UntilFenced, "10.2.0.0/24")];
-const NAMESPACE: &str = "team";
+pub const NAMESPACE: &str = "team";
 const TOKEN: &str = "earlier";
 
 pub fn at(text: &str) -> Address {
@@ -203,7 +203,9 @@ pub fn stored(claim: Claim, revision: Revision) -> Arc<Stored> {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Toy;
+pub struct Toy {
+    pub are_pools_shared: bool,
+}
 
 impl Use<Toy> for Landing {
     fn landing(&self) -> Landing {
@@ -224,6 +226,10 @@ impl Uses for Toy {
 
     fn of(wanted: PoolKind) -> &'static dyn Use<Self> {
         &LANDINGS.iter().find(|(landing, _)| kind(*landing) == wanted).unwrap().0
+    }
+
+    fn is_shared(&self, _: &PoolId) -> bool {
+        self.are_pools_shared
     }
 
     fn occupant(&self, range: Range) -> Option<String> {
@@ -488,6 +494,12 @@ impl World {
 
     pub fn fates(self, fates: &[Fate]) -> Self {
         self.with(|state| state.fates.extend(fates))
+    }
+
+    /// Other namespaces may use the pools too.
+    pub fn shared(self) -> Self {
+        self.ledger.update(|index| index.uses.are_pools_shared = true);
+        self
     }
 
     pub fn stuck_watch(self) -> Self {

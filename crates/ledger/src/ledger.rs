@@ -142,7 +142,7 @@ impl<U: Uses> Ledger<U> {
         };
         self.update(|index| match transition {
             Transition::Release => index.unlearn(&stored),
-            _ => index.learn(&stored),
+            _ => index.learn_written(old, &stored),
         });
         self.announce(Action::of(transition, old.is_some()), &stored.claim);
         Ok(stored)
@@ -174,25 +174,33 @@ impl<U: Uses> Ledger<U> {
     /// earlier. `seen_before` is how far the watch had come before the write was sent.
     pub(crate) async fn stands_alone(&self, stored: &Stored, seen_before: Revision) -> Result<bool, Refusal> {
         let address = stored.claim.address;
-        let unconfirmed = |why: &str| {
-            Err(Reason::Unavailable.because(format!("{why}, so {address} could not be confirmed; try again")))
-        };
         // The barrier would open at once, on the strength of events that the store has forgotten.
         if stored.revision <= seen_before && self.settings.keeps(Safeguard::Renewal) {
             self.note_rewind();
-            return unconfirmed("etcd has gone back to an earlier state");
+            return Err(unconfirmed(address, "etcd has gone back to an earlier state"));
         }
         // It is not enough that we know of no pool of blocks here: our watch on the pools may be behind too.
         let among_blocks = address.is_block()
             || !self.read(|index| index.layout().without_blocks).is_some_and(|range| range.contains(address));
         if among_blocks && self.settings.keeps(Safeguard::WatchBarrier) {
-            let mut delivered = self.claims_revision.subscribe();
-            let barrier = delivered.wait_for(|revision| *revision >= stored.revision);
-            if tokio::time::timeout(BARRIER_TIMEOUT, barrier).await.is_err() {
-                self.stalls.send_replace(());
-                return unconfirmed(&format!("the watch on IPAllocations is more than {BARRIER_TIMEOUT:?} behind"));
-            }
+            self.until_delivered(stored).await?;
         }
         Ok(self.read(|index| index.rival(address, stored.claim.owner.as_ref()).is_none()))
     }
+
+    /// Waits until the claims' watch has delivered this write, and so every earlier one.
+    pub(crate) async fn until_delivered(&self, stored: &Stored) -> Result<(), Refusal> {
+        let mut delivered = self.claims_revision.subscribe();
+        let barrier = delivered.wait_for(|revision| *revision >= stored.revision);
+        if tokio::time::timeout(BARRIER_TIMEOUT, barrier).await.is_ok() {
+            return Ok(());
+        }
+        self.stalls.send_replace(());
+        let why = format!("the watch on IPAllocations is more than {BARRIER_TIMEOUT:?} behind");
+        Err(unconfirmed(stored.claim.address, &why))
+    }
+}
+
+fn unconfirmed(address: Address, why: &str) -> Refusal {
+    Reason::Unavailable.because(format!("{why}, so {address} could not be confirmed; try again"))
 }

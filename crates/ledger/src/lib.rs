@@ -23,6 +23,7 @@ pub mod queue;
 mod settings;
 mod store;
 mod subscriber;
+pub mod tenancy;
 pub mod upkeep;
 mod uses;
 
@@ -30,8 +31,10 @@ mod uses;
 mod fixture;
 #[cfg(test)]
 mod queue_tests;
+#[cfg(test)]
+mod tenancy_tests;
 
-pub use index::{Changed, Circle, Index, Slot, Standing};
+pub use index::{Changed, Circle, Index, Slot, Standing, Tallies, Tally};
 pub use ledger::{BARRIER_TIMEOUT, Ledger};
 pub use settings::{Safeguard, Settings};
 pub use store::{Revision, Store, StoreError, Stored};

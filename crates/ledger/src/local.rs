@@ -4,10 +4,19 @@ use std::collections::BTreeMap;
 
 use cadastre_core::{Address, Family, PoolId, RangeSet, Source};
 
+/// Whom a claim is being written for.
+#[derive(Debug, Default)]
+pub(crate) struct Writer {
+    pub requester: Option<String>,
+    pub namespace: Option<String>,
+    /// The claim may be held for ever at the request's own wish.
+    pub is_promise: bool,
+}
+
 #[derive(Debug)]
 pub(crate) struct LocalState {
-    /// The addresses that are being written now, with their requesters. They never overlap.
-    pub in_flight: BTreeMap<Address, Option<String>>,
+    /// The addresses that are being written now. They never overlap.
+    pub in_flight: BTreeMap<Address, Writer>,
     pub in_flight_runs: RangeSet,
     cursors: BTreeMap<(Option<PoolId>, Family), Cursor>,
     pub random: fastrand::Rng,
@@ -36,11 +45,11 @@ impl LocalState {
     }
 
     /// Marks the address as being written. Returns false if another request has marked it already.
-    pub fn begin(&mut self, address: Address, requester: Option<&String>) -> bool {
+    pub fn begin(&mut self, address: Address, writer: Writer) -> bool {
         let is_clear = !self.in_flight_runs.overlaps(address);
         if is_clear {
             self.in_flight_runs.insert(address);
-            self.in_flight.insert(address, requester.cloned());
+            self.in_flight.insert(address, writer);
         }
         is_clear
     }

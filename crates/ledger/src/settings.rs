@@ -46,4 +46,6 @@ pub enum Safeguard {
     Fence,
     WaitForWitness,
     Lanes,
+    FairShare,
+    Recount,
 }

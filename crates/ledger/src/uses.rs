@@ -1,6 +1,6 @@
 //! What the protocol must know of each use of addresses.
 
-use cadastre_core::{Address, Claim, Live, Origin, Pool, PoolKind, Range};
+use cadastre_core::{Address, Claim, Live, Origin, Pool, PoolId, PoolKind, Range};
 
 use crate::{index::Index, store::Store};
 
@@ -51,6 +51,9 @@ pub trait Uses: Clone + Send + Sync + 'static {
     type Store: Store + ?Sized;
 
     fn of(kind: PoolKind) -> &'static dyn Use<Self>;
+
+    /// Whether the pool serves more than one namespace.
+    fn is_shared(&self, pool: &PoolId) -> bool;
 
     /// Something inside `range` that has an address and no claim, such as a machine. It is worded for a message.
     fn occupant(&self, range: Range) -> Option<String>;

@@ -36,6 +36,8 @@ pub struct ApiServer {
     pub checker: Checker,
     /// What the last object of each name carried, for a user to copy.
     pub old_tokens: BTreeMap<Owner, String>,
+    /// With one, every Service pool is shared.
+    pub second_namespace: Option<&'static str>,
     has_added_service_cidr: bool,
     logs: BTreeMap<Feed, Log>,
     revision: Revision,
@@ -88,7 +90,11 @@ impl ApiServer {
                     .filter(|object| object.live.owner.kind() == kind && object.is_watched());
                 watched.map(|object| Record::Live(object.live.clone())).collect()
             }
-            Feed::Namespaces => vec![Record::Namespace(NAMESPACE.into(), Some(Labels::new()))],
+            Feed::Namespaces => {
+                let names = [NAMESPACE].into_iter().chain(self.second_namespace);
+                names.map(|name| Record::Namespace(name.into(), Some(Labels::new()))).collect()
+            }
+            Feed::DefaultRange => Vec::new(),
             Feed::ServiceCidrs => {
                 let added = self.has_added_service_cidr.then(|| service_cidr("added", &[ADDED_SERVICE_CIDR]));
                 added.into_iter().chain([service_cidr("kubernetes", &SERVICE_CIDRS)]).collect()
@@ -189,7 +195,8 @@ impl ApiServer {
             let closed = pool.closed_because().unwrap_or_default();
             format!("{} {} {} holdFor={:?} {closed}", pool.id, pool.ranges, pool.policy, pool.hold_for)
         });
-        let record = Arc::new(PoolRecord { pool, metadata: Default::default(), status: Default::default() });
+        let record =
+            Arc::new(PoolRecord { pool, metadata: Default::default(), spec: Value::Null, status: Default::default() });
         self.state.pools.insert(record.pool.id.clone(), record.clone());
         self.publish(Feed::Pools(record.pool.id.kind), Change::Put(Record::Pool(record)));
     }

@@ -28,9 +28,10 @@ const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An admission request of this kind. It is an update if there is an `old` object.
 pub fn review(kind: &str, object: &Value, old: Option<&Value>) -> Value {
+    let namespace = object["metadata"]["namespace"].as_str().unwrap_or(NAMESPACE);
     json!({
         "uid": "", "kind": {"kind": kind}, "operation": if old.is_some() { "UPDATE" } else { "CREATE" },
-        "namespace": if kind == "Node" { "" } else { NAMESPACE }, "userInfo": {"username": "user"},
+        "namespace": if kind == "Node" { "" } else { namespace }, "userInfo": {"username": "user"},
         "object": object, "oldObject": old,
     })
 }
@@ -78,7 +79,7 @@ impl Caller {
     }
 
     /// Asks any replica that looks ready. It returns `None` if that refuses, or does not answer.
-    async fn admit(&self, owner: &Owner, review: Value) -> Option<Value> {
+    pub async fn admit(&self, owner: &Owner, review: Value) -> Option<Value> {
         let serving: Vec<_> = self.replicas.lock().iter().filter(|replica| replica.is_serving()).cloned().collect();
         let (replica, (answer, answered)) = (self.world.dice().choice(serving)?, oneshot::channel());
         let (this, owner) = (replica.clone(), owner.clone());
@@ -190,7 +191,7 @@ impl Caller {
 }
 
 /// The rest of a request, after admission. False if it is rejected or abandoned.
-async fn reaches_storage(world: &World, owner: &Owner, began: Instant) -> bool {
+pub async fn reaches_storage(world: &World, owner: &Owner, began: Instant) -> bool {
     if world.chance(20) {
         world.note("admission stalled", || owner.to_string());
         world.stall(REQUEST_LIFETIME).await;

@@ -13,6 +13,8 @@ pub enum Promise {
     NoLeak,
     NothingTakenFromTheLiving,
     Rebuilt,
+    /// A tenant keeps to its quota and its share, and others are served.
+    FairToOthers,
     /// Not one of the promises, but what a reservation or the policy `Never` is for.
     HoldsAreKept,
 }
@@ -38,7 +40,7 @@ pub struct Checker {
 }
 
 impl Checker {
-    fn broken(&mut self, promise: Promise, how: String, involved: &[(Option<&Owner>, Address)]) {
+    pub fn broken(&mut self, promise: Promise, how: String, involved: &[(Option<&Owner>, Address)]) {
         let owners = involved.iter().filter_map(|(owner, _)| owner.map(Owner::to_string));
         let subjects = owners.chain(involved.iter().map(|(_, address)| address.to_string())).collect();
         self.violation.get_or_insert(Violation { promise, how, subjects });

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use cadastre_api::keys;
-use cadastre_core::{Address, Claim, Kind, Labels, Live, Owner, Scale, UnixTime, Workload};
+use cadastre_api::{PoolRecord, keys};
+use cadastre_core::{Address, Claim, Kind, Labels, Live, Owner, Refusal, Scale, UnixTime, Workload};
 use cadastre_ledger::{Store, StoreError, Stored};
 use cadastre_uses::Cluster;
 use serde_json::{Value, json};
@@ -24,6 +24,7 @@ pub const UNREADABLE_NAMESPACE: &str = "unreadable";
 /// As long as the real store waits.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
+#[derive(Clone)]
 pub struct Connection {
     pub world: Arc<World>,
     pub name: Arc<str>,
@@ -128,15 +129,21 @@ impl Cluster for Connection {
         self.call(move |server, _| Ok(server.state.objects.get(&owner).map(|object| object.json.to_string()))).await
     }
 
-    /// Nothing bounds the time between a controller's claim and its patch.
+    /// Nothing bounds the time between a controller's claim and its patch. A stalled patch outlives the controller,
+    /// which stops with the calm: until then a node is seldom left alone for as long as the grace.
     async fn patch(&self, owner: &Owner, patch: &Value) -> Result<Option<Live>, StoreError> {
-        let (owner, patch, gives_blocks) = (owner.clone(), patch.clone(), patch.get("spec").is_some());
-        if gives_blocks && self.world.chance(30) {
-            self.world.note("patch stalled", || owner.to_string());
-            self.world.stall(REQUEST_LIFETIME * 3).await;
-        }
-        let what = if gives_blocks { "node patched" } else { "node labelled" };
-        self.call(move |server, _| server.patch(what, &owner, &patch)).await
+        let (this, owner, patch, gives_blocks) =
+            (self.clone(), owner.clone(), patch.clone(), patch.get("spec").is_some());
+        let (reply, replied) = oneshot::channel();
+        self.world.scheduler.spawn(async move {
+            if gives_blocks && this.world.chance(30) {
+                this.world.note("patch stalled", || owner.to_string());
+                this.world.stall(REQUEST_LIFETIME * 3).await;
+            }
+            let what = if gives_blocks { "node patched" } else { "node labelled" };
+            reply.send(this.call(move |server, _| server.patch(what, &owner, &patch)).await).ok();
+        });
+        replied.await.unwrap_or_else(|_| Err(StoreError::Uncertain("no reply".into())))
     }
 
     async fn has_ip_address(&self, address: Address) -> Result<bool, StoreError> {
@@ -147,4 +154,6 @@ impl Cluster for Connection {
         self.world.note("event", || format!("{reason} on {}", about.owner));
         true
     }
+
+    async fn report_refusal(&self, _: Option<&PoolRecord>, _: &Owner, _: &Refusal) {}
 }

@@ -20,4 +20,5 @@ mod scheduler;
 mod scripted;
 mod seeds;
 mod state;
+mod tenants;
 mod world;

@@ -122,7 +122,7 @@ fn check(world: &World, examine: impl FnOnce(&mut Checker, &State)) {
     examine(checker, state);
 }
 
-async fn come_to_rest(world: &World) {
+pub async fn come_to_rest(world: &World) {
     world.set_calm(true);
     for _ in 0..2 {
         world.until_no_stall_is_left().await;
@@ -156,6 +156,6 @@ async fn lose_the_ledger(world: &Arc<World>, replicas: &Replicas) {
     have_events(world, replicas, EVENTS_AFTER_A_REBUILD).await;
 }
 
-fn start_replicas(world: &Arc<World>, replicas: &Replicas) {
+pub fn start_replicas(world: &Arc<World>, replicas: &Replicas) {
     *replicas.lock() = (0..world.profile.replicas).map(|_| Process::start_replica(world)).collect();
 }

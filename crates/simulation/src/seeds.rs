@@ -7,7 +7,7 @@ use cadastre_ledger::Safeguard;
 
 use crate::{checker::Promise, history::Counts, profile::Weakness, run::run, world::World};
 
-const QUICK_SEEDS: u64 = 250;
+pub const QUICK_SEEDS: u64 = 250;
 const MOST_REPORTS: usize = 10;
 /// A weakness that this many seeds miss would need a sharper simulation.
 const SEEDS_TO_CATCH_A_WEAKNESS: u64 = 10_000;
@@ -29,7 +29,7 @@ const EXPECTED: [(&str, u64); 3] = [
     ("transferred, policy set, crowd imported", 40),
 ];
 
-fn from_environment(name: &str) -> Option<u64> {
+pub fn from_environment(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;
     Some(text.parse().unwrap_or_else(|_| panic!("{name} is {text:?}, which is not a whole number")))
 }
@@ -98,6 +98,7 @@ fn assert_caught(weakness: Weakness, promises: &[Promise]) {
         match weakness {
             Weakness::Without(Safeguard::TakeoverRead) => profile.kinds == [Kind::Pod],
             Weakness::Without(Safeguard::WaitForWitness) => profile.kinds == [Kind::Pod] && profile.pool_edits == 0,
+            Weakness::Without(Safeguard::Fence) => profile.kinds == [Kind::Node],
             Weakness::Without(Safeguard::Lanes) => profile.crowd > 0,
             _ => true,
         }

@@ -3,9 +3,11 @@
 //! A hook edits the object's JSON, and the answer is the difference. So a patch touches our own fields only, and the
 //! fields that we do not know survive.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use cadastre_api::keys;
-use cadastre_core::{Kind, Owner, Reason, Refusal, Request};
+use cadastre_core::{Kind, Owner, PoolId, Reason, Refusal, Request};
 use cadastre_ledger::{
     assign::{Grant, Mode, assign},
     plan::Demand,
@@ -14,6 +16,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
+    discretion::for_namespace,
     document::{annotate, set, text},
     watched::{Ledger, Watched},
 };
@@ -21,9 +24,16 @@ use crate::{
 /// What the API server does with `generateName`.
 const NAME_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const LONGEST_PREFIX: usize = 58;
+const LONGEST_NAME: usize = 253;
 const SUFFIX_LENGTH: usize = 5;
 /// A user's name is stored on each claim, and an authenticator may make it any length.
 const LONGEST_USER: usize = 512;
+/// Members of these groups may read everything, so a refusal keeps nothing from them.
+const ADMINISTRATORS: [&str; 2] = ["system:masters", "kubeadm:cluster-admins"];
+/// A refusal may quote what a tenant wrote, and it is logged.
+const LONGEST_REFUSAL: usize = 3000;
+/// A refusal is worth more than the event about it.
+const TIME_FOR_AN_EVENT: Duration = Duration::from_millis(500);
 
 /// The webhook's flags that the uses obey.
 #[derive(Clone, Debug, Default)]
@@ -78,6 +88,7 @@ pub struct KindName {
 #[serde(default)]
 struct User {
     username: String,
+    groups: Option<Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -119,15 +130,27 @@ impl Call {
                 route.name
             )));
         }
-        hook.decide(ledger, self).await
+        let Err(mut refusal) = hook.decide(ledger, self).await else { return Ok(()) };
+        let is_administrator =
+            self.user_info.groups.iter().flatten().any(|group| ADMINISTRATORS.contains(&group.as_str()));
+        if !self.namespace.is_empty() && !is_administrator {
+            refusal.message = for_namespace(ledger, &self.namespace, &refusal.message);
+            if refusal.reason == Reason::Exhausted {
+                refusal.message += "; for anything outside this namespace, ask an operator";
+            }
+        }
+        // Only now, since a name that is cut in two would not be recognised.
+        Err(Refusal { message: shortened(refusal.message), ..refusal })
     }
 
     pub fn name(&self) -> &str {
         text(&self.object, &["metadata", "name"])
     }
 
+    /// For logs. The API server has yet to check the name's length.
     pub fn path(&self) -> String {
-        if self.namespace.is_empty() { self.name().into() } else { format!("{}/{}", self.namespace, self.name()) }
+        let name = &self.name()[..self.name().floor_char_boundary(LONGEST_NAME)];
+        if self.namespace.is_empty() { name.into() } else { format!("{}/{name}", self.namespace) }
     }
 
     pub(crate) fn owner(&self, kind: Kind) -> Owner {
@@ -166,8 +189,14 @@ impl Call {
         request: Request,
         demand: &mut dyn Demand<Watched>,
     ) -> Result<Grant, Refusal> {
-        let grant =
-            assign(ledger, Request { requester: Some(self.requester()), ..request }, demand, self.mode()).await?;
+        let owner = request.owner.clone();
+        let grant = assign(ledger, Request { requester: Some(self.requester()), ..request }, demand, self.mode()).await;
+        if let Err(refusal) = &grant
+            && self.mode() == Mode::Write
+        {
+            report(ledger, &owner, refusal).await;
+        }
+        let grant = grant?;
         self.warnings.extend(grant.warnings.iter().map(|warning| format!("Cadastre: {warning}")));
         // An update keeps the previous token, which speaks for the address that the object keeps.
         let previous = text(&self.old_object, &["metadata", "annotations", keys::CLAIM_TOKENS]).rsplit(',').next();
@@ -183,4 +212,25 @@ impl Call {
         let is_shared = user.starts_with("system:kube-") || user.starts_with("system:serviceaccount:kube-system:");
         if is_shared && !self.namespace.is_empty() { format!("{user} in {}", self.namespace) } else { user.into() }
     }
+}
+
+/// A refused create leaves no object to put an event on, so the event goes on what could not serve it. A Node is
+/// admitted all the same, and gets its own.
+async fn report(ledger: &Ledger, owner: &Owner, refusal: &Refusal) {
+    let Some(source) = refusal.source_id.as_ref().filter(|_| owner.namespace().is_some()) else { return };
+    let id = source.pool.clone().map(|name| PoolId { kind: source.kind, name });
+    let pool = id.and_then(|id| ledger.read(|index| index.uses.pools.get(&id).cloned()));
+    tokio::time::timeout(TIME_FOR_AN_EVENT, ledger.store().report_refusal(pool.as_deref(), owner, refusal)).await.ok();
+}
+
+/// The cause stands at the start of a message and the advice at its end, so it is the middle that goes.
+fn shortened(message: String) -> String {
+    if message.len() <= LONGEST_REFUSAL {
+        return message;
+    }
+    let (head, tail) = (
+        message.floor_char_boundary(LONGEST_REFUSAL / 2),
+        message.ceil_char_boundary(message.len() - LONGEST_REFUSAL / 2),
+    );
+    format!("{}…{}", &message[..head], &message[tail..])
 }

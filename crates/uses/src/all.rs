@@ -1,6 +1,6 @@
 //! The one list of the uses, and the layout that they make together.
 
-use cadastre_core::{Layout, Pool, PoolKind, Range};
+use cadastre_core::{Layout, Pool, PoolId, PoolKind, Range};
 use cadastre_ledger::{Use, Uses};
 
 use crate::{
@@ -23,6 +23,10 @@ impl Uses for Watched {
         of(kind)
     }
 
+    fn is_shared(&self, pool: &PoolId) -> bool {
+        self.audiences.is_shared(pool)
+    }
+
     fn occupant(&self, range: Range) -> Option<String> {
         self.nodes.at(range).next().map(|(ip, node)| format!("{ip}, the address of {node}"))
     }
@@ -33,12 +37,16 @@ pub fn layout(watched: &Watched) -> Layout {
     let mut layout = Layout::new(pools, watched.services.territories());
     layout.without_blocks = watched.services.first_range();
     layout.api_server_address = watched.services.api_server_address();
+    layout.default_range = (&watched.default_range).into();
     let mut sources: Vec<_> = PoolKind::ALL.into_iter().flat_map(|kind| of(kind).sources(&layout, watched)).collect();
     sources.sort_by_key(|source| source.pool.is_none());
     for source in sources.iter_mut().filter(|source| source.capacity == 0) {
         let Some(pool) = &source.pool else { continue };
         let remarks = remarks(&layout, watched, pool).join(", and ");
         source.why_empty = if remarks.is_empty() { "none of its ranges is usable".into() } else { remarks };
+    }
+    for source in &mut sources {
+        source.published_usage = watched.published_usage.get(&source.id()).copied();
     }
     layout.sources = sources;
     layout

@@ -32,6 +32,11 @@ pub enum Anomaly {
     NoFloatingIp {
         pod: Owner,
     },
+    /// An owner has come to ask for a hold without end, and its namespace keeps all that it may.
+    HoldNotGranted {
+        owner: Owner,
+        address: Address,
+    },
     ForeignBlock {
         node: Owner,
         block: Address,
@@ -52,6 +57,7 @@ impl Anomaly {
             | Self::NodeAddressInBlock { node: owner, .. }
             | Self::WrongAddress { pod: owner, .. }
             | Self::NoFloatingIp { pod: owner }
+            | Self::HoldNotGranted { owner, .. }
             | Self::ForeignBlock { node: owner, .. }
             | Self::BlockOutsidePools { node: owner, .. } => owner,
         }
@@ -65,6 +71,7 @@ impl Anomaly {
             Self::NodeAddressInBlock { .. } => "NodeAddressInBlock",
             Self::WrongAddress { .. } => "AddressMismatch",
             Self::NoFloatingIp { .. } => "NoFloatingIP",
+            Self::HoldNotGranted { .. } => "HoldNotGranted",
             Self::ForeignBlock { .. } => "OtherAllocator",
             Self::BlockOutsidePools { .. } => "BlockOutsidePools",
         }
@@ -81,6 +88,7 @@ impl Anomaly {
             Self::NoFloatingIp { .. } => {
                 "see that its namespace has the label ipam.cadastre.dev/pod-ips=enabled, then delete the pod"
             }
+            Self::HoldNotGranted { .. } => "let go of other holds, or ask an operator for a reservation or a quota",
             Self::ForeignBlock { .. } => {
                 "set --allocate-node-cidrs=false on kube-controller-manager, and remove any other node allocator"
             }
@@ -111,6 +119,12 @@ impl fmt::Display for Anomaly {
             }
             Self::NoFloatingIp { pod } => {
                 write!(f, "{pod} asks for a floating IP, but Cadastre was never asked for one")
+            }
+            Self::HoldNotGranted { owner, address } => {
+                write!(
+                    f,
+                    "{address} will not be kept for {owner}, whose namespace keeps half of that shared range already"
+                )
             }
             Self::ForeignBlock { node, block } => write!(f, "{node} got {block} from another allocator"),
             Self::BlockOutsidePools { node, block } => write!(f, "{block}, the block of {node}, is outside every pool"),

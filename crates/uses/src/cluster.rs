@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cadastre_core::{Address, Live, Owner};
+use cadastre_api::PoolRecord;
+use cadastre_core::{Address, Live, Owner, Refusal};
 use cadastre_ledger::{Store, StoreError};
 use serde_json::Value;
 
@@ -23,6 +24,9 @@ pub trait Cluster: Store {
 
     /// Puts a warning event on the object, unless the same one is there. If it returns false, try again later.
     async fn warn(&self, about: &Live, reason: &'static str, note: &str) -> bool;
+
+    /// Tries to put an event on the pool that could not serve `owner`, or with `None` on the cluster's ServiceCIDR.
+    async fn report_refusal(&self, pool: Option<&PoolRecord>, owner: &Owner, refusal: &Refusal);
 }
 
 impl dyn Cluster {

@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use cadastre_api::PoolRecord;
+use cadastre_api::{DefaultRangeSpec, PoolRecord};
 use cadastre_core::{Address, Kind, Labels, Live, Owner, PoolKind, RangeSet};
 use cadastre_ledger::{Revision, Stored};
 
 use crate::{
     all,
-    watched::{Index, ServiceCidr},
+    watched::{Index, ServiceCidr, serves},
 };
 
 /// One watched resource. Events are ordered within a feed, and never between feeds.
@@ -20,11 +20,13 @@ pub enum Feed {
     Namespaces,
     ServiceCidrs,
     IpAddresses,
+    /// The mutating webhook configuration, on which the chart writes the settings of the default range.
+    DefaultRange,
 }
 
 impl Feed {
     pub fn all() -> impl Iterator<Item = Self> {
-        let others = [Self::Claims, Self::Namespaces, Self::ServiceCidrs, Self::IpAddresses];
+        let others = [Self::Claims, Self::Namespaces, Self::ServiceCidrs, Self::IpAddresses, Self::DefaultRange];
         others.into_iter().chain(PoolKind::ALL.map(Self::Pools)).chain(Kind::ALL.map(Self::Owners))
     }
 }
@@ -38,6 +40,7 @@ impl std::fmt::Display for Feed {
             Self::Namespaces => f.write_str("namespaces"),
             Self::ServiceCidrs => f.write_str("ServiceCIDRs"),
             Self::IpAddresses => f.write_str("IPAddresses"),
+            Self::DefaultRange => f.write_str("the webhook configuration"),
         }
     }
 }
@@ -51,6 +54,7 @@ pub enum Record {
     Namespace(String, Option<Labels>),
     ServiceCidr(ServiceCidr),
     IpAddress(Address),
+    DefaultRange(DefaultRangeSpec),
 }
 
 impl Record {
@@ -103,12 +107,20 @@ fn put(index: &mut Index, record: Record) -> bool {
         Record::Live(live) => return set_live(index, &live.owner, Some(&live)),
         Record::Pool(record) => {
             let old = index.uses.pools.insert(record.pool.id.clone(), record.clone());
+            if old.as_ref().is_none_or(|old| old.pool.namespace_selector() != record.pool.namespace_selector()) {
+                let served = index.namespaces.values().flatten().filter(|labels| serves(&record.pool, labels));
+                index.uses.audiences.set(&record.pool.id, served.count());
+            }
             return old.is_none_or(|old| old.pool != record.pool);
         }
         Record::ServiceCidr(cidr) => {
             return index.uses.services.by_name.insert(cidr.name.clone(), cidr.clone()) != Some(cidr);
         }
-        Record::Namespace(name, labels) => drop(index.namespaces.insert(name, labels)),
+        Record::DefaultRange(spec) => return std::mem::replace(&mut index.uses.default_range, spec.clone()) != spec,
+        Record::Namespace(name, labels) => {
+            let old = index.namespaces.insert(name.clone(), labels);
+            note_namespace(index, name, old.flatten().as_ref());
+        }
         Record::IpAddress(address) => index.uses.ip_addresses.insert(address),
     }
     false
@@ -118,16 +130,23 @@ fn remove(index: &mut Index, record: &Record) -> bool {
     match record {
         Record::Claim(stored) => index.watch_claim(stored.claim.address, stored.revision, None),
         Record::Live(live) => return set_live(index, &live.owner, None),
-        Record::Pool(record) => return index.uses.pools.remove(&record.pool.id).is_some(),
+        Record::Pool(record) => {
+            index.uses.audiences.forget(&record.pool.id);
+            return index.uses.pools.remove(&record.pool.id).is_some();
+        }
+        Record::DefaultRange(_) => return put(index, Record::DefaultRange(DefaultRangeSpec::default())),
         Record::ServiceCidr(cidr) => return index.uses.services.by_name.remove(&cidr.name).is_some(),
-        Record::Namespace(name, _) => drop(index.namespaces.remove(name)),
+        Record::Namespace(name, _) => {
+            let old = index.namespaces.remove(name);
+            note_namespace(index, name.clone(), old.flatten().as_ref());
+        }
         Record::IpAddress(address) => index.uses.ip_addresses.remove(*address),
     }
     false
 }
 
 fn replace(index: &mut Index, feed: Feed, records: Vec<Record>, revision: Revision) -> bool {
-    let mut alters_layout = matches!(feed, Feed::Pools(_) | Feed::ServiceCidrs);
+    let mut alters_layout = matches!(feed, Feed::Pools(_) | Feed::ServiceCidrs | Feed::DefaultRange);
     match feed {
         Feed::Claims => {
             let claims = records
@@ -147,11 +166,29 @@ fn replace(index: &mut Index, feed: Feed, records: Vec<Record>, revision: Revisi
             }
         }
         Feed::Pools(kind) => index.uses.pools.retain(|id, _| id.kind != kind),
-        Feed::Namespaces => index.namespaces.clear(),
+        Feed::Namespaces => {
+            let listed = records
+                .iter()
+                .filter_map(|record| if let Record::Namespace(name, _) = record { Some(name) } else { None });
+            let listed: BTreeSet<&String> = listed.collect();
+            for gone in index.namespaces.keys().filter(|name| !listed.contains(name)).cloned().collect::<Vec<_>>() {
+                remove(index, &Record::Namespace(gone, None));
+            }
+        }
+        Feed::DefaultRange => index.uses.default_range = DefaultRangeSpec::default(),
         Feed::ServiceCidrs => index.uses.services.by_name.clear(),
         Feed::IpAddresses => index.uses.ip_addresses = RangeSet::default(),
     }
     records.into_iter().fold(alters_layout, |alters, record| put(index, record) | alters)
+}
+
+/// The index has the namespace as it is now, and `old` are its labels before.
+fn note_namespace(index: &mut Index, name: String, old: Option<&Labels>) {
+    let new = index.namespaces.get(&name).and_then(Option::as_ref);
+    if old != new {
+        index.uses.audiences.replace(index.uses.pools.values().map(|record| &record.pool), old, new);
+        index.note_namespace(name);
+    }
 }
 
 fn set_live(index: &mut Index, owner: &Owner, new: Option<&Arc<Live>>) -> bool {

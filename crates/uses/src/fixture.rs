@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use async_trait::async_trait;
 use cadastre_api::{PoolRecord, keys};
 use cadastre_core::{
-    Address, Claim, Kind, Labels, Layout, Live, Origin, Owner, PoolKind, Range, RangeSet, Scale, UnixTime, Workload,
+    Address, Claim, Kind, Labels, Layout, Live, Origin, Owner, PoolKind, Range, RangeSet, Refusal, Scale, UnixTime,
+    Workload,
 };
 use cadastre_ledger::{Settings, Store, StoreError, Stored};
 use parking_lot::Mutex;
@@ -105,13 +106,18 @@ impl World {
     }
 
     pub fn pool(self, kind: PoolKind, name: &str, spec: &Value) -> Self {
-        let record = PoolRecord::read(kind, &json!({"metadata": {"name": name}, "spec": spec}));
+        let record =
+            PoolRecord::read(kind, &json!({"metadata": {"name": name, "uid": format!("uid-of-{name}")}, "spec": spec}));
         assert_eq!(record.pool.fault, None);
         self.record(record)
     }
 
     pub fn record(self, record: PoolRecord) -> Self {
         self.change(Change::Put(Record::Pool(record.into())))
+    }
+
+    pub fn namespace(self, name: &str, keys: &[&str]) -> Self {
+        self.change(Change::Put(Record::Namespace(name.into(), Some(labels(keys)))))
     }
 
     pub fn cidr(self, cidr: ServiceCidr) -> Self {
@@ -213,4 +219,6 @@ impl Cluster for Reads {
     async fn warn(&self, _: &Live, _: &'static str, _: &str) -> bool {
         false
     }
+
+    async fn report_refusal(&self, _: Option<&PoolRecord>, _: &Owner, _: &Refusal) {}
 }

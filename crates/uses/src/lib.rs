@@ -17,6 +17,7 @@ mod anomaly;
 mod choice;
 mod cluster;
 pub mod cluster_ip;
+mod discretion;
 pub mod document;
 pub mod explain;
 pub mod feed;
@@ -25,7 +26,9 @@ pub mod object;
 #[cfg(test)]
 mod parser_tests;
 pub mod pod_ip;
+pub mod quotas;
 pub mod review;
+pub mod summary;
 pub mod survey;
 mod watched;
 
@@ -42,7 +45,7 @@ pub use admission::Options;
 pub use anomaly::Anomaly;
 pub use cluster::{Cluster, EVENT_REPEAT};
 pub use feed::Feed;
-pub use watched::{Index, Ledger, ServiceCidr, ServiceRanges, Watched};
+pub use watched::{DEFAULT_SERVICE_CIDR, Index, Ledger, ServiceCidr, ServiceRanges, Watched, serves};
 
 /// Every admission hook.
 pub fn hooks(options: &Options) -> Vec<Box<dyn admission::Hook>> {

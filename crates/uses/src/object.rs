@@ -117,6 +117,7 @@ impl Meta {
         Live {
             tokens: tokens[tokens.ceil_char_boundary(tokens.len().saturating_sub(MOST_TOKEN_BYTES))..].into(),
             policy: self.policy(kind).ok().flatten(),
+            created: self.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
             deleted: self.deletion_timestamp.as_ref().map(|time| time.0.as_second()),
             ..Live::new(self.owner(kind), &self.uid, addresses)
         }

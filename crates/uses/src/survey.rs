@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use cadastre_core::{Kind, Live, Origin, Owner};
+use cadastre_core::{Address, Kind, Live, Origin, Owner};
 use cadastre_ledger::{
     Changed, Slot,
     queue::{self, Lane, Next, Reconciler},
+    tenancy::may_take_up,
 };
 use parking_lot::Mutex;
 
@@ -13,6 +14,7 @@ use crate::{
     all,
     anomaly::Anomaly,
     cluster::EVENT_REPEAT,
+    discretion::for_namespace,
     watched::{Index, Ledger},
 };
 
@@ -24,6 +26,7 @@ const EVENT_RETRY: Duration = Duration::from_secs(5);
 pub fn anomalies_of(index: &Index, live: &Live) -> Vec<Anomaly> {
     let mut found = all::of(live.kind()).anomalies(index, live);
     for &address in &live.addresses {
+        found.extend(unheeded_wish(index, live, address));
         for (_, slot) in index.space().overlapping(address) {
             let reservation = slot.claim().filter(|claim| claim.origin == Origin::Reserved);
             found.extend(reservation.filter(|claim| claim.owner.as_ref() != Some(&live.owner)).map(|claim| {
@@ -37,6 +40,14 @@ pub fn anomalies_of(index: &Index, live: &Live) -> Vec<Anomaly> {
         found.extend(rival.map(|first| Anomaly::Duplicate { first, second: (live.owner.clone(), address) }));
     }
     found
+}
+
+/// No webhook sees an annotation being added, so an owner that may not keep its address learns that by an event.
+fn unheeded_wish(index: &Index, live: &Live, address: Address) -> Option<Anomaly> {
+    let (wanted, claim) = (live.policy?, index.claim(address)?);
+    let is_locked = index.layout().locks_policy(live.kind(), index.named_pool(claim).map(AsRef::as_ref));
+    let is_unheeded = !is_locked && claim.origin != Origin::Reserved && !may_take_up(index, claim, wanted);
+    is_unheeded.then(|| Anomaly::HoldNotGranted { owner: live.owner.clone(), address })
 }
 
 /// What is wrong with each object, as of the last look at it.
@@ -74,7 +85,7 @@ fn affected_by(index: &Index, change: &Changed) -> Vec<Owner> {
             index.live_of(pool.id.kind.owner_kind()).map(owner).collect()
         }
         Changed::Pool(pool) => index.slots_in(&pool.ranges).flat_map(holders).collect(),
-        Changed::Layout => Vec::new(),
+        Changed::Namespace(_) | Changed::Layout | Changed::DefaultRange => Vec::new(),
     }
 }
 
@@ -98,7 +109,11 @@ impl Reconciler for Survey<'_> {
             return Next::After(SETTLING, Lane::Due);
         }
         for anomaly in found {
-            if !self.ledger.store().warn(&live, anomaly.reason(), &format!("{anomaly}; {}", anomaly.advice())).await {
+            let mut note = format!("{anomaly}; {}", anomaly.advice());
+            if let Some(namespace) = owner.namespace() {
+                note = for_namespace(self.ledger, namespace, &note);
+            }
+            if !self.ledger.store().warn(&live, anomaly.reason(), &note).await {
                 return Next::After(EVENT_RETRY, Lane::Slow);
             }
         }

@@ -1,4 +1,4 @@
-//! Prometheus metrics. Labels are pools, their ranges, and words from fixed lists: never objects.
+//! Prometheus metrics. Labels are pools, their ranges, a few namespaces for each pool, and words from fixed lists.
 
 use std::{sync::atomic::AtomicU64, time::Duration};
 
@@ -27,6 +27,9 @@ pub struct Metrics {
     pub used: Gauges,
     pub free: Gauges,
     pub pool_ready: Gauges,
+    pub quota_used: Gauges,
+    pub quota_limit: Gauges,
+    pub near_quota: Gauges,
     pub claims: Gauges,
     pub nodes_waiting: Gauge,
     pub ready: Gauge,
@@ -75,6 +78,17 @@ impl Metrics {
             used: new(r, "cadastre_pool_used", "Addresses or blocks of the pool that are taken"),
             free: new(r, "cadastre_pool_free", "Addresses or blocks of the pool that are free"),
             pool_ready: new(r, "cadastre_pool_ready", "Whether the pool can give addresses"),
+            quota_used: new(
+                r,
+                "cadastre_quota_used",
+                "Addresses that count against the quota, for the namespaces nearest to theirs",
+            ),
+            quota_limit: new(r, "cadastre_quota_limit", "The quota of those namespaces"),
+            near_quota: new(
+                r,
+                "cadastre_namespaces_near_quota",
+                "Namespaces that use at least 80% of their quota in the pool",
+            ),
             claims: new(r, "cadastre_claims", "Claims, by state"),
             nodes_waiting: new(r, "cadastre_nodes_waiting", "Nodes without a block"),
             ready: new(r, "cadastre_ready", "Whether this replica is ready"),

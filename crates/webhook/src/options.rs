@@ -64,7 +64,7 @@ pub struct Options {
     #[arg(long, value_name = "KEYS", value_delimiter = ',')]
     pub wait_for_node_labels: Vec<String>,
 
-    /// The most addresses that one user may have claimed for objects not yet stored
+    /// The most addresses that one user may have claimed, in one namespace, for objects not yet stored
     #[arg(long, value_name = "COUNT", default_value = "256")]
     pub max_pending_per_requester: NonZeroUsize,
 

@@ -8,8 +8,6 @@ use std::time::Duration;
 
 use anyhow::Context;
 use backon::{ExponentialBuilder, Retryable};
-use cadastre_cluster::crd_of;
-use cadastre_uses::Feed;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::ResourceExt;
@@ -40,7 +38,7 @@ async fn mark_crds(client: &kube::Client) -> anyhow::Result<()> {
         "annotations": {RELEASE_NAME: name, RELEASE_NAMESPACE: namespace, "helm.sh/resource-policy": "keep"},
     }}));
     let api = Api::<CustomResourceDefinition>::all(client.clone());
-    for crd in Feed::all().filter_map(crd_of) {
+    for crd in cadastre_api::crds().iter().map(ResourceExt::name_any) {
         let stored = api.get_metadata(&crd).await?;
         if [RELEASE_NAME, RELEASE_NAMESPACE].map(|key| stored.annotations().get(key)) != release {
             api.patch_metadata(&crd, &PatchParams::default(), &patch).await.with_context(|| crd.clone())?;

@@ -1,7 +1,7 @@
 //! The gauges, which are measured at each scrape.
 
-use cadastre_core::{ClaimState, PoolKind};
-use cadastre_uses::{Anomaly, Index, review};
+use cadastre_core::{ClaimState, PoolKind, Source};
+use cadastre_uses::{Anomaly, Index, quotas, review};
 use prometheus_client::encoding::text::encode;
 
 use crate::{
@@ -11,6 +11,8 @@ use crate::{
 
 /// The pool label of the addresses that belong to no pool. No object can have this name.
 const DEFAULT_RANGE: &str = "(default)";
+/// For each pool and family, only the namespaces nearest to their quota have series of their own.
+const MOST_TENANTS: usize = 10;
 
 #[expect(clippy::cast_precision_loss, reason = "Prometheus has only floats; the pool's status is exact")]
 fn float(count: u128) -> f64 {
@@ -39,6 +41,7 @@ pub fn scrape(context: &Context) -> String {
             .set(count(|anomaly| matches!(anomaly, Anomaly::WrongAddress { .. } | Anomaly::NoFloatingIp { .. })));
         context.ledger.read(|index| {
             measure_pools(metrics, index);
+            measure_quotas(metrics, index);
             for state in ClaimState::ALL {
                 metrics
                     .claims
@@ -59,19 +62,41 @@ pub fn scrape(context: &Context) -> String {
     text
 }
 
+fn named(kind: PoolKind, pool: &str) -> Vec<(&'static str, String)> {
+    vec![("kind", kind.to_string()), ("pool", pool.to_owned())]
+}
+
+fn labels_of(source: &Source) -> Vec<(&'static str, String)> {
+    let id = source.id();
+    [named(id.kind, id.pool.as_deref().unwrap_or(DEFAULT_RANGE)), vec![("family", id.family.to_string())]].concat()
+}
+
+fn measure_quotas(metrics: &Metrics, index: &Index) {
+    for gauges in [&metrics.quota_used, &metrics.quota_limit, &metrics.near_quota] {
+        gauges.clear();
+    }
+    for (source, uses) in quotas::by_source(index) {
+        let near = uses.iter().filter(|it| it.is_near()).count();
+        metrics.near_quota.get_or_create(&labels_of(source)).set(float(near as u128));
+        for it in uses.iter().take(MOST_TENANTS) {
+            // Prometheus puts the replica's own namespace in the label `namespace`.
+            let labels = [labels_of(source), vec![("tenant", it.namespace.to_owned())]].concat();
+            metrics.quota_used.get_or_create(&labels).set(float(it.used as u128));
+            metrics.quota_limit.get_or_create(&labels).set(float(it.quota as u128));
+        }
+    }
+}
+
 fn measure_pools(metrics: &Metrics, index: &Index) {
     for gauges in [&metrics.capacity, &metrics.used, &metrics.free, &metrics.pool_ready, &metrics.block_usage] {
         gauges.clear();
     }
-    let named = |kind: PoolKind, pool: &str| vec![("kind", kind.to_string()), ("pool", pool.to_owned())];
     for pool in index.layout().pools() {
         let is_ready = review::readiness(index, pool, None).ready;
         metrics.pool_ready.get_or_create(&named(pool.id.kind, &pool.id.name)).set(u8::from(is_ready).into());
     }
     for source in &index.layout().sources {
-        let mut labels =
-            source.pool_id().map_or_else(|| named(PoolKind::Service, DEFAULT_RANGE), |id| named(id.kind, &id.name));
-        labels.push(("family", source.family.to_string()));
+        let labels = labels_of(source);
         let usage = source.usage(index.space());
         for (gauges, count) in
             [(&metrics.capacity, usage.capacity), (&metrics.used, usage.used), (&metrics.free, usage.free)]
@@ -90,5 +115,38 @@ fn measure_pools(metrics: &Metrics, index: &Index) {
                 counters.get_or_create(&labels).inc_by(0);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cadastre_api::PoolRecord;
+    use cadastre_core::{Claim, Origin};
+    use cadastre_ledger::Stored;
+    use cadastre_uses::feed::{Change, Record};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn ten_thousand_namespaces_make_ten_series_and_the_fullest_is_among_them() {
+        let quota = json!({"perNamespace": 2, "namespaces": {"team-7000": 1}});
+        let pool = json!({"metadata": {"name": "pods"}, "spec": {"subnet": "10.9.0.0/16", "quota": quota}});
+        let mut index = Index::default();
+        Change::Put(Record::Pool(PoolRecord::read(PoolKind::Pod, &pool).into())).apply_to(&mut index);
+        for number in 0..10_000 {
+            let address = format!("10.9.{}.{}", number / 256, number % 256).parse().unwrap();
+            let claim = Claim::new(address, format!("pod/team-{number}/a").parse().ok(), Origin::Assigned);
+            let claim = Claim { pool: Some("pods".into()), ..claim };
+            Change::Put(Record::Claim(Stored { claim, uid: String::new(), revision: 1, created: 0 }.into()))
+                .apply_to(&mut index);
+        }
+        let (metrics, mut text) = (Metrics::new(), String::new());
+        measure_quotas(&metrics, &index);
+        encode(&mut text, &metrics.registry.lock()).unwrap();
+
+        let series: Vec<_> = text.lines().filter(|line| line.starts_with("cadastre_quota_used")).collect();
+        assert!(series.len() == MOST_TENANTS && series.iter().any(|line| line.contains("team-7000")), "{series:#?}");
+        assert!(text.contains(r#"cadastre_namespaces_near_quota{kind="pod",pool="pods",family="IPv4"} 1"#), "{text}");
     }
 }

@@ -9,7 +9,7 @@ const INTRODUCTION: &str = "\
 
 This page lists every field of Cadastre's custom resources. [pools.md](pools.md) and [pods.md](pods.md) explain how to
 use them, with examples. You write a pool's `spec`, and Cadastre writes its `status`. Cadastre also writes the
-IPAllocations, except for the reservations that you make.
+IPAllocations, except for the reservations that you make, and the [summaries](tenants.md#what-a-tenant-sees).
 
 In a field's path, `[]` stands for each item of a list. A required field is required only where the object around it is
 present. *Default* is what the API server fills in. Where there is none, an absent boolean is false, an absent

@@ -17,8 +17,19 @@ const THREADS_VARIABLE: &str = "RUST_TEST_THREADS";
 /// Bounds the memory used on a machine with many cores.
 const MOST_CONTROL_PLANES: usize = 8;
 /// The version of Kubernetes makes no difference to these end-to-end tests, so they run on one only.
-const ABOUT_OUR_OWN_PROCESSES: [&str; 8] =
-    ["certificates", "demo", "harness", "logging", "serving", "soak", "testkit", "unreadable_owners"];
+const ALIKE_ON_EVERY_VERSION: [&str; 11] = [
+    "certificates",
+    "demo",
+    "harness",
+    "logging",
+    "monitoring",
+    "plugin",
+    "serving",
+    "soak",
+    "tenants",
+    "testkit",
+    "unreadable_owners",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -94,7 +105,7 @@ async fn run_tier(tier: Tier, test_args: &[String]) -> Result<Outcome> {
         Tier::Unit => foreground(cargo_test().args(["--exclude", "cadastre-tests", "--"]).args(test_args))?,
         Tier::ApiServer => return api_server(&Program::KubeApiserver.version(), test_args).await,
         Tier::OldestKubernetes => {
-            let skips = ABOUT_OUR_OWN_PROCESSES.map(|name| format!("--skip={name}::"));
+            let skips = ALIKE_ON_EVERY_VERSION.map(|name| format!("--skip={name}::"));
             return api_server(OLDEST_KUBERNETES, &[&skips, test_args].concat()).await;
         }
         Tier::Upgrade => return upgrade(test_args).await,

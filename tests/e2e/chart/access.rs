@@ -95,7 +95,11 @@ async fn only_the_webhook_writes_a_pods_addresses() -> Result<()> {
 /// A pool of each kind, in ranges that `number` sets apart, with a node and a Service.
 async fn populate(scene: &Scene, number: u8) -> Result<()> {
     scene.add_pool(&node_pool("nodes", &format!("10.{number}.0.0/17"), 24)).await?;
-    scene.add_pool(&service_pool("services", &format!("10.96.{number}.0/24"))).await?;
+    scene
+        .add_pool(
+            &service_pool("services", &format!("10.96.{number}.0/24")).spec(json!({"quota": {"perNamespace": 9}})),
+        )
+        .await?;
     scene.add_pool(&pod_pool("pods", &format!("10.{number}.200.0/24"), &format!("10.{number}.200.16/28"))).await?;
     scene.create(&node("a")).await?;
     scene.create(&service("web")).await?;

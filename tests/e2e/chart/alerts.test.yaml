@@ -31,6 +31,23 @@ tests:
               summary: node pool empty is not ready.
               description: "`kubectl ipam describe` gives the reason."
 
+  - name: a namespace fires when it is near its quota
+    interval: 1m
+    input_series:
+      - {series: 'cadastre_quota_used{kind="service",pool="a",family="IPv4",tenant="shop",pod="1"}', values: 8x30}
+      - {series: 'cadastre_quota_limit{kind="service",pool="a",family="IPv4",tenant="shop",pod="1"}', values: 10x30}
+      - {series: 'cadastre_quota_used{kind="service",pool="a",family="IPv4",tenant="blog",pod="1"}', values: 7x30}
+      - {series: 'cadastre_quota_limit{kind="service",pool="a",family="IPv4",tenant="blog",pod="1"}', values: 10x30}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: CadastreNamespaceNearQuota}
+      - eval_time: 20m
+        alertname: CadastreNamespaceNearQuota
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: service, pool: a, family: IPv4, tenant: shop}
+            exp_annotations:
+              summary: Namespace shop is near its IPv4 quota in service pool a.
+              description: "`kubectl ipam list -n shop` shows what it has. Have it let go of some, or raise the quota."
+
   - name: faults fire when they last, and replicas are not added up
     interval: 1m
     input_series:

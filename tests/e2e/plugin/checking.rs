@@ -86,7 +86,6 @@ async fn faults_are_found_and_only_the_safe_ones_fixed(scene: &mut Scene) -> Res
         "error LeakedClaim service/shop/gone",
         "error MissingClaim service/shop/web",
         "error NodeWaiting node/b",
-        "error Trespasser service/default/early",
         "error Trespasser pod/shop/plain",
         "error WebhookUnreachable",
         "warning PoolFull",
@@ -96,7 +95,7 @@ async fn faults_are_found_and_only_the_safe_ones_fixed(scene: &mut Scene) -> Res
     assert_eq!(faults(&report), expected);
     assert_says(
         &report.to_string(),
-        &["was given 10.9.0.10 but runs on 10.244.0.7", "no free IPv4 block (1 of 1 used)"],
+        &["was given 10.9.0.10 but runs on 10.244.0.7", "no free IPv4 block (1 of 1 used)", "Bystander"],
     );
 
     let fixed: Vec<_> = expected.drain(2..4).map(|fault| fault.replace("error", "fixed")).collect();

@@ -9,7 +9,7 @@ mod moving;
 mod pools;
 
 use anyhow::Result;
-use cadastre_testkit::{Cadastre, Cluster, Output, Run, User, eventually, workspace};
+use cadastre_testkit::{Cadastre, Cluster, User, eventually, workspace};
 use serde_json::{Value, json};
 
 use crate::fixtures::*;
@@ -72,48 +72,4 @@ async fn add_kubeadm_cluster_with_faults(cluster: &User) -> Result<()> {
 
 fn sample(name: &str) -> Result<String> {
     Ok(std::fs::read_to_string(workspace::root().join("crates/kubectl-ipam/samples").join(name))?)
-}
-
-/// The plugin in one user's hands. A line is split at its spaces.
-struct Ipam(User);
-
-impl Ipam {
-    async fn viewer(scene: &Scene) -> Result<Self> {
-        scene.as_user("viewer", None).await.map(Self)
-    }
-
-    async fn editor(scene: &Scene) -> Result<Self> {
-        scene.as_user("editor", None).await.map(Self)
-    }
-
-    fn run(&self, line: &str) -> Run {
-        self.0.kubectl(["ipam"].into_iter().chain(line.split_whitespace())).env("LC_ALL", "C")
-    }
-
-    /// Fails unless it exits with `code` and says all of `words`, however its columns are padded.
-    async fn fed(&self, input: impl Into<Vec<u8>>, line: &str, code: i32, words: &[&str]) -> Result<Output> {
-        let output = self.run(line).stdin(input).output().await?;
-        let said = format!("{}{}", output.stdout, output.stderr);
-        assert_eq!(output.code, code, "kubectl ipam {line}\n{said}");
-        assert_says(&said.split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "), words);
-        Ok(output)
-    }
-
-    async fn done(&self, line: &str, words: &[&str]) -> Result<Output> {
-        self.fed("", line, 0, words).await
-    }
-
-    async fn refused(&self, line: &str, words: &[&str]) -> Result<Output> {
-        self.fed("", line, 1, words).await
-    }
-
-    async fn json(&self, line: &str, code: i32) -> Result<Value> {
-        Ok(serde_json::from_str(&self.fed("", &format!("{line} -o json"), code, &[]).await?.stdout)?)
-    }
-
-    /// The addresses that `list` shows.
-    async fn listed(&self, filters: &str) -> Result<Vec<String>> {
-        let rows = self.done(&format!("list --no-headers {filters}"), &[]).await?.stdout;
-        Ok(rows.lines().filter_map(|row| row.split(' ').next()).map(Into::into).collect())
-    }
 }

@@ -20,7 +20,7 @@ scenarios! {
 
 async fn dry_runs_and_rejected_creates_leave_nothing(scene: &mut Scene) -> Result<()> {
     let never = json!({"releasePolicy": "Never", "holdFor": "1h"});
-    scene.add_pool(&service_pool("two", "10.96.30.1-10.96.30.2").spec(never)).await?;
+    scene.add_pool(&service_pool("two", "10.96.30.1-10.96.30.2").spec(never).spec(only_namespace("default"))).await?;
     let before = scene.claim_writes().await?;
     for number in 0..50 {
         assert_eq!(addresses(&scene.dry_run(&service(&format!("dry{number}"))).await?), ["10.96.30.1"]);

@@ -24,7 +24,12 @@ async fn what_version_1_stored_opens_whole_and_means_the_same() -> Result<()> {
     }
     cluster.patch("Namespace", "default", &opted_in(json!({}))).await?;
     let cadastre = Cadastre::options().short_grace().install(&cluster).await?;
-    let files = [include_str!("v1/pools.yaml"), include_str!("v1/claims.yaml"), include_str!("v1/bookkeeping.yaml")];
+    let files = [
+        include_str!("v1/pools.yaml"),
+        include_str!("v1/claims.yaml"),
+        include_str!("v1/bookkeeping.yaml"),
+        include_str!("v1/tenants.yaml"),
+    ];
     for object in files.into_iter().flat_map(sample) {
         let stored = cluster.create_with(&object, "fieldValidation=Strict").await?.object;
         assert_eq!(stored["spec"], object["spec"]);
@@ -58,6 +63,7 @@ async fn what_version_1_stored_opens_whole_and_means_the_same() -> Result<()> {
     let asking = |name, pool| service(name).asking("pool", pool).labelled("pool", pool);
     assert_eq!(scene.born(&asking("far", "outside")).await?, ["10.97.0.1"]);
     assert_refused(scene.create(&asking("closed", "intruder")).await, "PoolClosed", &["outside"]);
+    assert_refused(scene.create(&asking("none", "capped")).await, "QuotaExceeded", &["its quota is 0"]);
     scene.delete("Service", "far").await?;
     for pool in ["intruder", "outside"] {
         scene.delete(SERVICE_POOL, pool).await?;

@@ -4,6 +4,7 @@ pub mod allocation;
 pub mod pools;
 mod rules;
 pub mod status;
+pub mod summaries;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceColumnDefinition, CustomResourceDefinition, JSONSchemaProps,
@@ -23,6 +24,12 @@ const POOL_COLUMNS: [Column; 6] = [
 ];
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
+    let summaries = [summaries::IPNamespaceSummary::crd(), summaries::IPPoolSummary::crd()];
+    ledger_crds().into_iter().chain(summaries.map(|crd| finish(crd, &[], 63))).collect()
+}
+
+/// The pools and the claims, which are what an operator writes, exports and imports.
+pub fn ledger_crds() -> Vec<CustomResourceDefinition> {
     // A pool's name becomes part of a label, which is what limits it.
     let pool = |crd, own: &[Column]| finish(crd, &[own, &POOL_COLUMNS].concat(), 63);
     let claim_columns = [

@@ -2,7 +2,7 @@
 
 #![expect(clippy::doc_markdown, reason = "the comments are read as plain text")]
 
-use std::ops::Not;
+use std::{collections::BTreeMap, ops::Not};
 
 use k8s_openapi::{api::core::v1::NodeSelector, apimachinery::pkg::apis::meta::v1::LabelSelector};
 use kube::CustomResource;
@@ -26,6 +26,45 @@ pub struct PoolSettings {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "rules::duration")]
     pub hold_for: Option<String>,
+    /// Free text, such as whose pool it is and why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub description: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TenantLimits {
+    /// How many addresses of one family a namespace may have in use, pending and held. Reservations do not count. Lowering it takes nothing away.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quota: Option<Quota>,
+    /// A held address is freed after this long, whatever its policy, such as 30d.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "rules::duration")]
+    pub max_hold: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Quota {
+    /// The quota of each namespace. There is none if absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "rules::count")]
+    pub per_namespace: Option<usize>,
+    /// Quotas by the name of the namespace. They win over perNamespace.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "rules::counts")]
+    pub namespaces: BTreeMap<String, usize>,
+}
+
+/// The chart's `services.defaultRange`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DefaultRangeSpec {
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub lock_release_policy: bool,
+    #[serde(flatten)]
+    pub limits: TenantLimits,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -118,6 +157,8 @@ pub struct ServiceIPPoolSpec {
     #[serde(default, skip_serializing_if = "Not::not")]
     pub lock_release_policy: bool,
     #[serde(flatten)]
+    pub limits: TenantLimits,
+    #[serde(flatten)]
     pub settings: PoolSettings,
 }
 
@@ -185,6 +226,8 @@ pub struct PodIPPoolSpec {
     /// Let a group span namespaces.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub shared_groups: bool,
+    #[serde(flatten)]
+    pub limits: TenantLimits,
     #[serde(flatten)]
     pub settings: PoolSettings,
 }

@@ -105,3 +105,20 @@ pub fn owner(_: &mut SchemaGenerator) -> Schema {
 pub fn service_policy(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "string", "enum": ["OnDelete", "Never"]})
 }
+
+pub fn count(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "integer", "minimum": 0, "maximum": i32::MAX})
+}
+
+pub fn counts(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "additionalProperties": count(generator)})
+}
+
+/// A copy of something that was checked where it was first stored.
+pub fn copy(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+pub fn copies(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "array", "items": copy(generator)})
+}

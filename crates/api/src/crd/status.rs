@@ -30,3 +30,13 @@ impl From<Usage> for FamilyUsage {
         Self { capacity: usage.capacity.to_string(), used: usage.used.to_string(), free: usage.free.to_string() }
     }
 }
+
+impl FamilyUsage {
+    pub fn read(&self) -> Option<Usage> {
+        Some(Usage {
+            capacity: self.capacity.parse().ok()?,
+            used: self.used.parse().ok()?,
+            free: self.free.parse().ok()?,
+        })
+    }
+}

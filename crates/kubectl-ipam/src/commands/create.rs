@@ -15,14 +15,16 @@ use crate::{
     connection::Connection,
     editing::EditFlags,
     manifest::{self, distinct},
-    names, output,
+    names,
+    next_range::Size,
+    output,
     selector::LabelQuery,
     session::{ADDRESS_SPACE, Session},
 };
 
 /// Create a pool
 ///
-/// With --dry-run=client it only writes the manifest, and needs no cluster.
+/// With --dry-run=client it only writes the manifest, and needs no cluster unless --size is given.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl ipam create node-pool nodes --cidr 10.244.0.0/16
@@ -48,6 +50,9 @@ struct Common {
     /// The pool's name
     #[arg(value_parser = names::new_pool_name)]
     name: String,
+    /// Free text, such as whose pool it is
+    #[arg(long, value_name = "TEXT")]
+    description: Option<String>,
     /// Ranges that are given to no one
     #[arg(long, value_name = "RANGE", value_delimiter = ',')]
     exclude: Vec<Range>,
@@ -101,17 +106,26 @@ struct Tenancy {
     /// Ignore the release-policy annotation
     #[arg(long)]
     lock_release_policy: bool,
+    /// How many addresses of one family each namespace may have
+    #[arg(long, value_name = "COUNT")]
+    quota: Option<u32>,
+    /// Free a held address after this long, whatever its policy, such as 30d
+    #[arg(long, value_name = "DURATION", value_parser = names::duration)]
+    max_hold: Option<Duration>,
 }
 
 /// Create a pool of ClusterIPs for Services
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl ipam create service-pool team-a --range 10.96.1.0/24 --namespace-selector team=a
+  kubectl ipam create service-pool team-b --size /24 --namespace-selector team=b --quota 100
   kubectl ipam create service-pool fixed --range 10.96.2.10-10.96.2.19 --service-selector fixed --release-policy Never")]
 struct ServicePool {
     /// The addresses, of either family or both
-    #[arg(long, value_name = "RANGE", value_delimiter = ',', required = true, aliases = ["ranges", "cidr"])]
+    #[arg(long, value_name = "RANGE", value_delimiter = ',', required_unless_present = "size", aliases = ["ranges", "cidr"])]
     range: Vec<Range>,
+    #[command(flatten)]
+    size: Size,
     /// Serve only Services with these labels
     #[arg(long, value_name = "SELECTOR")]
     service_selector: Option<LabelQuery>,
@@ -201,6 +215,8 @@ impl Tenancy {
         spec["priority"] = self.priority.into();
         spec["releasePolicy"] = self.release_policy.map(|policy| policy.to_string()).into();
         spec["lockReleasePolicy"] = self.lock_release_policy.into();
+        spec["quota"] = self.quota.map(|count| json!({"perNamespace": count})).into();
+        spec["maxHold"] = self.max_hold.map(hold_for).into();
         spec
     }
 }
@@ -241,19 +257,31 @@ fn hold_for(duration: Duration) -> String {
 
 impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
-        let (kind, mut spec, common) = match &self.pool {
-            NewPool::Node(pool) => (PoolKind::Node, pool.spec()?, &pool.common),
-            NewPool::Service(pool) => (PoolKind::Service, pool.spec(), &pool.common),
-            NewPool::Pod(pool) => (PoolKind::Pod, pool.spec(), &pool.common),
+        let (kind, common, size) = match &self.pool {
+            NewPool::Node(pool) => (PoolKind::Node, &pool.common, None),
+            NewPool::Service(pool) => (PoolKind::Service, &pool.common, Some(pool.size).filter(|size| size.is_given())),
+            NewPool::Pod(pool) => (PoolKind::Pod, &pool.common, None),
         };
+        let mut spec = match &self.pool {
+            NewPool::Node(pool) => pool.spec()?,
+            NewPool::Service(pool) => pool.spec(),
+            NewPool::Pod(pool) => pool.spec(),
+        };
+        let needs_cluster = common.flags.sends() || size.is_some();
+        let session = if needs_cluster { Some(Session::open(connection, &ADDRESS_SPACE).await?) } else { None };
+        let picked =
+            size.zip(session.as_ref()).map_or(Ok(None), |(size, session)| size.pick(&session.index(), kind, None))?;
+        if let Some((range, ranges)) = picked.zip(spec["ranges"].as_array_mut()) {
+            ranges.push(range.to_string().into());
+        }
+        spec["description"] = common.description.clone().into();
         spec["exclude"] = distinct(&common.exclude).into();
         spec["holdFor"] = common.hold_for.map(hold_for).into();
         spec["disabled"] = common.disabled.into();
         let (id, flags) = (PoolId { kind, name: common.name.clone() }, common.flags);
         let object = manifest::pool(&id, spec);
         let pool = PoolRecord::read(kind, &object).pool;
-        if flags.sends() {
-            let session = Session::open(connection, &ADDRESS_SPACE).await?;
+        if let Some(session) = session.filter(|_| flags.sends()) {
             ensure!(
                 !session.pool_objects.contains_key(&id),
                 "{id} already exists; choose another name, or widen it with `kubectl ipam add-range`"
@@ -264,7 +292,7 @@ impl Args {
         } else {
             review::review_pool(&Index::default(), &pool, None)?;
         }
-        flags.report_pool(&id, &object, "created")?;
+        flags.report_pool(&id, &object, picked.map_or("created".into(), |range| format!("created with {range}")))?;
         Ok(Outcome::Done)
     }
 }

@@ -3,9 +3,10 @@
 use anyhow::Result;
 use cadastre_api::FamilyUsage;
 use cadastre_core::{Pool, PoolKind, Range, RangeSet, Rules, Selector, Source};
-use cadastre_uses::Index;
+use cadastre_ledger::tenancy::Footprint;
 use cadastre_uses::review;
 use cadastre_uses::review::Readiness;
+use cadastre_uses::{Feed, Index, serves};
 use serde_json::{Value, json};
 
 use super::Outcome;
@@ -16,7 +17,7 @@ use crate::{
     names::{self, PoolName},
     output::{self, Format, Line, Listing, Table, Tone},
     selector::{LabelQuery, labels_of},
-    session::{ADDRESS_SPACE, Session},
+    session::{ADDRESS_SPACE, Session, Sight},
 };
 
 const COLUMNS: [&str; 13] = [
@@ -40,10 +41,13 @@ const NARROW_RANGES: usize = 2;
 /// Show each pool's ranges, usage and state
 ///
 /// A pool has one row for each family. Node pools count blocks, and the others addresses. The row
-/// <default> is what Services that match no pool draw from.
+/// <default> is what Services that match no pool draw from, and IN-POOLS is how much of the ServiceCIDRs
+/// the pools have taken from it. With -n, or with rights in one namespace alone, it shows the pools
+/// that serve that namespace, with what the namespace has, its quota, and the room that is left for it.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl ipam pools
+  kubectl ipam pools -n shop
   kubectl ipam pools --kind node -o wide")]
 pub struct Args {
     /// Only these pools
@@ -61,21 +65,30 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
-        let session = Session::open(connection, &ADDRESS_SPACE).await?;
-        let named = self.pools.iter().map(|name| session.pool(name)).collect::<Result<Vec<_>>>()?;
+        let namespaces = connection.only_namespace().map(|_| Feed::Namespaces);
+        let mut session =
+            Session::open_for_anyone(connection, &[&ADDRESS_SPACE[..], namespaces.as_slice()].concat()).await?;
+        let lacks_labels =
+            |object: &Value| self.selector.as_ref().is_some_and(|query| !query.matches(&labels_of(object)));
+        let unlabelled: Vec<_> =
+            session.pool_objects.iter().filter(|(_, object)| lacks_labels(object)).map(|(id, _)| id.clone()).collect();
+        if namespaces.is_some() && self.is_about_its_tenant(&session) {
+            session.keep_to_namespace();
+        }
+        let named = self.pools.iter().map(|name| session.pool_or_default(name)).collect::<Result<Vec<_>>>()?;
         let index = session.index();
-        let candidates = if named.is_empty() { index.layout().pools() } else { &named };
-        let has_labels = |pool: &Pool| {
-            self.selector.as_ref().is_none_or(|query| query.matches(&labels_of(session.pool_object(&pool.id))))
-        };
+        let candidates: Vec<_> =
+            if named.is_empty() { index.layout().pools().iter().collect() } else { named.iter().flatten().collect() };
         let is_wanted = |kind| self.kind.is_none_or(|wanted| wanted == kind);
-        let pools: Vec<_> = candidates.iter().filter(|pool| is_wanted(pool.id.kind) && has_labels(pool)).collect();
-        let shows_default = named.is_empty() && self.selector.is_none() && is_wanted(PoolKind::Service);
+        let pools: Vec<_> =
+            candidates.into_iter().filter(|pool| is_wanted(pool.id.kind) && !unlabelled.contains(&pool.id)).collect();
+        let shows_default =
+            (named.is_empty() || named.contains(&None)) && self.selector.is_none() && is_wanted(PoolKind::Service);
 
         if let Some(encoding) = self.listing.encoding() {
             let mut list = output::list_object(pools.iter().map(|pool| pool_json(&session, &index, pool)));
             if shows_default {
-                list["defaultServiceRange"] = usage_json(&index, index.layout().sources_of(None));
+                list["defaultServiceRange"] = usage_json(&session, &index, index.layout().sources_of(None));
             }
             output::print_object(encoding, &list)?;
         } else if self.listing.output == Some(Format::Name) {
@@ -84,28 +97,45 @@ impl Args {
             output::note("No pools found.");
         } else {
             let is_wide = self.listing.is_wide();
-            let columns = if is_wide { &COLUMNS[..] } else { &COLUMNS[..NARROW_COLUMNS] };
-            let mut table = Table::new(columns, !self.listing.no_headers);
-            for pool in pools {
-                add_pool(&mut table, &index, pool, is_wide);
-            }
-            if shows_default {
-                add_default_range(&mut table, &index, is_wide);
+            let usual = if is_wide { &COLUMNS[..] } else { &COLUMNS[..NARROW_COLUMNS] };
+            let further = if session.sight == Sight::Whole { &["IN-POOLS"][..] } else { &["YOURS", "QUOTA", "ROOM"] };
+            let mut table = Table::new(&[usual, further].concat(), !self.listing.no_headers);
+            let of_pools = pools.into_iter().flat_map(|pool| pool_rows(&index, pool, is_wide));
+            for (source, cells) in
+                of_pools.chain(default_range_rows(&index, is_wide).into_iter().filter(|_| shows_default))
+            {
+                table.push(cells.into_iter().take(usual.len()).chain(further_cells(&session, &index, source)));
             }
             output::print(table.take_lines())?;
         }
         Ok(Outcome::Done)
     }
+
+    /// An operator who asks for node pools, or names a pool of another tenant, means the whole cluster even with -n.
+    fn is_about_its_tenant(&self, session: &Session) -> bool {
+        let index = session.index();
+        let Some(labels) = index.namespaces.get(&session.namespace) else {
+            output::warn(format!("there is no namespace {}, so this shows the whole cluster", session.namespace));
+            return false;
+        };
+        let mut named = self.pools.iter().filter_map(|name| session.pool(name).ok());
+        self.kind != Some(PoolKind::Node)
+            && named.all(|pool| labels.as_ref().is_some_and(|labels| serves(&pool, labels)))
+    }
 }
 
-fn add_pool(table: &mut Table, index: &Index, pool: &Pool, is_wide: bool) {
+/// The source that a row is about, and its cells in the usual columns.
+type Row<'a> = (Option<&'a Source>, Vec<Line>);
+
+fn pool_rows<'a>(index: &'a Index, pool: &'a Pool, is_wide: bool) -> Vec<Row<'a>> {
+    let mut rows = Vec::new();
     let sources: Vec<_> = index.layout().sources_of(Some(&pool.id)).map(Some).collect();
     // A pool that cannot be read has no source, and is the one that most needs a row.
     for source in if sources.is_empty() { vec![None] } else { sources } {
         let ranges = pool.ranges.iter().filter(|range| source.is_none_or(|source| source.family == range.family()));
         let [block, bar, used, free, capacity] = usage_cells(index, source);
         let node_subnets = pool.pod_rules().map(|rules| &rules.node_subnets).filter(|subnets| !subnets.is_empty());
-        table.push([
+        let cells = vec![
             Line::plain(&pool.id.name),
             Line::plain(pool.id.kind.crd_kind()),
             range_cell(ranges, is_wide),
@@ -119,21 +149,52 @@ fn add_pool(table: &mut Table, index: &Index, pool: &Pool, is_wide: bool) {
             Line::plain(output::age(pool.created)),
             node_subnets.map_or_else(|| Line::or_none(None::<&str>), |subnets| range_cell(subnets.iter(), true)),
             Line::or_none(Some(selectors(pool).join("; ")).filter(|text| !text.is_empty())),
-        ]);
+        ];
+        rows.push((source, cells));
+    }
+    rows
+}
+
+/// The ready ServiceCIDRs that were not made for a pool.
+pub fn default_ranges(index: &Index) -> RangeSet {
+    let unmanaged = index.uses.services.cidrs().filter(|cidr| cidr.ready && cidr.made_for.is_none());
+    unmanaged.flat_map(|cidr| cidr.cidrs.iter().copied()).collect()
+}
+
+fn default_range_rows(index: &Index, is_wide: bool) -> Vec<Row<'_>> {
+    let (ranges, ready) = (default_ranges(index), Readiness { ready: true, reason: "Ready", message: String::new() });
+    let rows = index.layout().sources_of(None).map(|source| {
+        let [block, bar, used, free, capacity] = usage_cells(index, Some(source));
+        let mut cells = vec![
+            names::DEFAULT_RANGE.into(),
+            "ServiceCIDR".into(),
+            range_cell(ranges.of_family(source.family), is_wide),
+        ];
+        cells.extend([block, bar, used, free, state_cell(index, &ready, Some(source)), capacity, "OnDelete".into()]);
+        cells.resize(COLUMNS.len(), Line::or_none(None::<&str>));
+        (Some(source), cells)
+    });
+    rows.collect()
+}
+
+fn further_cells(session: &Session, index: &Index, source: Option<&Source>) -> Vec<Line> {
+    match (session.sight, source) {
+        (Sight::Whole, Some(source)) if source.pool.is_none() => vec![Line::plain(source.taken_by_pools)],
+        (Sight::OneNamespace, Some(source)) => {
+            let footprint = Footprint::of(index, source, &session.namespace);
+            vec![Line::plain(footprint.total), Line::or_none(footprint.quota), Line::plain(room(index, &footprint))]
+        }
+        _ => vec![Line::styled(Tone::Faint, "-")],
     }
 }
 
-fn add_default_range(table: &mut Table, index: &Index, is_wide: bool) {
-    let unmanaged = index.uses.services.cidrs().filter(|cidr| cidr.ready && cidr.made_for.is_none());
-    let ranges: RangeSet = unmanaged.flat_map(|cidr| cidr.cidrs.iter().copied()).collect();
-    let ready = Readiness { ready: true, reason: "Ready", message: String::new() };
-    for source in index.layout().sources_of(None) {
-        let [block, bar, used, free, capacity] = usage_cells(index, Some(source));
-        let cells = ["<default>".into(), "ServiceCIDR".into(), range_cell(ranges.of_family(source.family), is_wide)];
-        let cells =
-            cells.into_iter().chain([block, bar, used, free, state_cell(index, &ready, Some(source)), capacity]);
-        table.push(cells.chain(["OnDelete".into()]).chain(std::iter::repeat(Line::or_none(None::<&str>))));
+/// How many more addresses the namespace's live objects can get.
+fn room(index: &Index, footprint: &Footprint) -> u128 {
+    let Footprint { source, quota, total, .. } = footprint;
+    if source.closed_because().is_some() || footprint.check_share().is_err() {
+        return 0;
     }
+    source.usage(index.space()).free.min(quota.map_or(u128::MAX, |quota| quota.saturating_sub(*total) as u128))
 }
 
 fn usage_cells(index: &Index, source: Option<&Source>) -> [Line; 5] {
@@ -188,9 +249,19 @@ pub fn selectors(pool: &Pool) -> Vec<String> {
     selectors.into_iter().flatten().collect()
 }
 
-fn usage_json<'a>(index: &Index, sources: impl Iterator<Item = &'a Source>) -> Value {
-    let usage =
-        |source: &Source| (family_field(source.family).into(), json!(FamilyUsage::from(source.usage(index.space()))));
+pub fn usage_json<'a>(session: &Session, index: &Index, sources: impl Iterator<Item = &'a Source>) -> Value {
+    let usage = |source: &Source| {
+        let mut usage = json!(FamilyUsage::from(source.usage(index.space())));
+        if session.sight == Sight::OneNamespace {
+            let footprint = Footprint::of(index, source, &session.namespace);
+            let Footprint { total, held, pending, quota, .. } = footprint;
+            let room = room(index, &footprint).to_string();
+            usage["namespace"] = json!({"used": total, "held": held, "pending": pending, "quota": quota, "room": room});
+        } else if source.pool.is_none() {
+            usage["takenByPools"] = source.taken_by_pools.to_string().into();
+        }
+        (family_field(source.family).into(), usage)
+    };
     Value::Object(sources.map(usage).collect())
 }
 
@@ -203,7 +274,7 @@ pub fn pool_json(session: &Session, index: &Index, pool: &Pool) -> Value {
     let mut condition = stored.cloned().unwrap_or_else(|| json!({"type": "Ready", "reason": reason}));
     condition["status"] = if ready { "True" } else { "False" }.into();
     condition["message"] = message.into();
-    object["status"] = usage_json(index, index.layout().sources_of(Some(&pool.id)));
+    object["status"] = usage_json(session, index, index.layout().sources_of(Some(&pool.id)));
     object["status"]["conditions"] = json!([condition]);
     object
 }

@@ -12,6 +12,7 @@ use crate::{
     editing::{EditFlags, rewrite_pool},
     manifest::{self, distinct, family_field},
     names::{self, PoolName},
+    next_range::Size,
     session::{ADDRESS_SPACE, Session},
 };
 
@@ -19,9 +20,6 @@ use crate::{
 struct Edit {
     /// NAME, or KIND/NAME
     pool: PoolName,
-    /// Such as 10.0.0.0/24, 10.0.0.5-10.0.0.9 or 10.0.0.7
-    #[arg(value_name = "RANGE", required = true, value_delimiter = ',')]
-    ranges: Vec<Range>,
     /// Edit the pool's exclude list instead
     #[arg(long)]
     exclude: bool,
@@ -33,11 +31,17 @@ struct Edit {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl ipam add-range team-a 10.96.3.0/24
+  kubectl ipam add-range team-a --size /24
   kubectl ipam add-range nodes fd00:244::/48 --block-size 64
   kubectl ipam add-range nodes 10.244.9.0/24 --exclude")]
 pub struct Add {
     #[command(flatten)]
     edit: Edit,
+    /// Such as 10.0.0.0/24, 10.0.0.5-10.0.0.9 or 10.0.0.7
+    #[arg(value_name = "RANGE", required_unless_present = "size", conflicts_with = "size", value_delimiter = ',')]
+    ranges: Vec<Range>,
+    #[command(flatten)]
+    size: Size,
     /// The prefix length of a block, for a family that a node pool does not have yet
     #[arg(long, value_name = "LENGTH", value_parser = names::prefix_len, conflicts_with = "exclude")]
     block_size: Option<u8>,
@@ -53,35 +57,46 @@ pub struct Add {
 pub struct Remove {
     #[command(flatten)]
     edit: Edit,
+    /// Such as 10.0.0.0/24, 10.0.0.5-10.0.0.9 or 10.0.0.7
+    #[arg(value_name = "RANGE", required = true, value_delimiter = ',')]
+    ranges: Vec<Range>,
 }
 
 impl Add {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let Edit { exclude, .. } = self.edit;
-        self.edit.run(connection, "now", |spec, pool, range| add(spec, pool, range, exclude, self.block_size)).await
+        ensure!(!exclude || !self.size.is_given(), "--size picks a range that no pool has; name the range to exclude");
+        let session = Session::open(connection, &ADDRESS_SPACE).await?;
+        let pool = session.pool(&self.edit.pool)?;
+        let picked = self.size.pick(&session.index(), pool.id.kind, pool.pod_rules().and_then(|rules| rules.subnet))?;
+        let ranges = [&self.ranges, picked.as_slice()].concat();
+        self.edit
+            .run(&session, &ranges, "now", |spec, pool, range| add(spec, pool, range, exclude, self.block_size))
+            .await
     }
 }
 
 impl Remove {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let Edit { exclude, .. } = self.edit;
-        self.edit.run(connection, "no longer", |spec, pool, range| remove(spec, pool, range, exclude)).await
+        let session = Session::open(connection, &ADDRESS_SPACE).await?;
+        self.edit.run(&session, &self.ranges, "no longer", |spec, pool, range| remove(spec, pool, range, exclude)).await
     }
 }
 
 impl Edit {
     async fn run(
         &self,
-        connection: &Connection,
+        session: &Session,
+        ranges: &[Range],
         when: &str,
         edit: impl Fn(&mut Value, &Pool, Range) -> Result<()>,
     ) -> Result<Outcome> {
-        let session = Session::open(connection, &ADDRESS_SPACE).await?;
         let id = &session.pool(&self.pool)?.id;
-        let rewritten = rewrite_pool(&session, id, self.flags, |object, pool| {
-            self.ranges.iter().try_for_each(|range| edit(&mut object["spec"], pool, *range))
+        let rewritten = rewrite_pool(session, id, self.flags, |object, pool| {
+            ranges.iter().try_for_each(|range| edit(&mut object["spec"], pool, *range))
         });
-        let has = format!("{} {}", if self.exclude { "excludes" } else { "has" }, list(&self.ranges));
+        let has = format!("{} {}", if self.exclude { "excludes" } else { "has" }, list(ranges));
         rewritten.await?.report(id, self.flags, &format!("{when} {has}"), &format!("it {has} already"))?;
         Ok(Outcome::Done)
     }

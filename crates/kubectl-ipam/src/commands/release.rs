@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use cadastre_core::{Address, Owner};
 use cadastre_ledger::assign::Mode;
 use cadastre_ledger::edit::Released;
@@ -29,14 +29,18 @@ use crate::{
 #[command(after_help = "Examples:
   kubectl ipam release 10.96.1.10 --owner service/shop/db
   kubectl ipam release 10.9.0.10=pod/shop/db-0 10.9.0.11=pod/shop/db-1
-  kubectl ipam list --state held -n shop -o name | xargs kubectl ipam release --dry-run")]
+  kubectl ipam release --held -n shop --dry-run
+  kubectl ipam list --state held --pool shared -o name | xargs kubectl ipam release")]
 pub struct Args {
     /// Addresses or blocks. ADDRESS=OWNER releases one only if it is that owner's
-    #[arg(value_name = "ADDRESS[=OWNER]", required = true, value_delimiter = ',', value_parser = target)]
+    #[arg(value_name = "ADDRESS[=OWNER]", required_unless_present = "held", value_delimiter = ',', value_parser = target)]
     targets: Vec<(Address, Option<OwnerName>)>,
     /// The expected owner of each address that names none
     #[arg(long)]
     owner: Option<OwnerName>,
+    /// Release all that the namespace given by -n holds without a live owner. Its reservations stay
+    #[arg(long, conflicts_with_all = ["targets", "owner"])]
+    held: bool,
     #[command(flatten)]
     patience: Patience,
     #[command(flatten)]
@@ -99,13 +103,17 @@ struct Report {
 
 impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
+        // The context's namespace is too easy to forget for an act like this.
+        let needs_namespace = "--held clears out one namespace; name it with -n";
+        let cleared = self.held.then(|| connection.only_namespace().context(needs_namespace)).transpose()?;
         let session = Session::open(connection, &ADDRESS_SPACE).await?;
         session.require_right("delete", self.flags).await?;
         let mut seen = BTreeSet::new();
         let targets = self.targets.iter().map(|(address, owner)| {
             (*address, owner.as_ref().or(self.owner.as_ref()).map(|owner| owner.in_namespace(&session.namespace)))
         });
-        let targets: Vec<_> = targets.filter(|target| seen.insert(target.clone())).collect();
+        let held = cleared.map(|namespace| held_by(&session.index(), namespace)).unwrap_or_default();
+        let targets: Vec<_> = targets.chain(held).filter(|target| seen.insert(target.clone())).collect();
         let is_dry_run = self.flags.is_dry_run();
         let releases = targets.iter().map(|(address, owner)| release(&session, *address, owner.as_ref(), is_dry_run));
         let mut reports = output::with_counter("Releasing", releases).await;
@@ -139,6 +147,24 @@ impl Args {
         }
         Ok(())
     }
+}
+
+/// Each held address with its owner, so that one which has passed to another meanwhile is left alone.
+fn held_by(index: &Index, namespace: &str) -> Vec<(Address, Option<Owner>)> {
+    let tallies = || index.tallies().of_namespace(namespace).map(|(_, tally)| tally);
+    let reserved: usize = tallies().map(|tally| tally.reserved.len()).sum();
+    if reserved > 0 {
+        output::note(format!(
+            "Left {}, which `kubectl ipam list -n {namespace} --state reserved` shows.",
+            output::count(reserved, "reservation")
+        ));
+    }
+    let held = tallies().flat_map(|tally| &tally.held).filter_map(|address| index.claim(*address));
+    let held: Vec<_> = held.map(|claim| (claim.address, claim.owner.clone())).collect();
+    if held.is_empty() {
+        output::note(format!("Namespace {namespace} holds nothing without a live owner."));
+    }
+    held
 }
 
 async fn release(session: &Session, address: Address, expected: Option<&Owner>, is_dry_run: bool) -> Report {

@@ -14,7 +14,7 @@ use crate::{
     entry::{Entry, claim_reference},
     names,
     output::{self, Fields, Format, Line, Tone},
-    session::{ADDRESS_SPACE, Installed, Session},
+    session::{ADDRESS_SPACE, Installed, Session, Sight},
 };
 
 /// Beyond this many uses, `list --range` is the better tool.
@@ -41,7 +41,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let mut session = Session::connect(connection).await?;
-        match session.load_what_exists(&ADDRESS_SPACE).await? {
+        match session.load_for_anyone(connection, &ADDRESS_SPACE).await? {
             Installed::Whole => {}
             Installed::Partly(problem) => output::warn(format!("{problem}, so this is from what is left")),
             Installed::Not => {
@@ -50,7 +50,10 @@ impl Args {
         }
         let pods = session.pods_on(self.address).await?;
         let index = session.index();
-        let answer = Answer::new(&index, self.address, pods);
+        let mut answer = Answer::new(&index, self.address, pods);
+        if session.sight == Sight::OneNamespace {
+            answer.keep_to(&index, &session.namespace);
+        }
         match self.output.and_then(Format::encoding) {
             Some(encoding) => output::print_object(encoding, &answer.to_json())?,
             None if self.output == Some(Format::Name) => {
@@ -90,6 +93,19 @@ impl<'a> Answer<'a> {
             (standing, _) => standing,
         };
         Self { address, entries, pool, nodes, pods, standing }
+    }
+
+    /// A tenant's view cannot tell what anything is that is neither its own nor free.
+    fn keep_to(&mut self, index: &Index, namespace: &str) {
+        let is_known = self.standing.0 == "free" && !index.space().taken().overlaps(self.address);
+        if let Some(pod) = self.pods.first() {
+            self.standing = ("in-use", format!("in use by {pod}"));
+        } else if !is_known && !matches!(self.standing.0, "excluded" | "gateway") {
+            let words = format!(
+                "neither an address of namespace {namespace} nor known to be free for it; an operator can say more"
+            );
+            self.standing = ("unknown", words);
+        }
     }
 
     /// The narrowest entries that cover the whole address.
@@ -246,6 +262,7 @@ fn details(index: &Index, entry: &Entry) -> Fields {
         claim.tenure.held_since().filter(|_| entry.state == ClaimState::Held).map(output::since),
     );
     fields.add_each("Kept", kept(entry, pool.map(AsRef::as_ref)));
+    fields.add_each("Expires", entry.expires.map(output::timestamp));
     let origin = match claim.origin {
         Origin::Reserved => "reserved by an operator",
         Origin::Assigned => "assigned by Cadastre",
@@ -275,6 +292,7 @@ fn kept(entry: &Entry, pool: Option<&Pool>) -> Option<String> {
         (ClaimState::Pending, _) => "for the claim grace, in which its owner may still be stored".into(),
         _ if claim.tenure == Tenure::Foreign => "while its pod runs under another IPAM, and then by its policy".into(),
         _ if claim.tenure.is_imported() => "until its owner comes, or an operator releases it".into(),
+        (_, Retention::Indefinitely) if entry.expires.is_some() => "until maxHold has passed".into(),
         (_, Retention::Indefinitely) => "until an operator releases it".into(),
         _ if claim.policy == Policy::WithWorkload => "while its workload has a use for it".into(),
         _ if claim.tenure.is_quarantined() => "in quarantine: its pod vanished from a node that is not ready".into(),

@@ -13,7 +13,7 @@ pub use objects::{Encoding, list_object, print_documents, print_object};
 pub use progress::{with_counter, with_spinner};
 pub use streams::{error, note, print, reader_has_left, warn};
 pub use table::{Fields, Table, section};
-pub use words::{age, count, glyph, now, percent, since, timestamp, usage_bar};
+pub use words::{age, count, glyph, now, percent, since, time_left, timestamp, usage_bar};
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

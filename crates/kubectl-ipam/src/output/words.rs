@@ -17,7 +17,15 @@ pub fn timestamp(time: UnixTime) -> String {
 }
 
 pub fn age(time: UnixTime) -> String {
-    match now().saturating_sub(time).max(0) {
+    span(now().saturating_sub(time))
+}
+
+pub fn time_left(until: UnixTime) -> String {
+    span(until.saturating_sub(now()))
+}
+
+fn span(seconds: i64) -> String {
+    match seconds.max(0) {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7200 => format!("{}m", seconds / 60),
         seconds @ ..172_800 => format!("{}h", seconds / 3600),

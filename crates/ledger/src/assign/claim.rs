@@ -4,19 +4,23 @@ use std::sync::Arc;
 
 use cadastre_core::{Claim, Handout, Origin, Refusal, Request, Transition};
 
+use super::recount::is_within_limits;
 use crate::{
+    index::Index,
     ledger::Ledger,
     plan::{Demand, Pick, PickSource},
     settings::Safeguard,
     store::{Revision, Store, StoreError, Stored},
     subscriber::Action,
-    uses::Uses,
+    uses::{Uses, may_linger},
 };
 
 pub(super) enum Outcome {
     Won(Arc<Stored>),
     /// This address is not for this request.
     Lost,
+    /// Other requests of its namespace came first, and took what the limits allow.
+    OverLimit,
     /// The index has learned something, and the same address may be tried again.
     Stale,
     Uncertain(StoreError),
@@ -38,8 +42,15 @@ impl<U: Uses> Claimant<'_, U> {
             Ok(Outcome::Won(stored)) => stored,
             other => return (None, other),
         };
-        let is_alone = self.ledger.stands_alone(&stored, self.seen_before).await;
-        (Some(stored.clone()), is_alone.map(|is_alone| if is_alone { Outcome::Won(stored) } else { self.lose(pick) }))
+        (Some(stored.clone()), self.confirm(pick, stored).await)
+    }
+
+    async fn confirm(&self, pick: &Pick, stored: Arc<Stored>) -> Result<Outcome, Refusal> {
+        if !self.ledger.stands_alone(&stored, self.seen_before).await? {
+            return Ok(self.lose(pick));
+        }
+        let is_allowed = is_within_limits(self.ledger, pick, &stored).await?;
+        Ok(if is_allowed { Outcome::Won(stored) } else { Outcome::OverLimit })
     }
 
     async fn write(&self, pick: &Pick) -> Result<Outcome, Refusal> {
@@ -94,7 +105,7 @@ impl<U: Uses> Claimant<'_, U> {
         };
         let offer = Claim {
             pool: pool.map(|pool| pool.id.name.clone()),
-            policy: pool.map_or(request.policy.unwrap_or_default(), |pool| pool.policy_for(request.policy)),
+            policy: self.ledger.read(|index| pick.policy(index.layout(), request)),
             handout: if is_only_request { Handout::Once(self.token.into()) } else { Handout::Again(self.token.into()) },
             owner_uid: request.uid.clone(),
             requester: request.requester.clone(),
@@ -102,7 +113,10 @@ impl<U: Uses> Claimant<'_, U> {
             position: pick.position,
             ..Claim::new(pick.address, Some(request.owner.clone()), Origin::Assigned)
         };
-        Transition::Give { offer: offer.into(), hold_for: pool.and_then(|pool| pool.hold()) }
+        let is_vacant =
+            pick.reused().is_some_and(|old| self.ledger.read(|index| awaits_a_timed_hold(index, &old.claim)));
+        let vacant_since = is_vacant.then(|| self.ledger.store().now());
+        Transition::Give { offer: offer.into(), hold_for: pool.and_then(|pool| pool.hold()), vacant_since }
     }
 
     /// Moves the search away from another replica's addresses. Only the first loser of a burst moves it.
@@ -120,4 +134,12 @@ impl<U: Uses> Claimant<'_, U> {
         });
         Outcome::Lost
     }
+}
+
+/// An owner that may still be running is left to upkeep, which begins a quarantine instead.
+fn awaits_a_timed_hold<U: Uses>(index: &Index<U>, claim: &Claim) -> bool {
+    let holds = index.timed_holds(claim);
+    holds.hold_for.or(holds.max_hold).is_some()
+        && index.space().get(claim.address).is_some_and(|slot| slot.holders().is_empty())
+        && !may_linger(index, claim, claim.placement.host.as_ref())
 }

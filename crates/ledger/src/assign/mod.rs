@@ -2,6 +2,7 @@
 
 mod claim;
 mod reads;
+mod recount;
 
 #[cfg(test)]
 mod tests;
@@ -14,20 +15,24 @@ use claim::{Claimant, Outcome};
 use futures::future::join_all;
 pub use reads::add_namespace_labels;
 use reads::{catch_up, refuse_if_it_exists};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::{
     index::Index,
     ledger::Ledger,
+    local::Writer,
     plan::{Attempt, Demand, Pick, PickSource, Plan, Situation, plan},
     store::{Store, StoreError, Stored},
     uses::Uses,
 };
 
 /// Rounds of planning and writing before giving up. The caller's deadline usually comes first.
-const MOST_ROUNDS: usize = 64;
+const MOST_ROUNDS: u32 = 64;
 /// After this many waits, a request takes a free address rather than wait for one that is coming back.
 const PATIENT_WAITS: usize = 3;
+/// An honest burst can fill a range, though only half of it may be pending at a time. So for this long, a request goes
+/// on waiting while the claims ahead of it are landing.
+const LONGEST_QUEUEING: Duration = Duration::from_secs(4);
 /// The waits of a request that is being admitted, for a watch to catch up or the store to recover.
 pub const SHORT_WAITS: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(20))
@@ -73,6 +78,8 @@ pub struct Grant {
 /// - Two writers pick one address: a claim is named after its address, so one create fails and plans again.
 /// - Two writers pick overlapping blocks: the later one sees the earlier at the watch barrier, and backs off.
 /// - Upkeep frees a claim that is being given out again: giving it changes its version, so one of the two fails.
+/// - Two writers take a namespace's last place under a quota: each counts once the watch has delivered its own write,
+///   so the later one sees the earlier, and backs off.
 /// - A reply is lost: the claim is read back, and is ours if it has our token.
 ///
 /// # Cancellation
@@ -90,15 +97,19 @@ pub async fn assign<U: Uses>(
     for pick in result.iter().flat_map(|grant| &grant.picks) {
         created.remove(&pick.address);
     }
-    // No request was given the rest. If another has renewed one since, the precondition fails. One that we read back
-    // after a lost reply has our token, but an operator may have reserved it.
-    let unused =
-        created.values().filter(|stored| !stored.claim.is_granted() && stored.claim.tenure == Tenure::Unconfirmed);
-    join_all(unused.map(|stored| ledger.commit(Some(stored), &Transition::Release))).await;
+    take_back(ledger, created.into_values()).await;
     if result.as_ref().is_err_and(|refusal| !matches!(refusal.reason, Reason::AlreadyExists | Reason::Unavailable)) {
         refuse_if_it_exists(ledger, &request).await?;
     }
     result
+}
+
+/// Deletes claims that we created and that no request was given. If another has renewed one since, the precondition
+/// fails. One that we read back after a lost reply has our token, but an operator may have reserved it.
+async fn take_back<U: Uses>(ledger: &Ledger<U>, created: impl Iterator<Item = Arc<Stored>>) {
+    let unused: Vec<_> =
+        created.filter(|stored| !stored.claim.is_granted() && stored.claim.tenure == Tenure::Unconfirmed).collect();
+    join_all(unused.iter().map(|stored| ledger.commit(Some(stored), &Transition::Release))).await;
 }
 
 /// How many short waits a refusal is worth, in case it only reflects a lagging watch.
@@ -118,11 +129,12 @@ async fn claim_all<U: Uses>(
     mode: Mode,
     created: &mut BTreeMap<Address, Arc<Stored>>,
 ) -> Result<Grant, Refusal> {
-    let mut attempt = Attempt { token: ledger.fresh_token(), is_patient: true, ..Attempt::default() };
+    let mut attempt = Attempt { token: ledger.fresh_token(), is_patient: true, may_queue: true, ..Attempt::default() };
     let seen_before = ledger.read(Index::claims_revision);
     let (mut waits, mut pauses) = (SHORT_WAITS.build().enumerate(), SHORT_WAITS.build());
     let (mut tries, mut trouble) = (0, StoreError::Changed);
-    for _ in 0..MOST_ROUNDS {
+    let (began, mut last_refusal, mut raced_for) = (Instant::now(), None, Vec::new());
+    while tries < MOST_ROUNDS {
         if created.is_empty() {
             catch_up(ledger, request).await;
         }
@@ -136,9 +148,26 @@ async fn claim_all<U: Uses>(
         let Plan { picks, warnings } = match in_flight.plan(request, demand, &attempt, mode) {
             Ok(plan) => plan,
             Err(refusal) => {
-                let (waited, wait) =
-                    waits.next().filter(|(waited, _)| *waited < waits_for(&refusal, demand)).ok_or(refusal)?;
+                let has_moved = last_refusal.replace(refusal.clone()).is_some_and(|last| last != refusal);
+                if has_moved
+                    && attempt.may_queue
+                    && refusal.reason == Reason::TooManyPending
+                    && began.elapsed() < LONGEST_QUEUEING
+                {
+                    waits = SHORT_WAITS.build().enumerate();
+                }
+                let Some((waited, wait)) = waits.next().filter(|(waited, _)| *waited < waits_for(&refusal, demand))
+                else {
+                    if refusal.reason == Reason::TooManyPending && std::mem::take(&mut attempt.may_queue) {
+                        continue;
+                    }
+                    return Err(refusal);
+                };
                 sleep(wait).await;
+                // Whoever won a free address from us may have given it back, for being over a limit.
+                for address in raced_for.drain(..) {
+                    attempt.lost.remove(address);
+                }
                 attempt.is_patient = waited + 1 < PATIENT_WAITS;
                 continue;
             }
@@ -163,10 +192,21 @@ async fn claim_all<U: Uses>(
             }
             return Ok(Grant { picks, warnings, token: attempt.token });
         }
+        if outcomes.iter().any(|outcome| matches!(outcome, Outcome::OverLimit)) {
+            // All of them, or two requests could each keep the other from its second family.
+            take_back(ledger, std::mem::take(created).into_values()).await;
+            sleep(pauses.next().unwrap_or_default().mul_f64(ledger.random().f64())).await;
+        }
         for (pick, outcome) in picks.iter().zip(outcomes) {
             match outcome {
-                Outcome::Won(_) | Outcome::Stale => {}
-                Outcome::Lost => attempt.lost.insert(pick.address),
+                Outcome::OverLimit if ledger.read(|index| index.claim(pick.address).is_some()) => {
+                    attempt.lost.insert(pick.address);
+                }
+                Outcome::Won(_) | Outcome::Stale | Outcome::OverLimit => {}
+                Outcome::Lost => {
+                    attempt.lost.insert(pick.address);
+                    raced_for.extend(matches!(pick.source, PickSource::Next { .. }).then_some(pick.address));
+                }
                 Outcome::Uncertain(error) => {
                     trouble = error;
                     sleep(pauses.next().unwrap_or_default()).await;
@@ -200,7 +240,12 @@ impl<U: Uses> InFlight<'_, U> {
                 if matches!(pick.source, PickSource::Next { .. }) {
                     local.cursor_mut(pick.pool_id(), pick.address.family()).after = Some(pick.address);
                 }
-                self.addresses.extend(local.begin(pick.address, request.requester.as_ref()).then_some(pick.address));
+                let writer = Writer {
+                    requester: request.requester.clone(),
+                    namespace: request.owner.namespace().map(Into::into),
+                    is_promise: pick.is_promise(index.layout(), request),
+                };
+                self.addresses.extend(local.begin(pick.address, writer).then_some(pick.address));
             }
             Ok(plan)
         })

@@ -61,7 +61,7 @@ impl Discrepancy {
             hold_for: index.pool_of(claim.address).and_then(|pool| pool.hold_for),
             scale: claim.placement.workload.as_ref().and_then(scale_of),
             group_is_running: true,
-            ..Circumstances::default()
+            ..index.timed_holds(claim)
         };
         let may_be_quarantined = may_linger(index, claim, claim.placement.host.as_ref()) && !claim.release_requested;
         if may_be_quarantined || retention(claim, &circumstances) != Retention::Free {

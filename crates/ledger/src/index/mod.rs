@@ -6,6 +6,7 @@
 mod circles;
 mod requests;
 mod slot;
+mod tallies;
 
 #[cfg(test)]
 mod tests;
@@ -16,11 +17,16 @@ use std::{
     time::Duration,
 };
 
-use cadastre_core::{Address, Claim, ClaimState, Kind, Labels, Layout, Live, Origin, Owner, Pool, RangeSet, Space};
+use cadastre_core::{
+    Address, Claim, ClaimState, Kind, Labels, Layout, Live, Origin, Owner, Pool, PoolKind, RangeSet, Space,
+    retention::Circumstances,
+};
 use circles::Circles;
 pub use circles::{Circle, Standing};
 pub(crate) use requests::Requests;
 pub use slot::Slot;
+use tallies::Step;
+pub use tallies::{Tallies, Tally};
 use tokio::time::Instant;
 
 use crate::store::{Revision, Stored};
@@ -32,10 +38,34 @@ pub enum Changed {
     Everything,
     Address(Address),
     Owner(Owner),
+    /// Its labels, or a claim of its own that its live objects do not show.
+    Namespace(String),
     /// A pool as it was before an edit, or as it is after one.
     Pool(Arc<Pool>),
     /// What the pools can give.
     Layout,
+    /// The settings of the default range.
+    DefaultRange,
+}
+
+/// How a version of a claim has reached the index.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Arrival {
+    /// It is the claim's first version, or follows directly on the one that the index has.
+    InOrder,
+    AfterAGap,
+}
+
+/// A requester and a namespace. One tenant's failures must not count against another that the same user acts for.
+type Allowance = (String, Option<String>);
+
+fn allowance(claim: &Claim) -> Option<Allowance> {
+    Some((claim.requester.clone()?, claim.namespace().map(Into::into)))
+}
+
+fn idle_namespace(slot: &Slot, claim: &Claim) -> Option<Changed> {
+    let is_shown = slot.state() == ClaimState::InUse && claim.origin != Origin::Reserved;
+    claim.namespace().filter(|_| !is_shown).map(|namespace| Changed::Namespace(namespace.into()))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -49,8 +79,9 @@ pub struct Index<U> {
     live: BTreeMap<Owner, Arc<Live>>,
     claims_by_owner: BTreeMap<Owner, Vec<Address>>,
     circles: Circles,
-    /// The claims that no stored object has backed yet, by requester.
-    pending: BTreeMap<String, BTreeSet<Address>>,
+    tallies: Tallies,
+    /// The claims that no stored object has backed yet.
+    pending: BTreeMap<Allowance, BTreeSet<Address>>,
     counts: [usize; ClaimState::ALL.len()],
     /// The object that last gave up each address. It outlives the slot, because the owners' watch can run ahead of
     /// the claims'.
@@ -88,6 +119,10 @@ impl<U> Index<U> {
         self.counts[state as usize]
     }
 
+    pub fn tallies(&self) -> &Tallies {
+        &self.tallies
+    }
+
     pub fn live(&self, owner: &Owner) -> Option<&Arc<Live>> {
         self.live.get(owner)
     }
@@ -111,6 +146,17 @@ impl<U> Index<U> {
     /// Whether the claim outlives an owner that had the address.
     pub fn is_kept(&self, claim: &Claim) -> bool {
         claim.is_kept(self.named_pool(claim).and_then(|pool| pool.hold()))
+    }
+
+    /// The timed holds that apply to the claim, with every other circumstance left empty.
+    pub fn timed_holds(&self, claim: &Claim) -> Circumstances {
+        let pool = self.named_pool(claim).map(Arc::as_ref);
+        let is_in_default_range = claim.pool.is_none() && claim.kind().is_some_and(PoolKind::has_default_range);
+        Circumstances {
+            hold_for: pool.and_then(Pool::hold),
+            max_hold: self.layout.limits_of(pool).max_hold.filter(|_| pool.is_some() || is_in_default_range),
+            ..Circumstances::default()
+        }
     }
 
     /// Why the pool's selectors do not match a live object, as far as we know the labels.
@@ -192,8 +238,12 @@ impl<U> Index<U> {
         Requests { claim, age: slot.age(), witness: self.departure(claim.address).map(Arc::as_ref) }
     }
 
-    pub(crate) fn pending_of(&self, requester: &str) -> impl Iterator<Item = &Address> + use<'_, U> {
-        self.pending.get(requester).into_iter().flatten()
+    pub(crate) fn pending_of(
+        &self,
+        requester: &str,
+        namespace: Option<&str>,
+    ) -> impl Iterator<Item = &Address> + use<'_, U> {
+        self.pending.get(&(requester.into(), namespace.map(Into::into))).into_iter().flatten()
     }
 
     pub(crate) fn claims_revision(&self) -> Revision {
@@ -205,7 +255,7 @@ impl<U> Index<U> {
         self.claims_revision = self.claims_revision.max(revision);
         // Our own writes may be ahead of the watch.
         if self.revision_at(address) <= revision {
-            self.set_claim(address, new);
+            self.set_claim(address, new, Arrival::InOrder);
         }
     }
 
@@ -214,27 +264,37 @@ impl<U> Index<U> {
         let kept: BTreeSet<Address> = listed.iter().map(|stored| stored.claim.address).collect();
         let known = self.space.iter().filter(|(_, slot)| slot.stored.is_some()).map(|(address, _)| address);
         for gone in known.filter(|address| !kept.contains(address)).collect::<Vec<_>>() {
-            self.set_claim(gone, None);
+            self.set_claim(gone, None, Arrival::AfterAGap);
         }
         for stored in listed {
-            self.set_claim(stored.claim.address, Some(stored));
+            self.set_claim(stored.claim.address, Some(stored), Arrival::AfterAGap);
         }
         (self.claims_revision, self.is_rewound) = (revision, false);
         // What failed while the claims could not be listed is worth another try, though its slot has not changed.
         self.changes.push(Changed::Everything);
     }
 
-    /// Takes in a claim that we wrote or read, unless the watch has been there already.
+    /// Takes in a claim that we read, unless the watch has been there already.
     pub(crate) fn learn(&mut self, stored: &Arc<Stored>) {
+        self.learn_as(stored, Arrival::AfterAGap);
+    }
+
+    /// The same for a claim that we wrote in place of `old`.
+    pub(crate) fn learn_written(&mut self, old: Option<&Arc<Stored>>, new: &Arc<Stored>) {
+        let follows = old.is_none() || old == self.stored(new.claim.address);
+        self.learn_as(new, if follows { Arrival::InOrder } else { Arrival::AfterAGap });
+    }
+
+    fn learn_as(&mut self, stored: &Arc<Stored>, arrival: Arrival) {
         if stored.revision > self.claims_revision.max(self.revision_at(stored.claim.address)) {
-            self.set_claim(stored.claim.address, Some(stored));
+            self.set_claim(stored.claim.address, Some(stored), arrival);
         }
     }
 
     /// Drops a version that we know to be deleted.
     pub(crate) fn unlearn(&mut self, stored: &Stored) {
         if self.revision_at(stored.claim.address) == stored.revision {
-            self.set_claim(stored.claim.address, None);
+            self.set_claim(stored.claim.address, None, Arrival::AfterAGap);
         }
     }
 
@@ -242,7 +302,7 @@ impl<U> Index<U> {
         self.stored(address).map_or(0, |stored| stored.revision)
     }
 
-    fn set_claim(&mut self, address: Address, new: Option<&Arc<Stored>>) {
+    fn set_claim(&mut self, address: Address, new: Option<&Arc<Stored>>, arrival: Arrival) {
         // The same version again must not restart its grace.
         if self.stored(address) == new {
             return;
@@ -259,7 +319,25 @@ impl<U> Index<U> {
             let addresses = self.claims_by_owner.entry(owner).or_insert_with(|| Vec::with_capacity(1));
             addresses.insert(addresses.partition_point(|other| *other < address), address);
         }
-        self.change_slot(address, |slot| (slot.stored, slot.since) = (new.cloned(), Instant::now()));
+        self.change_slot(address, |slot| {
+            let counts_as_before = slot.stored.as_ref().zip(new).is_some_and(|(old, new)| {
+                old.uid == new.uid && old.claim.pool == new.claim.pool && old.claim.namespace() == new.claim.namespace()
+            });
+            if !counts_as_before {
+                slot.counted_since = new.filter(|_| arrival == Arrival::InOrder).map(|new| new.revision);
+            }
+            (slot.stored, slot.since) = (new.cloned(), Instant::now());
+        });
+    }
+
+    /// Marks addresses as taken, for a reader who is not told by whom.
+    pub fn occupy_anonymously(&mut self, ranges: &RangeSet) {
+        self.space.occupy_anonymously(ranges);
+    }
+
+    /// Says that a namespace has come, gone or changed its labels.
+    pub fn note_namespace(&mut self, name: String) {
+        self.changes.push(Changed::Namespace(name));
     }
 
     /// Takes in an owner, or with `None` its deletion.
@@ -295,6 +373,9 @@ impl<U> Index<U> {
             };
             self.changes.extend(these.pools().iter().filter(is_changed).cloned().map(Changed::Pool));
         }
+        if old.default_range != self.layout.default_range {
+            self.changes.push(Changed::DefaultRange);
+        }
         self.changes.push(Changed::Layout);
     }
 
@@ -304,22 +385,27 @@ impl<U> Index<U> {
         if let Some(claim) = slot.claim() {
             self.counts[slot.state() as usize] -= 1;
             self.circles.remove(slot, claim);
-            if let Some(requester) = &claim.requester
-                && self.pending.get_mut(requester).is_some_and(|set| set.remove(&address) && set.is_empty())
+            self.tallies.change(Step::Remove, slot, claim);
+            self.changes.extend(idle_namespace(slot, claim));
+            if let Some(allowance) = allowance(claim).filter(|_| slot.state() == ClaimState::Pending)
+                && self.pending.get_mut(&allowance).is_some_and(|set| set.remove(&address) && set.is_empty())
             {
-                self.pending.remove(requester);
+                self.pending.remove(&allowance);
             }
         }
         change(slot);
         if let Some(claim) = slot.claim() {
             self.counts[slot.state() as usize] += 1;
             self.circles.insert(slot, claim);
+            self.tallies.change(Step::Add, slot, claim);
+            self.changes.extend(idle_namespace(slot, claim));
             let witness = self.departures.get(&address).map(|(live, _)| live.as_ref());
             let has_landed = Requests { claim, age: slot.age(), witness }.last_has_landed();
-            if let Some(requester) =
-                claim.requester.as_ref().filter(|_| slot.state() == ClaimState::Pending && !has_landed)
+            if slot.state() == ClaimState::Pending
+                && !has_landed
+                && let Some(allowance) = allowance(claim)
             {
-                self.pending.entry(requester.clone()).or_default().insert(address);
+                self.pending.entry(allowance).or_default().insert(address);
             }
         } else if slot.holders.is_empty() {
             self.space.release(address);

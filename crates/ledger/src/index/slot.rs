@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use cadastre_core::{Claim, ClaimState, Live, Owner};
 use tokio::time::Instant;
 
-use crate::store::Stored;
+use crate::store::{Revision, Stored};
 
 #[derive(Clone, Debug)]
 pub struct Slot {
@@ -13,11 +13,13 @@ pub struct Slot {
     pub(super) holders: Vec<Arc<Live>>,
     /// When this process first saw this version of the claim, or that there is none.
     pub(super) since: Instant,
+    /// The write by which the claim came to count for its namespace and source, if this process saw that very write.
+    pub(crate) counted_since: Option<Revision>,
 }
 
 impl Default for Slot {
     fn default() -> Self {
-        Self { stored: None, holders: Vec::new(), since: Instant::now() }
+        Self { stored: None, holders: Vec::new(), since: Instant::now(), counted_since: None }
     }
 }
 

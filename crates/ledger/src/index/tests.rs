@@ -64,7 +64,13 @@ fn a_list_at_a_lower_revision_replaces_all_as_after_a_restored_etcd() {
     assert_eq!(index.claims_revision(), 20);
     assert_eq!(index.space().taken().to_string(), "10.0.0.1, 10.0.0.3");
     assert_eq!(["a", "b"].map(|name| index.claims_of(&owner(OnOneObject, name)).count()), [2, 0]);
-    assert_eq!((ClaimState::ALL.map(|state| index.count(state)), index.pending_of("eve").count()), ([0, 0, 2, 0], 0));
+    assert_eq!(
+        (
+            ClaimState::ALL.map(|state| index.count(state)),
+            index.pending_of("eve", Some(crate::fixture::NAMESPACE)).count()
+        ),
+        ([0, 0, 2, 0], 0)
+    );
 
     // What follows is newer, though its revisions were seen before.
     apply(&mut index, Learned(claim(IT).of("c"), 21));
@@ -113,7 +119,11 @@ fn counts_circles_and_pending_are_the_same_in_either_order_of_the_watches() {
             let circle = Circle::workload(&workload(false));
             let filed = Standing::OCCUPIED.chunks(1).chain(Standing::VACANT.chunks(1));
             let filed: Vec<_> = filed.filter(|standing| index.count_members(&circle, standing) > 0).collect();
-            assert_eq!((filed, index.pending_of("eve").count()), (vec![&[standing][..]], pending), "{label}");
+            assert_eq!(
+                (filed, index.pending_of("eve", Some(crate::fixture::NAMESPACE)).count()),
+                (vec![&[standing][..]], pending),
+                "{label}"
+            );
 
             apply(&mut index, Freed(2));
             apply(&mut index, Went);

@@ -44,12 +44,21 @@ impl<'a, U: Uses> Filler<'_, 'a, U> {
         if let Some(pick) = familiar {
             return Ok(pick);
         }
-        let spare = self.demand.spare(situation, need, spoken_for)?.filter(|slot| slot.may_change_owner());
-        spare
-            .and_then(|slot| self.reuse(need, slot, false))
-            .or_else(|| self.next_free(need, spoken_for))
+        let may_pass = |slot: &&Slot| slot.may_change_owner() && self.check_takeover(need, slot).is_ok();
+        let spare = self.demand.spare(situation, need, spoken_for)?.filter(may_pass);
+        if let Some(pick) = spare.and_then(|slot| self.reuse(need, slot, false)) {
+            return Ok(pick);
+        }
+        self.next_free(need, spoken_for)?
             .or_else(|| own_down_to(Attachment::Spent))
-            .ok_or_else(|| no_room(situation.index.space(), need, &situation.request.owner))
+            .ok_or_else(|| no_room(situation, need, spoken_for))
+    }
+
+    /// An address that passes from another namespace adds to this one's count.
+    fn check_takeover(&self, need: &Need<'a>, slot: &Slot) -> Result<(), Refusal> {
+        let foreign = slot.claim().filter(|claim| claim.namespace() != self.situation.request.owner.namespace());
+        let footprint = foreign.and_then(|claim| self.situation.footprint(need.source_of(claim.address)?));
+        footprint.map_or(Ok(()), |footprint| footprint.check_quota())
     }
 
     fn pool_for(&self, need: &Need<'a>, address: Address) -> Option<&'a Arc<Pool>> {
@@ -71,6 +80,9 @@ impl<'a, U: Uses> Filler<'_, 'a, U> {
         if let Some((other, slot)) = index.rival(address, Some(&request.owner)) {
             return Err(taken(address, other, slot));
         }
+        if index.space().is_taken_anonymously(address) {
+            return Err(Reason::Taken.because(format!("{address} is taken; choose another address")));
+        }
         // A block that its owner brings is occupied as it stands.
         let source = need.source_of(address).filter(|_| !address.is_block());
         let refuse_if_closed = || {
@@ -80,21 +92,39 @@ impl<'a, U: Uses> Filler<'_, 'a, U> {
             })
         };
         let Some((slot, claim)) = index.space().get(address).and_then(|slot| Some((slot, slot.claim()?))) else {
-            return refuse_if_closed().map(|()| Pick::new(address, self.pool_for(need, address), PickSource::Named));
+            refuse_if_closed()?;
+            source.map_or(Ok(()), |source| self.situation.check_room(source, spoken_for))?;
+            return Ok(Pick::new(address, self.pool_for(need, address), PickSource::Named));
         };
+        if self.situation.has_expired(claim) && slot.holders().is_empty() {
+            return Err(Reason::Taken.because(format!(
+                "the hold on {address} has reached its maxHold; try again when it is freed, within the claim grace"
+            )));
+        }
         let is_own = claim.owner.as_ref() == Some(&request.owner);
         if is_own && self.situation.attachment(slot, claim) > Attachment::Held {
             refuse_if_closed()?;
         }
         let may_have = is_own || (slot.may_change_owner() && self.demand.may_take_over(self.situation, slot, claim));
-        self.reuse(need, slot, true).filter(|_| may_have).ok_or_else(|| taken(address, address, slot))
+        let pick = self.reuse(need, slot, true).filter(|_| may_have).ok_or_else(|| taken(address, address, slot))?;
+        self.check_takeover(need, slot).map(|()| pick)
     }
 
-    fn next_free(&self, need: &Need<'a>, spoken_for: &RangeSet) -> Option<Pick> {
-        need.sources.iter().find_map(|source| {
-            let address = self.situation.free_in(source, need, spoken_for)?;
-            let jumps = self.situation.local.cursor(source).jumps;
-            Some(Pick::new(address, source.pool.as_ref(), PickSource::Next { jumps }))
-        })
+    fn next_free(&self, need: &Need<'a>, spoken_for: &RangeSet) -> Result<Option<Pick>, Refusal> {
+        let situation = self.situation;
+        for source in &need.sources {
+            if let Some(address) = situation.free_in(source, need, spoken_for) {
+                let jumps = situation.local.cursor(source).jumps;
+                return Ok(Some(Pick::new(address, source.pool.as_ref(), PickSource::Next { jumps })));
+            }
+            if situation.attempt.may_queue
+                && source.closed_because().is_none()
+                && let Err(refusal @ Refusal { reason: Reason::TooManyPending, .. }) =
+                    situation.check_room(source, spoken_for)
+            {
+                return Err(refusal);
+            }
+        }
+        Ok(None)
     }
 }

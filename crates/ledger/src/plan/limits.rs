@@ -1,11 +1,12 @@
 //! Checks on a finished plan.
 
-use cadastre_core::{Address, Reason, Refusal};
+use cadastre_core::{Address, ClaimState, Reason, Refusal};
 
 use super::{
     need::{Need, Pick},
-    situation::Situation,
+    situation::{Attachment, Situation},
 };
+use crate::{settings::Safeguard, uses::Uses};
 
 /// However small the pool, one requester may have this many pending claims in it.
 const LEAST_ALLOWANCE: usize = 16;
@@ -17,16 +18,19 @@ pub trait Limit<U> {
 }
 
 /// Creates that the API server goes on to reject leave claims behind for the grace. No requester may tie up more than
-/// a set number that way, or more than half of a pool.
+/// a set number that way in one namespace, or more than half of a pool.
 pub(super) struct PendingAllowance;
 
 impl<U> Limit<U> for PendingAllowance {
     fn check(&self, situation: &Situation<'_, U>, new: &[(&Need, &Pick)]) -> Result<(), Refusal> {
         let Situation { index, local, settings, request, .. } = situation;
         let Some(requester) = &request.requester else { return Ok(()) };
-        let in_flight = local.in_flight.iter().filter(|(_, by)| by.as_ref() == Some(requester));
+        let namespace = request.owner.namespace();
+        let in_flight = local.in_flight.iter();
+        let in_flight = in_flight
+            .filter(|(_, by)| by.requester.as_ref() == Some(requester) && by.namespace.as_deref() == namespace);
         let unstored = in_flight.map(|(address, _)| address).filter(|address| index.space().get(**address).is_none());
-        let pending: Vec<Address> = index.pending_of(requester).chain(unstored).copied().collect();
+        let pending: Vec<Address> = index.pending_of(requester, namespace).chain(unstored).copied().collect();
         let refuse = |count: usize, place: String| {
             Err(Reason::TooManyPending.because(format!(
                 "{requester} has {count} addresses{place} claimed for objects that were never stored, which is the limit; \
@@ -48,4 +52,29 @@ impl<U> Limit<U> for PendingAllowance {
         }
         Ok(())
     }
+}
+
+/// The rest of a namespace's share: what it may renew, and what it may ask to keep for ever. A hold is never refused.
+pub(super) fn check_share<'p, U: Uses>(
+    situation: &Situation<'_, U>,
+    picks: impl Iterator<Item = (&'p Need<'p>, &'p Pick)>,
+) -> Result<(), Refusal> {
+    let Situation { index, request, settings, .. } = situation;
+    for (need, pick) in picks.filter(|_| settings.keeps(Safeguard::FairShare)) {
+        let old = pick.reused().and_then(|stored| Some((index.space().get(pick.address)?, &stored.claim)));
+        let is_kept = old.is_some_and(|(slot, claim)| situation.attachment(slot, claim) <= Attachment::Held);
+        let is_promise = pick.is_promise(index.layout(), request);
+        let source = need.source_of(pick.address).filter(|_| !is_kept && (old.is_some() || is_promise));
+        let Some(footprint) = source.and_then(|source| situation.footprint(source)) else { continue };
+        if old.is_some_and(|(_, claim)| claim.owner.as_ref() == Some(&request.owner)) {
+            let own = index.claims_of(&request.owner).filter(|(slot, claim)| {
+                slot.state() != ClaimState::InUse && footprint.source.usable.contains(claim.address)
+            });
+            footprint.check_renewal(own.count())?;
+        }
+        if is_promise && !old.is_some_and(|(_, claim)| footprint.is_promise(claim)) {
+            footprint.check_promise()?;
+        }
+    }
+    Ok(())
 }

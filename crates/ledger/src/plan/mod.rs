@@ -1,5 +1,6 @@
 //! Which addresses to try for a request. This is pure: it reads the index and writes nothing.
 
+mod census;
 mod demand;
 mod fill;
 mod limits;
@@ -14,6 +15,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use cadastre_core::{Range, RangeSet, Reason, Refusal};
+pub use census::Census;
 pub use demand::Demand;
 use fill::Filler;
 pub use limits::Limit;
@@ -43,6 +45,7 @@ pub fn plan<'a, U: Uses>(situation: &Situation<'a, U>, demand: &'a dyn Demand<U>
                 for limit in demand.limits().into_iter().chain([&limits::PendingAllowance as _]) {
                     limit.check(situation, &new)?;
                 }
+                limits::check_share(situation, needs.iter().zip(&picks))?;
                 let missed = needs.iter().zip(&picks).filter_map(|(need, pick)| {
                     need.preferred.filter(|last| *last != pick.address && need.exact.is_none())
                 });
@@ -56,8 +59,9 @@ pub fn plan<'a, U: Uses>(situation: &Situation<'a, U>, demand: &'a dyn Demand<U>
         }
     }
     let reason = refusals.iter().map(|refusal| refusal.reason).max().unwrap_or(Reason::NoPool);
+    let source_id = refusals.iter().find_map(|refusal| refusal.source_id.clone());
     let messages: Vec<String> = refusals.into_iter().map(|refusal| refusal.message).take(8).collect();
-    Err(reason.because(messages.join(". ")))
+    Err(Refusal { reason, message: messages.join(". "), source_id })
 }
 
 fn fill_all<'a, U: Uses>(

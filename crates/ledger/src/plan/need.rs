@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use cadastre_core::{Address, Family, Pool, PoolId, RangeSet, Source};
+use cadastre_core::{Address, Family, Layout, Policy, Pool, PoolId, RangeSet, Request, Source};
 
-use crate::store::Stored;
+use crate::{store::Stored, tenancy::is_promise};
 
 /// The ways to serve a request, best first. Each is filled whole or not at all.
 #[derive(Debug, Default)]
@@ -33,7 +33,7 @@ pub struct Need<'a> {
     pub granted: Vec<Address>,
     /// The search for a free address passes over these.
     pub avoid: Option<&'a RangeSet>,
-    /// What to do if the sources are full, where adding a range to a pool is not the answer.
+    /// How to get more addresses, where adding a range to a pool is not the answer.
     pub advice: Option<&'static str>,
 }
 
@@ -87,6 +87,16 @@ impl Pick {
 
     pub fn pool_id(&self) -> Option<&PoolId> {
         self.pool.as_ref().map(|pool| &pool.id)
+    }
+
+    /// The policy that the request gets on this address.
+    pub(crate) fn policy(&self, layout: &Layout, request: &Request) -> Policy {
+        layout.policy_for(request.kind, self.pool.as_deref(), request.policy)
+    }
+
+    /// Whether the request asks for a hold that may last for ever, which its pool would not give by itself.
+    pub(crate) fn is_promise(&self, layout: &Layout, request: &Request) -> bool {
+        is_promise(self.pool.as_deref(), &request.placement, self.policy(layout, request))
     }
 
     /// The claim that the address has already.

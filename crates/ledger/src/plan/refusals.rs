@@ -1,40 +1,57 @@
 //! The words for a need that cannot be filled.
 
-use cadastre_core::{Address, ClaimState, Owner, Reason, Refusal, Source, Space};
+use cadastre_core::{Address, ClaimState, RangeSet, Reason, Refusal, Source};
 
-use super::need::Need;
-use crate::index::Slot;
+use super::{census::Census, need::Need, situation::Situation};
+use crate::{index::Slot, uses::Uses};
 
-pub(super) fn no_room(space: &Space<Slot>, need: &Need, owner: &Owner) -> Refusal {
-    let within = need.within.map(|within| format!(" in {within}")).unwrap_or_default();
-    let why_not = |source: &&Source| {
-        if let Some(why) = source.closed_because() {
-            return format!("{source} {why}");
-        }
-        let (usage, unit) = (source.usage(space), if source.block_size.is_some() { "block" } else { "address" });
-        let counts = format!(
-            "{source} has no free {} {unit}{within} ({} of {} used)",
-            source.family, usage.used, usage.capacity
-        );
-        match usage {
-            _ if usage.capacity == 0 => format!("{counts}: {}", source.why_empty),
-            _ if usage.free > 0 && need.within.is_none() => {
-                format!("{counts}: the rest are being claimed or released")
-            }
-            _ => counts,
-        }
-    };
-    let whys: Vec<String> = need.sources.iter().map(why_not).collect();
+/// An object can match a great many pools, and its refusal must stay readable.
+const MOST_SOURCES_NAMED: usize = 8;
+
+pub(super) fn no_room<U: Uses>(situation: &Situation<'_, U>, need: &Need, spoken_for: &RangeSet) -> Refusal {
+    let open = || need.sources.iter().filter(|source| source.closed_because().is_none());
+    // A limit that may soon lift goes first, since the request waits longest for that.
+    let limits = open().filter_map(|source| situation.check_room(source, spoken_for).err());
+    if let Some(limit) = limits.max_by_key(|limit| limit.reason) {
+        return limit;
+    }
+    let (mut whys, mut steps) = (Vec::new(), Vec::new());
+    for source in need.sources.iter().take(MOST_SOURCES_NAMED) {
+        whys.push(match source.closed_because() {
+            Some(why) => format!("{source} {why}"),
+            None => why_full(situation, need, source, &mut steps),
+        });
+    }
+    let owner = &situation.request.owner;
     let whys = if whys.is_empty() { format!("nothing can give {owner} an address") } else { whys.join("; ") };
-    if need.sources.iter().all(|source| source.closed_because().is_some()) {
+    let refusal = if open().next().is_none() {
         Reason::PoolClosed.because(format!(
             "{whys}; add a pool, or enable or mend one that is not being deleted (see `kubectl ipam pools`)"
         ))
     } else if need.sources.iter().all(|source| source.capacity == 0) {
         Reason::Exhausted.because(format!("{whys}; change that, or add a pool or a range (see `kubectl ipam pools`)"))
     } else {
-        let usual = "add a range with `kubectl ipam add-range`, or free what `kubectl ipam list` shows as held";
-        Reason::Exhausted.because(format!("{whys}; {}", need.advice.unwrap_or(usual)))
+        steps.push(need.advice.unwrap_or("add a range with `kubectl ipam add-range`").into());
+        Reason::Exhausted.because(format!("{whys}; {}", steps.join(", or ")))
+    };
+    Refusal { source_id: open().chain(&need.sources).next().map(|source| source.id()), ..refusal }
+}
+
+/// Adds to `steps` what would make room in this very source.
+fn why_full<U: Uses>(situation: &Situation<'_, U>, need: &Need, source: &Source, steps: &mut Vec<String>) -> String {
+    let within = need.within.map(|within| format!(" in {within}")).unwrap_or_default();
+    let (usage, unit) =
+        (source.usage(situation.index.space()), if source.block_size.is_some() { "block" } else { "address" });
+    let counts =
+        format!("{source} has no free {} {unit}{within} ({} of {} used)", source.family, usage.used, usage.capacity);
+    match usage {
+        _ if usage.capacity == 0 => format!("{counts}: {}", source.why_empty),
+        _ if usage.free > 0 && need.within.is_none() => format!("{counts}: the rest are being claimed or released"),
+        _ => {
+            let census = Census::of(situation.index, source, usage);
+            steps.extend(census.steps());
+            format!("{counts}: {census}")
+        }
     }
 }
 

@@ -1,14 +1,18 @@
 //! All that a plan may look at, and the questions that every use asks of it.
 
-use cadastre_core::{Address, Claim, RangeSet, Request, Source, UnixTime};
+use cadastre_core::{
+    Address, Claim, Policy, RangeSet, Refusal, Request, Source, Tenure, UnixTime,
+    retention::{Circumstances, Retention, expiry, retention},
+};
 
 use super::need::Need;
 use crate::{
     index::{Index, Slot},
     ledger::Ledger,
     local::LocalState,
-    settings::Settings,
+    settings::{Safeguard, Settings},
     store::Store,
+    tenancy::Footprint,
     uses::{Landing, Uses},
 };
 
@@ -24,6 +28,8 @@ pub struct Attempt {
     pub lost: RangeSet,
     /// It can afford to wait for an address that is about to come back.
     pub is_patient: bool,
+    /// It can afford to wait while its namespace's earlier requests land, rather than go on to a worse pool.
+    pub(crate) may_queue: bool,
 }
 
 /// How strongly an owner's existing claim should be given to it again. Lower goes first.
@@ -67,16 +73,33 @@ impl<'a, U: Uses> Situation<'a, U> {
             Some(token) if token == self.attempt.token => Attachment::Won,
             _ if claim.release_requested => Attachment::Spent,
             _ if claim.is_granted() => Attachment::Granted,
-            _ if had_owner && self.index.is_kept(claim) => Attachment::Held,
+            _ if had_owner && self.index.is_kept(claim) && !self.has_lapsed(claim) => Attachment::Held,
             _ if had_owner || wants_a_fresh_one => Attachment::Spent,
             _ => Attachment::Leftover,
         }
     }
 
+    fn timed_holds(&self, claim: &Claim) -> Option<Circumstances> {
+        matches!(claim.tenure, Tenure::Held { .. })
+            .then(|| Circumstances { now: self.now, ..self.index.timed_holds(claim) })
+    }
+
+    /// Whether `holdFor` has passed, and the claim still stands only because requests keep renewing it.
+    fn has_lapsed(&self, claim: &Claim) -> bool {
+        claim.policy == Policy::OnDelete
+            && self.timed_holds(claim).is_some_and(|holds| retention(claim, &holds) == Retention::Free)
+    }
+
+    /// Whether `maxHold` has passed. Such a claim is not renewed at all, or rejected creates could keep it for ever.
+    pub(crate) fn has_expired(&self, claim: &Claim) -> bool {
+        self.timed_holds(claim).and_then(|holds| expiry(claim, &holds)).is_some_and(|end| self.now >= end)
+    }
+
     /// The owner's claims that could fill the need, best first.
     pub fn own_claims(&self, need: &Need, spoken_for: &RangeSet) -> Vec<(Attachment, &'a Slot, &'a Claim)> {
         let owner = &self.request.owner;
-        let usable = self.index.claims_of(owner).filter_map(|(slot, claim)| {
+        let unexpired = self.index.claims_of(owner).filter(|(_, claim)| !self.has_expired(claim));
+        let usable = unexpired.filter_map(|(slot, claim)| {
             let (address, attachment) = (claim.address, self.attachment(slot, claim));
             let is_allowed = match need.source_of(address) {
                 Some(_) if attachment <= Attachment::Held => true,
@@ -99,8 +122,28 @@ impl<'a, U: Uses> Situation<'a, U> {
     /// The next free address that the source could give for the need.
     pub fn free_in(&self, source: &Source, need: &Need, spoken_for: &RangeSet) -> Option<Address> {
         let avoid = [self.in_flight(), &self.attempt.lost, spoken_for, need.avoid.unwrap_or(spoken_for)];
-        let is_open = source.closed_because().is_none();
+        let is_open = source.closed_because().is_none() && self.check_room(source, spoken_for).is_ok();
         is_open.then(|| source.next_free(self.index.space(), self.local.cursor(source).after, need.within, &avoid))?
+    }
+
+    /// What the request's namespace has in the source, if it has a namespace.
+    pub(crate) fn footprint<'s>(&'s self, source: &'s Source) -> Option<Footprint<'s>> {
+        Some(Footprint::while_writing(self.index, source, self.request.owner.namespace()?, Some(self.local)))
+    }
+
+    /// Refuses one more address from the source, beside those in `spoken_for`, if the namespace has all that it may.
+    pub(crate) fn check_room(&self, source: &Source, spoken_for: &RangeSet) -> Result<(), Refusal> {
+        let Some(mut footprint) = self.footprint(source) else { return Ok(()) };
+        let picked = spoken_for.intersection(&source.usable).without(self.index.space().taken());
+        let picked = usize::try_from(picked.count_blocks(source.family, source.prefix_len())).unwrap_or(usize::MAX);
+        footprint.total = footprint.total.saturating_add(picked);
+        footprint.pending = footprint.pending.saturating_add(picked);
+        footprint.check_quota()?;
+        let won = self.index.claims_of(&self.request.owner).filter(|(_, claim)| {
+            claim.handout.token() == Some(&self.attempt.token) && source.usable.contains(claim.address)
+        });
+        footprint.excuse(picked.saturating_add(won.count()));
+        if self.settings.keeps(Safeguard::FairShare) { footprint.check_share() } else { Ok(()) }
     }
 
     /// The addresses that other requests in this process are writing now.

@@ -5,7 +5,8 @@ use cadastre_core::{Claim, Pool, Reason, Refusal, Request, Tenure, list};
 use super::{Plan, consider, plan};
 use crate::{
     Landing::{OnOneObject, UntilDeadline, UntilFenced},
-    fixture::{ClaimBuilder, Wants, World, at, claim, live, main_pool, pool, request, world},
+    fixture::{ClaimBuilder, NAMESPACE, Wants, World, at, claim, live, main_pool, pool, request, world},
+    local::Writer,
 };
 
 fn planned(world: &World, request: &Request, wants: &Wants) -> Result<Plan, Refusal> {
@@ -179,7 +180,8 @@ fn pending(size: u16, count: u16) -> World {
 #[test]
 fn one_requester_may_not_tie_up_more_than_its_allowance() {
     let writing = pending(20, 15);
-    writing.ledger.local.lock().begin(at("10.0.0.16"), Some(&"eve".into()));
+    let eve = Writer { requester: Some("eve".into()), namespace: Some(NAMESPACE.into()), ..Writer::default() };
+    writing.ledger.local.lock().begin(at("10.0.0.16"), eve);
     for (label, world, requester, is_refused) in [
         ("under the least allowance", pending(20, 15), Some("eve"), false),
         ("at the least allowance", pending(20, 16), Some("eve"), true),

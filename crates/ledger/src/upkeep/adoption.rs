@@ -16,7 +16,7 @@ pub fn adoption<U: Uses>(index: &Index<U>, address: Address, live: &Live) -> Cla
     let earlier = live.addresses.iter().take_while(|other| **other != address);
     Claim {
         pool: pool.map(|pool| pool.id.name.clone()),
-        policy: ruling_pool.map_or(live.policy.unwrap_or_default(), |pool| pool.policy_for(live.policy)),
+        policy: index.layout().policy_for(live.kind(), ruling_pool.map(AsRef::as_ref), live.policy),
         owner_uid: Some(live.uid.clone()),
         tenure: Tenure::Confirmed,
         placement: live.placement.clone(),

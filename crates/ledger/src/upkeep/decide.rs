@@ -14,6 +14,7 @@ use super::{adoption::adoption, peers};
 use crate::{
     index::{Index, Requests, Slot},
     settings::{Safeguard, Settings},
+    tenancy::may_take_up,
     uses::{Landing, Uses, may_linger},
 };
 
@@ -150,7 +151,8 @@ impl<'a, U: Uses> Decider<'a, U> {
             Tenure::Held { .. } | Tenure::Quarantined { .. } | Tenure::AwaitingOwner | Tenure::Foreign => true,
         };
         let default = pool.filter(|_| is_new_tenure || refiled.is_some()).map_or(claim.policy, |pool| pool.policy);
-        owner.policy.filter(|_| !pool.is_some_and(|pool| pool.lock_policy)).unwrap_or(default)
+        let is_locked = self.index.layout().locks_policy(owner.kind(), pool.map(Arc::as_ref));
+        owner.policy.filter(|wanted| !is_locked && may_take_up(self.index, claim, *wanted)).unwrap_or(default)
     }
 
     /// This usually rests: a claim in use needs a write only if something must outlive its owner.
@@ -283,12 +285,12 @@ impl<'a, U: Uses> Decider<'a, U> {
         let has_moved_away = |pool: &Arc<Pool>| peers::has_moved_away(index, claim, self.owner_of(claim), pool);
         Circumstances {
             now: self.snapshot.now,
-            hold_for: pool.and_then(|pool| pool.hold()),
             quarantine: may_linger(index, claim, claim.placement.host.as_ref()).then_some(self.settings.quarantine),
             moved_away: index.is_kept(claim) && pool.is_some_and(has_moved_away),
             scale,
             is_surplus: scale.and_then(Scale::entitlement).is_some_and(|most| peers::is_surplus(index, claim, most)),
             group_is_running: peers::group_is_running(index, claim),
+            ..index.timed_holds(claim)
         }
     }
 }

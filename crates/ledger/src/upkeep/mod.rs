@@ -14,7 +14,7 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use adoption::{adopt_all, adoption};
-use cadastre_core::{Address, Policy, Scale, Tenure, Workload};
+use cadastre_core::{Address, Policy, Scale, Tenure, Transition, Workload};
 use decide::{Decider, RECHECK, Snapshot, Step};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -52,7 +52,7 @@ const LONGEST_RETRY_IF_REFUSED: Duration = Duration::from_mins(5);
 /// - The owner is stored just after the read: the version's age is taken before the read, so that request had expired.
 /// - A write without a deadline is still on its way: its object is fenced first, so it can no longer land.
 pub async fn keep_up<U: Uses>(ledger: &Ledger<U>) {
-    queue::run(ledger, Upkeep { ledger, scales: Mutex::default() }).await;
+    queue::run(ledger, Upkeep { ledger, scales: Mutex::default(), promising: tokio::sync::Mutex::default() }).await;
 }
 
 type ScaleRead = (Instant, Result<Option<Scale>, StoreError>);
@@ -61,6 +61,8 @@ struct Upkeep<'a, U: Uses> {
     ledger: &'a Ledger<U>,
     /// The sizes read lately, so that a workload with many held addresses costs one read.
     scales: Mutex<BTreeMap<Workload, ScaleRead>>,
+    /// Claims come to be held for ever one at a time, so that each is judged with the one before it counted.
+    promising: tokio::sync::Mutex<()>,
 }
 
 /// There may be thousands of claims that only a read can tell anything about. None of them has a deadline.
@@ -70,6 +72,11 @@ fn lane_of(slot: &Slot) -> Lane {
         Some(claim) if matches!(claim.tenure, Tenure::Held { .. }) && claim.policy != Policy::OnDelete => Lane::Poll,
         _ => Lane::Due,
     }
+}
+
+fn promises(slot: &Slot, transition: &Transition) -> bool {
+    slot.claim()
+        .is_some_and(|claim| !claim.may_be_held_for_ever() && transition.applied_to(claim).may_be_held_for_ever())
 }
 
 fn retry(error: &StoreError, lane: Lane) -> Next {
@@ -89,12 +96,12 @@ impl<U: Uses> Reconciler for Upkeep<'_, U> {
         let (mut keys, key) = (Vec::new(), |(address, slot): (Address, &Slot)| (address, lane_of(slot)));
         for change in changes {
             self.ledger.read(|index: &Index<U>| match change {
-                Changed::Everything => keys.extend(index.space().iter().map(key)),
+                Changed::Everything | Changed::DefaultRange => keys.extend(index.space().iter().map(key)),
                 Changed::Pool(pool) => keys.extend(index.slots_in(&pool.ranges).map(key)),
                 Changed::Address(address) => {
                     keys.push((*address, index.space().get(*address).map_or(Lane::Due, lane_of)));
                 }
-                Changed::Owner(_) | Changed::Layout => {}
+                Changed::Owner(_) | Changed::Namespace(_) | Changed::Layout => {}
             });
         }
         keys
@@ -118,7 +125,7 @@ impl<U: Uses> Reconciler for Upkeep<'_, U> {
 
 impl<U: Uses> Upkeep<'_, U> {
     async fn tend(&self, mut snapshot: Snapshot) -> Result<Next, StoreError> {
-        let (ledger, mut unreadable) = (self.ledger, None);
+        let (ledger, mut unreadable, mut turn) = (self.ledger, None, None);
         loop {
             match ledger.read(|index| Decider { index, settings: &ledger.settings, snapshot: &snapshot }.next_step()) {
                 Step::Rest if snapshot.reads.is_empty() => return Ok(Next::Done),
@@ -145,6 +152,9 @@ impl<U: Uses> Upkeep<'_, U> {
                         Some(Scale::default())
                     });
                     snapshot.scales.insert(workload, scale);
+                }
+                Step::Commit(transition) if turn.is_none() && promises(&snapshot.slot, &transition) => {
+                    turn = Some(self.promising.lock().await);
                 }
                 Step::Commit(transition) => {
                     ledger.commit(snapshot.slot.stored(), &transition).await?;

@@ -4,20 +4,24 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use backon::BackoffBuilder;
-use cadastre_core::{Address, Family, Reason, Refusal, Request, list};
+use cadastre_core::{Address, Claim, Family, Reason, Refusal, Request, list};
 use cadastre_ledger::{
+    Slot,
     assign::SHORT_WAITS,
     plan::{Choice, Demand, Need, Pick, PickSource, Situation},
 };
 
-use super::families::{FamilyPolicy, families};
+use super::{
+    families::{FamilyPolicy, families},
+    static_band,
+};
 use crate::{
     choice,
     watched::{Index, Ledger, Watched},
 };
 
 /// Its add-ons ask for well-known addresses, which a catch-all pool must not deny them.
-const SYSTEM_NAMESPACE: &str = "kube-system";
+pub(super) const SYSTEM_NAMESPACE: &str = "kube-system";
 const LONGEST_PAUSE: Duration = Duration::from_millis(320);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -73,11 +77,7 @@ impl Demand<Watched> for ServiceDemand {
                     "its pools have no {family} range, so its {family} address comes from the default Service range"
                 ));
             }
-            need.advice = need
-                .sources
-                .iter()
-                .all(|source| source.pool.is_none())
-                .then_some("add a ServiceCIDR, or delete Services");
+            need.advice = need.sources.iter().all(|source| source.pool.is_none()).then_some("add a ServiceCIDR");
             let is_granted = granted.iter().any(|address| need.suits(*address));
             match need.exact {
                 Some(address) => check_number(index, request, &mut need, address, is_granted)?,
@@ -93,6 +93,17 @@ impl Demand<Watched> for ServiceDemand {
             needs.push(need);
         }
         Ok(Choice { alternatives: vec![needs], warnings, ..Choice::default() })
+    }
+
+    /// The lowest addresses of the default range are for add-ons, so no tenant's own wish keeps one from them.
+    fn may_take_over(&self, situation: &Situation<'_, Watched>, _: &Slot, claim: &Claim) -> bool {
+        let mut bands = situation.index.uses.services.unmanaged().filter_map(static_band);
+        situation.request.owner.namespace() == Some(SYSTEM_NAMESPACE)
+            && claim.namespace() != Some(SYSTEM_NAMESPACE)
+            && claim.pool.is_none()
+            && !claim.is_granted()
+            && self.numbers.contains(&claim.address)
+            && bands.any(|band| band.contains(claim.address))
     }
 
     /// Waits for the deletion of the address's IPAddress object, which comes a little after that of its last Service.

@@ -8,6 +8,7 @@ mod families;
 mod hook;
 mod object;
 pub mod service_cidrs;
+pub mod strays;
 
 #[cfg(test)]
 mod tests;
@@ -32,7 +33,7 @@ impl Use<Watched> for ClusterIp {
 }
 
 /// The lowest addresses of a ServiceCIDR, which add-ons such as DNS ask for by number.
-fn static_band(cidr: Range) -> Option<Range> {
+pub fn static_band(cidr: Range) -> Option<Range> {
     let ((first, last), width) = (cidr.numbers(), (cidr.size() / 16).clamp(16, 256));
     Range::from_numbers(cidr.family(), first, first.saturating_add(width).min(last))
 }
@@ -66,6 +67,8 @@ impl AddressUse for ClusterIp {
             .without(&layout.address_pools().flat_map(|pool| pool.ranges.iter()).collect());
         sources.extend(services.families().into_iter().map(|family| {
             let mut default = source(None, family, &unpooled);
+            default.taken_by_pools =
+                space.intersection(&unmanaged).count_blocks(family, family.bits()) - default.capacity;
             if default.capacity == 0 {
                 default.why_empty = why_the_default_is_empty(layout, &unmanaged, family);
             }

@@ -60,7 +60,7 @@ impl NodeBlocks<'_> {
                     granted.and_then(|claim| blockless.get(claim.owner.as_ref()?)).into_iter().cloned().collect()
                 }
             },
-            Changed::Address(_) | Changed::Pool(_) => Vec::new(),
+            Changed::Address(_) | Changed::Namespace(_) | Changed::Pool(_) | Changed::DefaultRange => Vec::new(),
         }
     }
 

@@ -69,7 +69,11 @@ impl Reconciler for NodeLabels<'_> {
                     Changed::Everything => concerns_all = true,
                     Changed::Pool(pool) => concerns_all |= pool.id.kind == PoolKind::Pod,
                     Changed::Owner(owner) if owner.kind() == Kind::Node => nodes.push(owner.clone()),
-                    Changed::Owner(_) | Changed::Address(_) | Changed::Layout => {}
+                    Changed::Owner(_)
+                    | Changed::Address(_)
+                    | Changed::Namespace(_)
+                    | Changed::Layout
+                    | Changed::DefaultRange => {}
                 }
             }
             let mut shortage = self.shortage.lock();

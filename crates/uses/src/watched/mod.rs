@@ -1,5 +1,6 @@
 //! What the watches have shown of the cluster, beside claims and owners. Several uses depend on each part.
 
+mod audiences;
 mod nodes;
 mod service_ranges;
 
@@ -11,11 +12,13 @@ use std::{
     sync::Arc,
 };
 
-use cadastre_api::PoolRecord;
-use cadastre_core::{Live, PoolId, RangeSet};
+use audiences::Audiences;
+pub use audiences::serves;
+use cadastre_api::{DefaultRangeSpec, PoolRecord};
+use cadastre_core::{Live, PoolId, RangeSet, SourceId, Usage};
 use cadastre_ledger::Circle;
 use nodes::Nodes;
-pub use service_ranges::{ServiceCidr, ServiceRanges};
+pub use service_ranges::{DEFAULT_NAME as DEFAULT_SERVICE_CIDR, ServiceCidr, ServiceRanges};
 
 pub type Index = cadastre_ledger::Index<Watched>;
 pub type Ledger = cadastre_ledger::Ledger<Watched>;
@@ -23,7 +26,11 @@ pub type Ledger = cadastre_ledger::Ledger<Watched>;
 #[derive(Clone, Debug, Default)]
 pub struct Watched {
     pub pools: BTreeMap<PoolId, Arc<PoolRecord>>,
+    pub audiences: Audiences,
     pub services: ServiceRanges,
+    pub default_range: DefaultRangeSpec,
+    /// Only a tenant's view has these, since it cannot count for itself.
+    pub(crate) published_usage: BTreeMap<SourceId, Usage>,
     pub nodes: Nodes,
     /// The ClusterIPs that the API server's own allocator has an IPAddress object for.
     pub(crate) ip_addresses: RangeSet,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cadastre_core::{Address, Family, PoolKind, Range, RangeSet, Territory};
 
 /// The ServiceCIDR that the API server makes from its flags. Its families are the cluster's.
-const DEFAULT_NAME: &str = "kubernetes";
+pub const DEFAULT_NAME: &str = "kubernetes";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServiceCidr {
@@ -33,7 +33,7 @@ impl ServiceRanges {
     }
 
     /// The ranges of the ServiceCIDRs that we did not make.
-    pub(crate) fn unmanaged(&self) -> impl Iterator<Item = Range> {
+    pub fn unmanaged(&self) -> impl Iterator<Item = Range> {
         self.cidrs().filter(|cidr| cidr.made_for.is_none()).flat_map(|cidr| cidr.cidrs.iter().copied())
     }
 

@@ -2,6 +2,7 @@
 
 mod pools;
 mod service_cidrs;
+mod summaries;
 
 use cadastre_ledger::upkeep;
 use cadastre_uses::{node_block, pod_ip, survey};
@@ -11,6 +12,7 @@ use crate::tasks::Tasks;
 pub fn spawn(tasks: &Tasks) {
     tasks.spawn("upkeep", |context| async move { upkeep::keep_up(&context.ledger).await });
     tasks.spawn("pools", pools::run);
+    tasks.spawn("summaries", summaries::run);
     tasks.spawn("node labels", |context| async move { pod_ip::node_labels::run(&context.ledger).await });
     tasks.spawn("survey", |context| async move { survey::run(&context.ledger, &context.findings).await });
     let options = tasks.context.options.for_uses();

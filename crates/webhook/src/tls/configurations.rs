@@ -15,7 +15,7 @@ use serde_json::json;
 use super::bundle::Bundle;
 
 /// The name of both webhook configurations, and of the Service.
-pub const NAME: &str = "cadastre";
+pub const NAME: &str = cadastre_api::keys::OWN_NAME;
 
 pub fn apis(client: &kube::Client) -> [Api<DynamicObject>; 2] {
     [ApiResource::erase::<MutatingWebhookConfiguration>(&()), ApiResource::erase::<ValidatingWebhookConfiguration>(&())]

@@ -12,7 +12,7 @@ use super::objects::{NAMESPACE, ROOM};
 use super::{Kind, Soak, checker};
 
 /// Cadastre promises to free an unused claim within the grace and this.
-const SLACK: Duration = Duration::from_secs(30);
+pub const SLACK: Duration = Duration::from_secs(30);
 
 pub async fn check_for_leaks(soak: &Soak, admin: &User) -> Result<()> {
     claims_match(soak, admin, "With the last objects in place").await?;
@@ -23,7 +23,7 @@ pub async fn check_for_leaks(soak: &Soak, admin: &User) -> Result<()> {
         }
     }
     claims_match(soak, admin, "With all deleted").await?;
-    remove_stray_ip_addresses(admin).await?;
+    remove_stray_ip_addresses(admin, NAMESPACE).await?;
     futures::future::try_join_all(Kind::ALL.map(|kind| fill(admin, kind))).await?;
     println!("The pools then took exactly {ROOM} new objects of each kind.");
     claims_match(soak, admin, "With the pools full").await
@@ -67,16 +67,19 @@ async fn claims_match(soak: &Soak, admin: &User, when: &str) -> Result<()> {
 
 /// An API server that is killed in the middle of a Service's write keeps its own record of the
 /// ClusterIP, and takes minutes to repair that.
-async fn remove_stray_ip_addresses(admin: &User) -> Result<()> {
+pub async fn remove_stray_ip_addresses(admin: &User, namespace: &str) -> Result<()> {
     let mut strays = admin.list("IPAddress", "").await?;
-    strays.retain(|record| record["spec"]["parentRef"]["namespace"] == NAMESPACE);
+    strays.retain(|record| record["spec"]["parentRef"]["namespace"] == namespace);
     for stray in &strays {
         match admin.delete("IPAddress", name(stray)).await {
             Err(refusal) if !refusal.is_not_found() => return Err(refusal.into()),
             _ => {}
         }
     }
-    println!("The API server had {} IPAddresses of its own left over, which were removed.", strays.len());
+    println!(
+        "The API server had {} IPAddresses of its own left over in {namespace}, which were removed.",
+        strays.len()
+    );
     Ok(())
 }
 

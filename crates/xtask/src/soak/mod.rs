@@ -4,6 +4,7 @@ mod checker;
 mod churn;
 mod ending;
 mod faults;
+mod hostile;
 mod objects;
 mod proxy;
 mod tally;
@@ -116,6 +117,7 @@ pub async fn run(args: &Args) -> Result<()> {
         if let Some(shortfall) = soak.shortfall() {
             return Err(anyhow!("the run proves too little: {shortfall}"));
         }
+        hostile::check_and_clear(&soak, &admin).await?;
         ending::check_for_leaks(&soak, &admin).await?;
         cadastre.replicas.iter_mut().try_for_each(|replica| replica.process()?.ensure_running())
     };
@@ -146,9 +148,15 @@ pub async fn run(args: &Args) -> Result<()> {
 
 impl Soak {
     async fn install(&self, admin: &User, random: &mut fastrand::Rng) -> Result<(Cadastre, Vec<Proxy>)> {
-        admin.create(&objects::namespace()).await?;
+        for namespace in hostile::namespaces().iter().chain([&objects::namespace()]) {
+            admin.create(namespace).await?;
+        }
+        let mut values = objects::pools();
+        for (name, spec) in hostile::pools() {
+            values["pools"]["service"][name] = spec;
+        }
         let flags = [format!("--claim-grace={}ms", self.grace.as_millis()), "--allow-short-grace".into()];
-        let options = Cadastre::options().values(objects::pools()).flags(flags).replicas(REPLICAS);
+        let options = Cadastre::options().values(values).flags(flags).replicas(REPLICAS);
         let mut cadastre = options.install(admin).await?;
         let account = admin.as_service_account(NAMESPACE, "cadastre").await?;
         let mut proxies = Vec::new();
@@ -184,9 +192,10 @@ impl Soak {
             places.map(|(kind, number)| churn::Client { soak: self, user, kind, number, random: random.fork() });
         let clients = join_all(clients.map(churn::Client::run));
         let requests = faults::upset_requests(self, proxies, random.fork());
+        let tenant = hostile::attack(self, user, random.fork());
         let processes = faults::upset_processes(self, cluster, cadastre, random);
         let rest = async { Ok(tokio::join!(clients, requests, self.keep_time())) };
-        tokio::try_join!(processes, rest).map(drop)
+        tokio::try_join!(processes, tenant, rest).map(drop)
     }
 
     async fn keep_time(&self) {

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use cadastre_core::{Address, Claim, Kind, Live};
 use cadastre_uses::Anomaly;
 use cadastre_uses::Index;
+use cadastre_uses::cluster_ip::strays::{self, Stray, Straying};
 use cadastre_uses::survey::anomalies_of;
 
 use super::finding::{
     Finding,
-    Severity::{self, Error, Warning},
+    Severity::{Error, Note, Warning},
 };
 
 const RECREATE: &str = "delete that object and create it again, or change the pool";
@@ -19,12 +20,11 @@ pub fn findings(index: &Index, governs_services: bool) -> Vec<Finding> {
     for live in Kind::ALL.into_iter().flat_map(|kind| index.live_of(kind)) {
         found.extend(anomalies_of(index, live).iter().map(of_anomaly));
         for address in &live.addresses {
-            // Where Services are only observed, the API server puts them anywhere.
-            let severity = if live.owner.kind() == Kind::Service && !governs_services { Warning } else { Error };
-            let finding = overlap(index, live, *address).or_else(|| trespass(index, live, *address, severity));
+            let finding = overlap(index, live, *address).or_else(|| trespass(index, live, *address));
             found.extend(finding.map(|finding| finding.about(Some(&live.owner), Some(*address))));
         }
     }
+    found.extend(strays::all(index).map(|stray| of_stray(&stray, governs_services)));
     found.extend(node_addresses(index));
     found
 }
@@ -36,7 +36,9 @@ fn of_anomaly(anomaly: &Anomaly) -> Finding {
         | Anomaly::NodeAddressInBlock { ip: address, .. }
         | Anomaly::WrongAddress { claimed: address, .. }
         | Anomaly::ForeignBlock { block: address, .. } => (Error, Some(*address)),
-        Anomaly::BlockOutsidePools { block, .. } => (Warning, Some(*block)),
+        Anomaly::BlockOutsidePools { block: address, .. } | Anomaly::HoldNotGranted { address, .. } => {
+            (Warning, Some(*address))
+        }
         Anomaly::NoFloatingIp { .. } => (Error, None),
     };
     severity.finding(anomaly.reason(), anomaly.to_string(), anomaly.advice()).about(Some(anomaly.subject()), address)
@@ -48,7 +50,7 @@ fn overlap(index: &Index, live: &Live, address: Address) -> Option<Finding> {
     Some(Error.finding("RangeOverlap", format!("{address} of {} overlaps {other}", live.owner), advice))
 }
 
-fn trespass(index: &Index, live: &Live, address: Address, severity: Severity) -> Option<Finding> {
+fn trespass(index: &Index, live: &Live, address: Address) -> Option<Finding> {
     let (owner, layout) = (&live.owner, index.layout());
     let claim = index.claim(address);
     if claim.is_some_and(Claim::is_granted) || layout.api_server_address == Some(address) {
@@ -61,14 +63,35 @@ fn trespass(index: &Index, live: &Live, address: Address, severity: Severity) ->
             RECREATE,
         ));
     }
-    // A node's pools may overlap, and its labels change, so no pool is a boundary to it.
-    let pool = layout.pool_around(address, Some(live)).filter(|_| owner.kind() != Kind::Node)?;
+    // A node's pools may overlap, and its labels change, so no pool is a boundary to it. Services are judged as strays.
+    let pool = layout.pool_around(address, Some(live)).filter(|_| owner.kind() == Kind::Pod)?;
     let message = format!("{owner} has {address} from {}, but {}", pool.id, index.mismatch(pool, live)?);
-    Some(severity.finding(
+    Some(Error.finding(
         "Trespasser",
         message,
         format!("{RECREATE}; `kubectl ipam reserve ADDRESS --for OWNER` accepts it"),
     ))
+}
+
+fn of_stray(stray: &Stray, governs_services: bool) -> Finding {
+    let Stray { service: Live { owner, .. }, address, pool, how, was_there_first } = stray;
+    let message = match how {
+        Straying::Inside(mismatch) => format!("{owner} has {address} from {}, but {mismatch}", pool.id),
+        Straying::Outside => format!("{owner} has {address}, which is outside {}, the pool that selects it", pool.id),
+    };
+    let accept = "`kubectl ipam reserve --bystanders` reserves each such address for its Service";
+    let keeps = format!("it keeps the address, but would be refused it if it were replaced; {accept}");
+    let finding = match how {
+        Straying::Inside(_) if *was_there_first => Note.finding("Bystander", message, keeps),
+        Straying::Outside => (if *was_there_first { Note } else { Warning }).finding("OutsideItsPools", message, keeps),
+        // Where Services are only observed, the API server puts them anywhere.
+        Straying::Inside(_) => (if governs_services { Error } else { Warning }).finding(
+            "Trespasser",
+            message,
+            format!("{RECREATE}; {accept}"),
+        ),
+    };
+    finding.about(Some(owner), Some(*address))
 }
 
 fn node_addresses(index: &Index) -> Vec<Finding> {

@@ -6,6 +6,7 @@ mod finding;
 mod network;
 mod pods;
 mod pools;
+mod tenants;
 mod webhook;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -37,8 +38,9 @@ enum Format {
 /// Audit the cluster's addresses, and say what to do about each fault
 ///
 /// Looks for duplicates, overlaps, leaks, missing claims, trespassers, pods on the wrong address,
-/// waiting nodes, full pools, blocks outside the configured pod network, a second allocator, and
-/// trouble with the webhook or its certificate. Works without Cadastre too. Fails if it finds an error.
+/// waiting nodes, full pools and quotas, holds whose namespace is gone, blocks outside the configured
+/// pod network, a second allocator, and trouble with the webhook or its certificate.
+/// Works without Cadastre too. Fails if it finds an error.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl ipam check
@@ -99,6 +101,7 @@ impl Args {
         found.extend(pools::findings(&index));
         found.extend(network::findings(&index, &surroundings, enforces(Kind::Node)));
         found.extend(claims::awaiting_owners(&index));
+        found.extend(tenants::findings(&index, hooks.as_ref().ok()));
         found.sort_by_key(|finding| (finding.severity, finding.reason));
 
         let [nodes, services, pods] = Kind::ALL.map(|kind| index.live_of(kind).count());

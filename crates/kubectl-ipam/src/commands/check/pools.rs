@@ -1,6 +1,7 @@
 //! Pools that are not ready or nearly full, and nodes that wait for one.
 
 use cadastre_core::{Kind, Owner, Pool, PoolKind, Source};
+use cadastre_ledger::plan::Census;
 use cadastre_uses::Index;
 use cadastre_uses::explain::explain;
 use cadastre_uses::node_block::NodeObject;
@@ -47,12 +48,11 @@ fn fullness(index: &Index, source: &Source) -> Option<Finding> {
     if usage.capacity == 0 || source.closed_because().is_some() || output::percent(usage) < NEARLY_FULL_PERCENT {
         return None;
     }
-    let advice = match source.pool_id() {
-        Some(id) => {
-            format!("add a range with `kubectl ipam add-range {} RANGE`, or release what is held", PoolName::from(id))
-        }
-        None => "add a ServiceCIDR, or delete Services".into(),
-    };
+    let census = Census::of(index, source, usage);
+    let widen = source.pool_id().map_or("add a ServiceCIDR".into(), |id| {
+        format!("add a range with `kubectl ipam add-range {} RANGE`", PoolName::from(id))
+    });
+    let advice = [vec![widen], census.steps()].concat().join(", or ");
     let (reason, how) = if usage.free == 0 { ("PoolFull", "full") } else { ("PoolNearlyFull", "nearly full") };
     Some(Warning.finding(
         reason,

@@ -6,18 +6,21 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::Result;
 use cadastre_core::{ClaimState, Kind, Pool, PoolKind, Range, RangeSet, Source};
-use cadastre_uses::Index;
+use cadastre_uses::{
+    DEFAULT_SERVICE_CIDR, Index,
+    quotas::{self, QuotaUse},
+};
 use serde_json::{Value, json};
 
 use super::{
     Outcome,
-    pools::{pool_json, selectors},
+    pools::{default_ranges, pool_json, selectors, usage_json},
 };
 use crate::{
     connection::Connection,
     entry::Entry,
     events::{self, Event},
-    names::PoolName,
+    names::{DEFAULT_RANGE, PoolName},
     output::{self, Encoding, Fields, Line, Table, Tone},
     session::{ADDRESS_SPACE, Session},
 };
@@ -27,14 +30,15 @@ const MOST_NAMESPACES: usize = 10;
 
 /// Show one pool in full, with a map of its addresses
 ///
-/// Also shows its conditions, its largest free runs, the namespaces that use most of it, and the
-/// events that name it.
+/// Also shows its conditions, its largest free runs, the namespaces that use most of it, those
+/// nearest to their quota, and the events that name it.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl ipam describe team-a
+  kubectl ipam describe service/default
   kubectl ipam describe node/default -o json")]
 pub struct Args {
-    /// NAME, or KIND/NAME
+    /// NAME, or KIND/NAME; service/default is the default Service range
     pool: PoolName,
     /// Output format
     #[arg(short, long, value_name = "FORMAT")]
@@ -44,13 +48,23 @@ pub struct Args {
 impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let session = Session::open(connection, &ADDRESS_SPACE).await?;
-        let pool = session.pool(&self.pool)?;
-        let own = format!("involvedObject.kind={},involvedObject.name={}", pool.id.kind.crd_kind(), pool.id.name);
+        let (pool, index) = (session.pool_or_default(&self.pool)?, session.index());
+        let (kind, name, mention, object) = match &pool {
+            Some(pool) => {
+                (pool.id.kind.crd_kind(), pool.id.name.as_str(), pool.id.to_string(), pool_json(&session, &index, pool))
+            }
+            None => (
+                "ServiceCIDR",
+                DEFAULT_SERVICE_CIDR,
+                "the default Service range".into(),
+                default_range_json(&session, &index),
+            ),
+        };
+        let own = format!("involvedObject.kind={kind},involvedObject.name={name}");
         // A full pool shows in events on the objects that it could not serve.
-        let names_it = |event: &Event| event.mentions(&pool.id.to_string());
-        let events = events::latest(&session.api, &[(&own, &|_| true), ("type=Warning", &names_it)]).await;
-        let index = session.index();
-        let description = Description::new(&index, &pool, pool_json(&session, &index, &pool), events);
+        let names_it = |event: &Event| event.mentions(&mention);
+        let events = events::latest(&session.api, None, &[(&own, &|_| true), ("type=Warning", &names_it)]).await;
+        let description = Description::new(&index, pool.as_deref(), object, events);
         match self.output {
             Some(encoding) => output::print_object(encoding, &description.to_json())?,
             None => output::print(description.lines())?,
@@ -59,9 +73,20 @@ impl Args {
     }
 }
 
+/// In the shape of a pool, though no such object is stored.
+fn default_range_json(session: &Session, index: &Index) -> Value {
+    let mut spec = json!(index.uses.default_range);
+    spec["ranges"] = default_ranges(index).iter().map(|range| range.to_string()).collect();
+    let status = usage_json(session, index, index.layout().sources_of(None));
+    json!({"kind": "DefaultServiceRange", "metadata": {"name": DEFAULT_RANGE}, "spec": spec, "status": status})
+}
+
 struct Description<'a> {
     index: &'a Index,
-    pool: &'a Pool,
+    /// `None` for the default Service range.
+    pool: Option<&'a Pool>,
+    ranges: RangeSet,
+    quotas: Vec<(&'a Source, QuotaUse<'a>)>,
     object: Value,
     /// Each family, with what is free in it.
     sources: Vec<(&'a Source, RangeSet)>,
@@ -71,9 +96,10 @@ struct Description<'a> {
 }
 
 impl<'a> Description<'a> {
-    fn new(index: &'a Index, pool: &'a Pool, object: Value, events: Vec<Event>) -> Self {
+    fn new(index: &'a Index, pool: Option<&'a Pool>, object: Value, events: Vec<Event>) -> Self {
+        let id = pool.map(|pool| &pool.id);
         let (mut states, mut namespaces) = (BTreeMap::new(), BTreeMap::<String, usize>::new());
-        for entry in Entry::all(index).filter(|entry| entry.pool.as_ref() == Some(&pool.id)) {
+        for entry in Entry::all(index).filter(|entry| entry.is_in(index, id)) {
             *states.entry(entry.state).or_default() += 1;
             if let Some(namespace) = entry.claim.namespace() {
                 *namespaces.entry(namespace.into()).or_default() += 1;
@@ -82,8 +108,16 @@ impl<'a> Description<'a> {
         let mut namespaces: Vec<_> = namespaces.into_iter().collect();
         namespaces.sort_by_key(|(_, count)| Reverse(*count));
         namespaces.truncate(MOST_NAMESPACES);
-        let sources = index.layout().sources_of(Some(&pool.id)).map(|source| (source, source.free(index.space())));
-        Self { index, pool, object, sources: sources.collect(), states, namespaces, events }
+        let sources = index.layout().sources_of(id).map(|source| (source, source.free(index.space()))).collect();
+        let limited = quotas::by_source(index).into_iter().filter(|(source, _)| source.pool_id() == id);
+        let quotas =
+            limited.flat_map(|(source, uses)| uses.into_iter().take(MOST_NAMESPACES).map(move |it| (source, it)));
+        let ranges = pool.map_or_else(|| default_ranges(index), |pool| pool.ranges.clone());
+        Self { index, pool, ranges, quotas: quotas.collect(), object, sources, states, namespaces, events }
+    }
+
+    fn kind(&self) -> PoolKind {
+        self.pool.map_or(PoolKind::Service, |pool| pool.id.kind)
     }
 
     /// For each family, with how many addresses or blocks each holds.
@@ -99,7 +133,7 @@ impl<'a> Description<'a> {
 
     /// How many nodes can host a pod pool's addresses.
     fn hosts(&self) -> Option<usize> {
-        let (rules, nodes) = (self.pool.pod_rules()?, self.index.live_of(Kind::Node).filter_map(|node| node.node()));
+        let (rules, nodes) = (self.pool?.pod_rules()?, self.index.live_of(Kind::Node).filter_map(|node| node.node()));
         Some(nodes.filter(|node| rules.reaches(&node.internal_ips)).count())
     }
 
@@ -108,11 +142,16 @@ impl<'a> Description<'a> {
         let runs =
             self.free_runs().into_iter().map(|(run, free)| json!({"range": run.to_string(), "free": free.to_string()}));
         let namespaces = self.namespaces.iter().map(|(name, count)| json!({"namespace": name, "claims": count}));
+        let quotas = self.quotas.iter().map(|(source, it)| {
+            let family = source.family.to_string();
+            json!({"namespace": it.namespace, "family": family, "used": it.used, "quota": it.quota, "near": it.is_near()})
+        });
         let mut object = self.object.clone();
         object["details"] = json!({
             "claims": BTreeMap::from(ClaimState::ALL.map(count)),
             "largestFreeRuns": runs.collect::<Vec<_>>(),
             "topNamespaces": namespaces.collect::<Vec<_>>(),
+            "quotas": quotas.collect::<Vec<_>>(),
             "hostNodes": self.hosts(),
             "events": self.events.iter().map(Event::to_json).collect::<Vec<_>>(),
         });
@@ -127,26 +166,32 @@ impl<'a> Description<'a> {
             value => Some(value.as_str().map_or_else(|| value.to_string(), Into::into)),
         };
         let mut fields = Fields::default();
-        fields.add("Name", pool.id.name.as_str());
-        fields.add("Kind", pool.id.kind.crd_kind());
-        fields.add("Created", output::since(pool.created));
-        fields.add_each("Ranges", texts(&pool.ranges));
-        fields.add_each("Exclude", texts(&pool.exclude));
+        fields.add("Name", pool.map_or(DEFAULT_RANGE, |pool| &pool.id.name));
+        fields.add("Kind", pool.map_or("the default Service range", |pool| pool.id.kind.crd_kind()));
+        fields.add_each("Description", written("description"));
+        fields.add_each("Created", pool.map(|pool| output::since(pool.created)));
+        fields.add_each("Ranges", texts(&self.ranges));
+        fields.add_each("Exclude", pool.iter().flat_map(|pool| texts(&pool.exclude)));
         let block_size = |(source, _): &(&Source, _)| Some(format!("/{} in {}", source.block_size?, source.family));
         fields.add_each("Block size", self.sources.iter().filter_map(block_size));
-        let selectors = selectors(pool);
-        fields.add_each(
-            "Selects",
-            if selectors.is_empty() { vec![format!("every {}", pool.id.kind)] } else { selectors },
-        );
-        if pool.id.kind != PoolKind::Node {
-            fields.add("Priority", Line::plain(pool.priority));
-            fields
-                .add("Release policy", Line::plain(pool.policy).then(if pool.lock_policy { " (locked)" } else { "" }));
+        let selectors = pool.map_or_else(|| vec!["every Service that no pool selects".into()], selectors);
+        fields
+            .add_each("Selects", if selectors.is_empty() { vec![format!("every {}", self.kind())] } else { selectors });
+        let layout = self.index.layout();
+        if self.kind() != PoolKind::Node {
+            fields.add_each("Priority", pool.map(|pool| Line::plain(pool.priority)));
+            let locked = if layout.locks_policy(self.kind(), pool) { " (locked)" } else { "" };
+            fields.add("Release policy", Line::plain(layout.policy_for(self.kind(), pool, None)).then(locked));
         }
+        let quota = &layout.limits_of(pool).quota;
+        let for_each = quota.per_namespace.map(|count| format!("{count} for each namespace"));
+        let own = (!quota.namespaces.is_empty())
+            .then(|| format!("{} with a quota of its own", output::count(quota.namespaces.len(), "namespace")));
+        fields.add_each("Quota", for_each.into_iter().chain(own));
         for (name, field) in [
             ("Primary family", "primaryFamily"),
             ("Hold for", "holdFor"),
+            ("Max hold", "maxHold"),
             ("Subnet", "subnet"),
             ("Gateway", "gateway"),
             ("VLAN", "vlan"),
@@ -155,7 +200,7 @@ impl<'a> Description<'a> {
         ] {
             fields.add_each(name, written(field));
         }
-        if let Some((rules, hosts)) = pool.pod_rules().zip(self.hosts()) {
+        if let Some((rules, hosts)) = pool.and_then(Pool::pod_rules).zip(self.hosts()) {
             fields.add("Delivery", written("delivery").unwrap_or("Native".into()));
             let subnets = if rules.node_subnets.is_empty() { "any".into() } else { rules.node_subnets.to_string() };
             fields.add("Node subnets", format!("{subnets} ({})", output::count(hosts, "node")));
@@ -165,11 +210,33 @@ impl<'a> Description<'a> {
                 (source.usage(self.index.space()), if source.block_size.is_some() { "block" } else { "address" });
             let counts =
                 format!("  {} of {} used, {} free", usage.used, output::count(usage.capacity, unit), usage.free);
-            fields.add(&source.family.to_string(), output::usage_bar(usage).then(counts));
+            let in_pools =
+                (source.taken_by_pools > 0).then(|| format!("; pools have taken {} more", source.taken_by_pools));
+            fields.add(
+                &source.family.to_string(),
+                output::usage_bar(usage).then(counts).then(in_pools.unwrap_or_default()),
+            );
         }
         let states = cadastre_core::list(self.states.iter().map(|(state, count)| format!("{count} {state}")));
         fields.add("Claims", Line::or_none(Some(states).filter(|states| !states.is_empty())));
         fields
+    }
+
+    fn quota_lines(&self) -> Vec<Line> {
+        let mut table = Table::new(&["", "", ""], false);
+        for (source, it) in &self.quotas {
+            let remark = match it {
+                _ if it.used >= it.quota => Line::styled(Tone::Bad, "full"),
+                _ if it.is_near() => Line::styled(Tone::Warning, "near"),
+                _ => Line::default(),
+            };
+            table.push([
+                it.namespace.into(),
+                format!("{} of {} in {}", it.used, it.quota, source.family).into(),
+                remark,
+            ]);
+        }
+        table.take_lines()
     }
 
     fn lines(&self) -> Vec<Line> {
@@ -180,7 +247,7 @@ impl<'a> Description<'a> {
             conditions
                 .push(cells.map(|(field, tone)| Line::styled(tone, condition[field].as_str().unwrap_or_default())));
         }
-        let unit = if self.pool.id.kind == PoolKind::Node { "block" } else { "address" };
+        let unit = if self.kind() == PoolKind::Node { "block" } else { "address" };
         let mut runs = Table::new(&["", ""], false);
         for (run, free) in self.free_runs() {
             runs.push([Line::plain(run), output::count(free, unit).into()]);
@@ -189,14 +256,19 @@ impl<'a> Description<'a> {
         for (name, count) in &self.namespaces {
             namespaces.push([Line::plain(name), output::count(count, unit).into()]);
         }
-        let maps = self.sources.iter().flat_map(|(source, free)| map::draw(&self.pool.ranges, source, free));
+        let maps = self.sources.iter().flat_map(|(source, free)| map::draw(&self.ranges, source, free));
 
         let mut lines = self.summary().into_lines();
-        lines.extend(output::section("Conditions", conditions.take_lines()));
+        if self.pool.is_some() {
+            lines.extend(output::section("Conditions", conditions.take_lines()));
+        }
         lines.extend(output::section("Map", maps.collect()));
         lines.extend(output::section("Largest free runs", runs.take_lines()));
-        if self.pool.id.kind != PoolKind::Node {
+        if self.kind() != PoolKind::Node {
             lines.extend(output::section("Top namespaces", namespaces.take_lines()));
+        }
+        if !self.quotas.is_empty() {
+            lines.extend(output::section("Nearest to their quota", self.quota_lines()));
         }
         lines.extend(output::section("Events", events::table(&self.events)));
         lines

@@ -34,7 +34,7 @@ use crate::{
     hooks::Hooks,
     names::{self, OwnerName},
     output::{self, Encoding, Line},
-    session::{ADDRESS_SPACE, Session},
+    session::{ADDRESS_SPACE, Session, Sight},
 };
 
 /// Say which pool would serve a Node, Service or pod, and why
@@ -66,7 +66,11 @@ impl Args {
         let mut problems = Problems::default();
         let documents = files::read(&self.filename, &mut problems)?;
         std::mem::take(&mut problems).stop("nothing was explained")?;
-        let session = Session::open(connection, &[&ADDRESS_SPACE[..], &[Feed::IpAddresses]].concat()).await?;
+        let session = Session::open_for_anyone(
+            connection,
+            &[&ADDRESS_SPACE[..], &[Feed::IpAddresses, Feed::Namespaces]].concat(),
+        )
+        .await?;
         let explainer =
             Explainer { hooks: Hooks::read(&session.api).await.ok(), session: &session, node: self.node.as_deref() };
         let mut answers = Vec::new();
@@ -137,7 +141,7 @@ impl Explainer<'_> {
                 addresses.map(|address| (*address, index.pool_of(*address).map(|pool| pool.id.clone()))).collect();
         }
         if answer.has.is_empty() {
-            answer.events = events::latest(api, &[(&fields, &|_| true)]).await;
+            answer.events = events::latest(api, answer.owner.namespace(), &[(&fields, &|_| true)]).await;
             if kind == Kind::Node && answer.is_served() && self.hooks.as_ref().is_none_or(|hooks| hooks.enforces(kind))
             {
                 let why =
@@ -151,6 +155,13 @@ impl Explainer<'_> {
     async fn of_subject(&self, subject: &Subject) -> Result<Answer> {
         let (owner, ledger) = (subject.owner.clone(), &self.session.ledger);
         let kind = owner.kind();
+        let is_tenant = self.session.sight == Sight::OneNamespace;
+        ensure!(
+            !is_tenant || (owner.namespace() == Some(&self.session.namespace) && self.node.is_none()),
+            "with rights in namespace {} alone, only its own Services and pods can be explained, and without --node; \
+             name another namespace with -n, or ask for the ClusterRole cadastre-viewer",
+            self.session.namespace
+        );
         let mut unbound_pod = None;
         let asked: Asked = match kind {
             Kind::Node => decode::<NodeObject>(subject)?.request().map(boxed).map_err(Prospect::Refused),
@@ -194,7 +205,7 @@ impl Explainer<'_> {
             Some((request, demand)) => Steered::default().steer(ledger, request, demand, Mode::DryRun).await.ok(),
             None => None,
         };
-        let reach = placement.map(|placement| reach(&self.session.index(), &placement));
+        let mut reach = placement.map(|placement| reach(&self.session.index(), &placement));
         let mut verdicts = explanation.verdicts;
         // Admission lets such a pod in, and then no binding can succeed.
         if let Some(why) = reach.as_ref().and_then(Reach::obstacle) {
@@ -202,6 +213,9 @@ impl Explainer<'_> {
             for verdict in verdicts.iter_mut().filter(|verdict| verdict.chosen) {
                 (verdict.chosen, verdict.why) = (false, "it matches and has room, but no node can host the pod".into());
             }
+        }
+        if is_tenant {
+            notes.extend(reach.take().and_then(|reach| Some(format!("its node must be in {}", reach.node_subnets?))));
         }
         Ok(Answer { verdicts, reach, notes, ..Answer::new(owner, prospect) })
     }
@@ -234,7 +248,8 @@ impl Explainer<'_> {
                     .because(format!("namespace {namespace} {why}, so the pod would run on an ordinary address")),
             ));
         }
-        let host = self.node.or(pod.node_name()).map(|name| {
+        // A tenant cannot read nodes.
+        let host = self.node.or(pod.node_name()).filter(|_| self.session.sight == Sight::Whole).map(|name| {
             let node = self.session.index().live(&Owner::node(name)).cloned();
             node.map(|node| Host::new(name, Some(&node))).with_context(|| format!("there is no node/{name}"))
         });

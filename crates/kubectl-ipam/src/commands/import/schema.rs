@@ -13,7 +13,7 @@ use crate::files::{Cursor, Problems};
 /// The schema of `spec`, for each of our kinds.
 static SPECS: LazyLock<BTreeMap<String, Value>> = LazyLock::new(|| {
     let spec = |crd: Value| crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"].clone();
-    cadastre_api::crds().into_iter().map(|crd| (crd.spec.names.kind.clone(), spec(json!(crd)))).collect()
+    cadastre_api::ledger_crds().into_iter().map(|crd| (crd.spec.names.kind.clone(), spec(json!(crd)))).collect()
 });
 
 pub fn spec_of(kind: &str) -> &'static Value {

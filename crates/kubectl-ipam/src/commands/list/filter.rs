@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use cadastre_core::{ClaimState, PoolKind, Range};
+use cadastre_uses::Index;
 
 use crate::{
     entry::Entry,
@@ -11,7 +12,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Filter {
-    /// Only addresses in these pools
+    /// Only addresses in these pools; service/default is the default Service range
     #[arg(long, value_name = "POOL", value_delimiter = ',')]
     pool: Vec<PoolName>,
     /// Only addresses for this kind of owner: node, service or pod
@@ -48,15 +49,15 @@ impl Filter {
         &'a self,
         session: &Session,
         namespace: Option<&'a str>,
-    ) -> Result<impl Fn(&Entry) -> bool + use<'a>> {
-        let pools = self.pool.iter().map(|name| Ok(session.pool(name)?.id.clone())).collect::<Result<Vec<_>>>()?;
+    ) -> Result<impl Fn(&Index, &Entry) -> bool + use<'a>> {
+        let pools = self.pool.iter().map(|name| session.pool_or_default(name)).collect::<Result<Vec<_>>>()?;
         let owner = self.owner.as_ref().map(|owner| owner.in_namespace(&session.namespace));
         let keyword = self.keyword.as_ref().map(|keyword| keyword.to_lowercase());
-        Ok(move |entry: &Entry| {
+        Ok(move |index: &Index, entry: &Entry| {
             let claim = &entry.claim;
             let kind = claim.kind().or(entry.pool.as_ref().map(|pool| pool.kind));
             let has_prefix = |prefix: &String| entry.holder().is_some_and(|holder| holder.starts_with(prefix));
-            (pools.is_empty() || entry.pool.as_ref().is_some_and(|pool| pools.contains(pool)))
+            (pools.is_empty() || pools.iter().any(|pool| entry.is_in(index, pool.as_ref().map(|pool| &pool.id))))
                 && (self.kind.is_none() || self.kind == kind)
                 && (self.state.is_empty() || self.state.contains(&entry.state))
                 && (namespace.is_none() || namespace == claim.namespace())

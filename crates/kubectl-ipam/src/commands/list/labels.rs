@@ -12,7 +12,7 @@ use crate::{
     api::CLAIMS,
     entry::Entry,
     selector::{LabelQuery, labels_of},
-    session::Session,
+    session::{Session, Sight},
 };
 
 #[derive(Default)]
@@ -28,7 +28,10 @@ impl<'a> LabelFilter<'a> {
         if query.is_none() {
             return Ok(Self::default());
         }
-        let claims = session.api.list_metadata(CLAIMS).await?;
+        let claims = match session.sight {
+            Sight::Whole => session.api.list_metadata(CLAIMS).await?,
+            Sight::OneNamespace => Vec::new(),
+        };
         let of_claims = claims.iter().filter_map(|claim| {
             Some((Address::from_object_name(claim["metadata"]["name"].as_str()?)?, labels_of(claim)))
         });

@@ -30,7 +30,8 @@ const SETTLE: Duration = Duration::from_millis(200);
 /// List claimed addresses and blocks, in numerical order
 ///
 /// Shows the whole cluster unless -n names a namespace. Filters combine with AND. An address that
-/// a live object has without a claim is listed too, with the age <unclaimed>.
+/// a live object has without a claim is listed too, with the age <unclaimed>. Where a pool has a
+/// maxHold, the last column says when each hold ends. With rights in one namespace alone, it shows that.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl ipam list --pool team-a
@@ -54,15 +55,21 @@ type Entries = BTreeMap<(Address, Option<Owner>), Entry>;
 
 impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
-        let session = Session::open(connection, &ADDRESS_SPACE).await?;
-        let namespace = connection.namespace.as_deref().filter(|_| !connection.all_namespaces);
+        let session = Session::open_for_anyone(connection, &ADDRESS_SPACE).await?;
+        let namespace = connection.only_namespace();
         let is_wanted = self.filter.predicate(&session, namespace)?;
         let mut labels = LabelFilter::load(&session, self.selector.as_ref()).await?;
         let wanted = || -> Entries {
-            Entry::all(&session.index()).filter(&is_wanted).map(|entry| (key(&entry), entry)).collect()
+            let index = session.index();
+            Entry::all(&index).filter(|entry| is_wanted(&index, entry)).map(|entry| (key(&entry), entry)).collect()
         };
-        let columns = if self.listing.is_wide() { &COLUMNS[..] } else { &COLUMNS[..NARROW_COLUMNS] };
-        let mut printer = Printer { listing: self.listing, table: Table::new(columns, !self.listing.no_headers) };
+        let shown_columns = if self.listing.is_wide() { COLUMNS.len() } else { NARROW_COLUMNS };
+        let layout = session.index().layout().clone();
+        let mut limits = layout.pools().iter().map(|pool| &pool.limits).chain([&layout.default_range.limits]);
+        let has_expiry = limits.any(|limits| limits.max_hold.is_some());
+        let columns = [&COLUMNS[..shown_columns], has_expiry.then_some("EXPIRES").as_slice()].concat();
+        let table = Table::new(&columns, !self.listing.no_headers);
+        let mut printer = Printer { listing: self.listing, table, shown_columns };
 
         let mut known = wanted();
         let shown: Vec<Row> =
@@ -154,6 +161,8 @@ impl Row<'_> {
 struct Printer {
     listing: Listing,
     table: Table,
+    /// How many of the usual columns come before that of the expiry.
+    shown_columns: usize,
 }
 
 impl Printer {
@@ -170,7 +179,8 @@ impl Printer {
             return Ok(());
         }
         for row in rows {
-            self.table.push(row.cells());
+            let expiry = Line::or_none(row.entry().expires.map(|end| format!("in {}", output::time_left(end))));
+            self.table.push(row.cells().into_iter().take(self.shown_columns).chain([expiry]));
         }
         output::print(self.table.take_lines())
     }

@@ -1,0 +1,46 @@
+//! Reading what a tenant may read: the objects and the summary of one namespace, and the summaries of its pools.
+
+use anyhow::{Context, Result};
+use cadastre_api::{IPNamespaceSummary, IPPoolSummary, keys};
+use cadastre_cluster::{collection, collection_of};
+use cadastre_core::{Kind, Owner};
+use cadastre_uses::{Feed, feed::read_live, summary::view::View};
+use futures::future::try_join_all;
+use kube::{Resource, api::ListParams};
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use crate::{api::Api, selector::labels_of};
+
+pub async fn read(api: &Api, namespace: &str) -> Result<View> {
+    let mut view = View { namespace: namespace.into(), ..View::default() };
+    for (kind, params) in [
+        (Kind::Service, ListParams::default()),
+        (Kind::Pod, ListParams::default().labels(&format!("{}=true", keys::FLOATING_IP))),
+    ] {
+        for json in api.list_as::<Box<RawValue>>(&collection_of(&Owner::new(kind, namespace, "")), params).await? {
+            view.owners.push(read_live(kind, json.get())?.into());
+        }
+    }
+    view.labels =
+        api.get(&collection(Feed::Namespaces), namespace).await?.map(|own| labels_of(&own)).unwrap_or_default();
+    let own_summary = IPNamespaceSummary::url_path(&(), Some(namespace));
+    view.summary = spec_of(api, &own_summary, keys::OWN_NAME).await?.unwrap_or_default();
+
+    let pools = IPPoolSummary::url_path(&(), None);
+    let default_range = spec_of(api, &pools, keys::DEFAULT_RANGE_SUMMARY).await?;
+    let default_range = default_range.context(
+        "Cadastre has published nothing for tenants; ask an operator to see that it is installed and running",
+    )?;
+    view.pools.insert(keys::DEFAULT_RANGE_SUMMARY.into(), default_range);
+    let names = view.unread_pools();
+    let summaries = try_join_all(names.iter().map(|name| spec_of(api, &pools, name))).await?;
+    // A pool may have come or gone a moment before its summary.
+    view.pools.extend(names.into_iter().zip(summaries).filter_map(|(name, summary)| Some((name, summary?))));
+    Ok(view)
+}
+
+async fn spec_of<T: DeserializeOwned>(api: &Api, collection: &str, name: &str) -> Result<Option<T>> {
+    let spec = api.get(collection, name).await?.map(|mut object| serde_json::from_value(object["spec"].take()));
+    spec.transpose().with_context(|| format!("the summary {name} cannot be read"))
+}
