@@ -87,6 +87,12 @@ async fn released_metrics_and_json_output_survive_an_upgrade() -> Result<()> {
     installation.wait_until_called().await?;
     // Some counters appear only once they have counted something.
     Holds::make(&cluster, &new, "after").await?;
+    // Helm installs no CRD from crds/ in an upgrade, so those that are new must come by another way.
+    cadastre_testkit::eventually("the summaries for tenants are published", async || {
+        cluster.get("IPPoolSummary", "default").await?;
+        Ok(cluster.get("IPNamespaceSummary", &format!("{}/cadastre", objects::SHOP)).await?)
+    })
+    .await?;
     metrics::ensure_served(&installation, &released_metrics).await?;
     output::compare(&cluster, &old, &new, &holds).await
 }
