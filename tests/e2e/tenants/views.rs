@@ -56,6 +56,8 @@ async fn a_viewer_of_one_namespace_sees_its_pools_its_holds_and_its_room(scene: 
             Ok(())
         })
         .await?;
+        let default_range = ipam.json("pools -n alpha", 0).await?["defaultServiceRange"]["ipv4"].take();
+        assert_eq!(default_range["namespace"]["room"], "0", "its pools take all its Services");
         let (db, number) = (service("db").to_string(), service_at("new", &theirs).to_string());
         for (line, input, code, words) in [
             ("pools", "", 0, &["of-alpha", "shared", "pods", "<default>", "YOURS QUOTA ROOM", "Ready 1 3 2"][..]),

@@ -191,7 +191,12 @@ fn further_cells(session: &Session, index: &Index, source: Option<&Source>) -> V
 /// How many more addresses the namespace's live objects can get.
 fn room(index: &Index, footprint: &Footprint) -> u128 {
     let Footprint { source, quota, total, .. } = footprint;
-    if source.closed_because().is_some() || footprint.check_share().is_err() {
+    let takes_every_service = |pool: &Pool| {
+        let selects_all = matches!(&pool.rules, Rules::Service(rules) if rules.services.is_empty());
+        selects_all && !pool.draining && pool.ranges.has_family(source.family)
+    };
+    let is_passed_over = source.pool.is_none() && index.layout().pools().iter().any(|pool| takes_every_service(pool));
+    if is_passed_over || source.closed_because().is_some() || footprint.check_share().is_err() {
         return 0;
     }
     source.usage(index.space()).free.min(quota.map_or(u128::MAX, |quota| quota.saturating_sub(*total) as u128))
