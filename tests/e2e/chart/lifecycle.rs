@@ -79,8 +79,14 @@ async fn whole_life(helm: &Path, release: &str, home: &str) -> Result<()> {
     let web = cluster.create(&service("web")).await?;
     assert!(web["spec"]["clusterIP"].as_str().unwrap().starts_with("10.96.7."), "{web}");
     eventually("the CRDs are part of the release", async || {
-        let crd = cluster.get("CustomResourceDefinition", CRD).await?;
-        ensure!(crd["metadata"]["annotations"]["meta.helm.sh/release-name"] == release);
+        // They are adopted one by one, and the upgrade leaves the right to patch while any is left.
+        let crds = cluster.list("CustomResourceDefinition", "").await?;
+        let ours: Vec<_> = crds.iter().filter(|crd| crd["spec"]["group"] == "ipam.cadastre.dev").collect();
+        ensure!(!ours.is_empty());
+        for crd in ours {
+            let metadata = &crd["metadata"];
+            ensure!(metadata["annotations"]["meta.helm.sh/release-name"] == release, "not {}", metadata["name"]);
+        }
         Ok(())
     })
     .await?;
