@@ -16,7 +16,7 @@ impl Hooks {
     pub async fn read(api: &Api) -> Result<Self, ApiError> {
         let read = async |phase: &str| {
             let collection = format!("/apis/admissionregistration.k8s.io/v1/{phase}webhookconfigurations");
-            Ok(api.get(&collection, "cadastre").await?.unwrap_or_default())
+            Ok(api.get(&collection, keys::OWN_NAME).await?.unwrap_or_default())
         };
         let (mutating, validating) = tokio::try_join!(read("mutating"), read("validating"))?;
         Ok(Self { mutating, validating })

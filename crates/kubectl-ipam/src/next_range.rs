@@ -28,13 +28,7 @@ impl Size {
         let Some(length) = self.size else { return Ok(None) };
         let territory: RangeSet = match (self.within.or(subnet), kind) {
             (Some(range), _) => [range].into_iter().collect(),
-            (None, PoolKind::Service) => index
-                .uses
-                .services
-                .cidrs()
-                .filter(|cidr| cidr.ready && cidr.made_for.is_none())
-                .flat_map(|cidr| cidr.cidrs.iter().copied())
-                .collect(),
+            (None, PoolKind::Service) => index.uses.services.ready_unmanaged(),
             (None, PoolKind::Node | PoolKind::Pod) => RangeSet::default(),
         };
         ensure!(!territory.is_empty(), "--size needs a range to choose from; name one with --within");

@@ -70,8 +70,8 @@ impl<'a> Footprint<'a> {
             total: tally.total,
             pending: tally.pending.len(),
             held: tally.held.len(),
-            held_by_choice: tally.held_beyond(pool_policy(source)),
-            promised: tally.promised_beyond(pool_policy(source)),
+            held_by_choice: tally.held_beyond(pool_policy(source.pool.as_deref())),
+            promised: tally.promised_beyond(pool_policy(source.pool.as_deref())),
             is_trusted: quota.namespaces.contains_key(namespace)
                 || source.pool.as_ref().is_some_and(|pool| pool.shares_groups()),
             is_policy_locked: index.layout().locks_policy(id.kind, source.pool.as_deref()),
@@ -236,13 +236,13 @@ impl<'a> Footprint<'a> {
     }
 }
 
-fn pool_policy(source: &Source) -> Policy {
-    source.pool.as_ref().map_or(Policy::OnDelete, |pool| pool.policy)
+fn pool_policy(pool: Option<&Pool>) -> Policy {
+    pool.map_or(Policy::OnDelete, |pool| pool.policy)
 }
 
 /// Whether a claim under `policy` may be held for ever, though the pool's own policy would not hold it so.
 pub(crate) fn is_promise(pool: Option<&Pool>, placement: &Placement, policy: Policy) -> bool {
-    policy > pool.map_or(Policy::OnDelete, |pool| pool.policy) && placement.may_hold_for_ever(policy)
+    policy > pool_policy(pool) && placement.may_hold_for_ever(policy)
 }
 
 fn footprint_around<'a, U: Uses>(index: &'a Index<U>, claim: &'a Claim) -> Option<Footprint<'a>> {

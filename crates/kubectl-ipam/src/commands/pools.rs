@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use cadastre_api::FamilyUsage;
-use cadastre_core::{Pool, PoolKind, Range, RangeSet, Rules, Selector, Source};
+use cadastre_core::{Pool, PoolKind, Range, Rules, Selector, Source};
 use cadastre_ledger::tenancy::Footprint;
 use cadastre_uses::review;
 use cadastre_uses::review::Readiness;
@@ -155,14 +155,9 @@ fn pool_rows<'a>(index: &'a Index, pool: &'a Pool, is_wide: bool) -> Vec<Row<'a>
     rows
 }
 
-/// The ready ServiceCIDRs that were not made for a pool.
-pub fn default_ranges(index: &Index) -> RangeSet {
-    let unmanaged = index.uses.services.cidrs().filter(|cidr| cidr.ready && cidr.made_for.is_none());
-    unmanaged.flat_map(|cidr| cidr.cidrs.iter().copied()).collect()
-}
-
 fn default_range_rows(index: &Index, is_wide: bool) -> Vec<Row<'_>> {
-    let (ranges, ready) = (default_ranges(index), Readiness { ready: true, reason: "Ready", message: String::new() });
+    let ranges = index.uses.services.ready_unmanaged();
+    let ready = Readiness { ready: true, reason: "Ready", message: String::new() };
     let rows = index.layout().sources_of(None).map(|source| {
         let [block, bar, used, free, capacity] = usage_cells(index, Some(source));
         let mut cells = vec![

@@ -37,6 +37,12 @@ impl ServiceRanges {
         self.cidrs().filter(|cidr| cidr.made_for.is_none()).flat_map(|cidr| cidr.cidrs.iter().copied())
     }
 
+    /// The same, without those that are not ready.
+    pub fn ready_unmanaged(&self) -> RangeSet {
+        let ready = self.cidrs().filter(|cidr| cidr.ready && cidr.made_for.is_none());
+        ready.flat_map(|cidr| cidr.cidrs.iter().copied()).collect()
+    }
+
     pub(crate) fn default_ranges(&self) -> &[Range] {
         let default = self.by_name.get(DEFAULT_NAME).or_else(|| self.cidrs().find(|cidr| cidr.made_for.is_none()));
         default.map_or(&[], |cidr| &cidr.cidrs)

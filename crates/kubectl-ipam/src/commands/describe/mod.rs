@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::{
     Outcome,
-    pools::{default_ranges, pool_json, selectors, usage_json},
+    pools::{pool_json, selectors, usage_json},
 };
 use crate::{
     connection::Connection,
@@ -76,7 +76,7 @@ impl Args {
 /// In the shape of a pool, though no such object is stored.
 fn default_range_json(session: &Session, index: &Index) -> Value {
     let mut spec = json!(index.uses.default_range);
-    spec["ranges"] = default_ranges(index).iter().map(|range| range.to_string()).collect();
+    spec["ranges"] = index.uses.services.ready_unmanaged().iter().map(|range| range.to_string()).collect();
     let status = usage_json(session, index, index.layout().sources_of(None));
     json!({"kind": "DefaultServiceRange", "metadata": {"name": DEFAULT_RANGE}, "spec": spec, "status": status})
 }
@@ -112,7 +112,7 @@ impl<'a> Description<'a> {
         let limited = quotas::by_source(index).into_iter().filter(|(source, _)| source.pool_id() == id);
         let quotas =
             limited.flat_map(|(source, uses)| uses.into_iter().take(MOST_NAMESPACES).map(move |it| (source, it)));
-        let ranges = pool.map_or_else(|| default_ranges(index), |pool| pool.ranges.clone());
+        let ranges = pool.map_or_else(|| index.uses.services.ready_unmanaged(), |pool| pool.ranges.clone());
         Self { index, pool, ranges, quotas: quotas.collect(), object, sources, states, namespaces, events }
     }
 
