@@ -136,24 +136,42 @@ matchExpressions:
 {{- end }}
 
 {{/* The CRDs in the cluster that are (`owned`) and are not yet (`unowned`) part of this release, and those that are
-`absent` from it, as JSON. */}}
+`absent` from it, as JSON. `unkept` are the unowned ones that lack `helm.sh/resource-policy: keep`.
+
+A CRD that was replaced has lost the release's name. If its file lacked `keep`, Helm would delete it as soon as it left
+the manifest, so it stays `owned` if it was in the last one. A template cannot read that manifest, but the ClusterRole
+that came with it names those CRDs, and grants `patch` only while one is still to be taken over. */}}
 {{- define "cadastre.crdOwnership" -}}
+{{- $inLastManifest := list }}
+{{- if .Release.IsUpgrade }}
+  {{- range (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" "cadastre").rules }}
+    {{- if and (has "customresourcedefinitions" (.resources | default list)) (not (has "patch" .verbs)) }}
+      {{- $inLastManifest = .resourceNames | default list }}
+    {{- end }}
+  {{- end }}
+{{- end }}
 {{- $owned := list }}
 {{- $unowned := list }}
+{{- $unkept := list }}
 {{- $absent := list }}
 {{- range $path, $_ := .Files.Glob "crds/*.yaml" }}
   {{- $name := ($.Files.Get $path | fromYaml).metadata.name }}
   {{- with lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" $name }}
     {{- $release := dig "metadata" "annotations" "meta.helm.sh/release-name" "" . }}
     {{- $namespace := dig "metadata" "annotations" "meta.helm.sh/release-namespace" "" . }}
-    {{- if and (eq $release $.Release.Name) (eq $namespace $.Release.Namespace) }}
+    {{- $isMarked := and (eq $release $.Release.Name) (eq $namespace $.Release.Namespace) }}
+    {{- $isKept := eq (dig "metadata" "annotations" "helm.sh/resource-policy" "" .) "keep" }}
+    {{- if or $isMarked (and (not $isKept) (has $name $inLastManifest)) }}
       {{- $owned = append $owned $path }}
     {{- else }}
       {{- $unowned = append $unowned $name }}
+      {{- if not $isKept }}
+        {{- $unkept = append $unkept $name }}
+      {{- end }}
     {{- end }}
   {{- else }}
     {{- $absent = append $absent $path }}
   {{- end }}
 {{- end }}
-{{- dict "owned" $owned "unowned" $unowned "absent" $absent | toJson }}
+{{- dict "owned" $owned "unowned" $unowned "unkept" $unkept "absent" $absent | toJson }}
 {{- end }}

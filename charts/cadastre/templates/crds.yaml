@@ -9,8 +9,6 @@ none, and gives them with --include-crds. Nor does an upgrade install a CRD that
 {{- $rendered = concat $rendered $crds.absent }}
 {{- end }}
 {{- range $rendered }}
-{{- $crd := $.Files.Get . | fromYaml }}
-{{- $_ := set $crd.metadata "annotations" (merge (dict "helm.sh/resource-policy" "keep") ($crd.metadata.annotations | default dict)) }}
 ---
-{{ toYaml $crd }}
+{{ $.Files.Get . | fromYaml | toYaml }}
 {{- end }}

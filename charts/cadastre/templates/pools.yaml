@@ -10,7 +10,7 @@ metadata:
   annotations:
     # Pools are part of the ledger, and with the webhook gone nothing would clear their finalizer.
     helm.sh/resource-policy: keep
-    argocd.argoproj.io/sync-options: Delete=false
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
 spec: {{- toYaml $spec | nindent 2 }}
 {{- end }}
 {{- end }}

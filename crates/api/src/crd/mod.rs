@@ -23,6 +23,11 @@ const POOL_COLUMNS: [Column; 6] = [
     ("Reason", ".status.conditions[?(@.type==\"Ready\")].reason", false),
 ];
 
+/// Deleting a CRD deletes all its objects, so Helm and Argo CD must leave ours alone. The annotations are part of the
+/// files, since a tool that replaces a CRD drops whatever was added to it in the cluster.
+const NEVER_DELETE: [(&str, &str); 2] =
+    [("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"), ("helm.sh/resource-policy", "keep")];
+
 pub fn crds() -> Vec<CustomResourceDefinition> {
     let summaries = [summaries::IPNamespaceSummary::crd(), summaries::IPPoolSummary::crd()];
     ledger_crds().into_iter().chain(summaries.map(|crd| finish(crd, &[], 63))).collect()
@@ -62,6 +67,7 @@ fn finish(mut crd: CustomResourceDefinition, columns: &[Column], longest_name: i
         properties: Some([("name".into(), name)].into()),
         ..Default::default()
     };
+    crd.metadata.annotations = Some(NEVER_DELETE.map(|(key, value)| (key.into(), value.into())).into());
     for version in &mut crd.spec.versions {
         let age = column(("Age", ".metadata.creationTimestamp", false), "date");
         version.additional_printer_columns =
