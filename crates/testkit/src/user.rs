@@ -93,7 +93,7 @@ impl Endpoint {
         config.proxy_url = None;
         // A test must see each refusal.
         config.default_retry = false;
-        Ok(User { endpoint: Arc::clone(self), kubeconfig, client: config.try_into()? })
+        Ok(User { endpoint: Arc::clone(self), kubeconfig, client: config.try_into()?, helm: self.helm.clone() })
     }
 }
 
@@ -106,6 +106,7 @@ pub struct User {
     pub(crate) endpoint: Arc<Endpoint>,
     kubeconfig: PathBuf,
     client: kube::Client,
+    helm: PathBuf,
 }
 
 impl User {
@@ -140,6 +141,11 @@ impl User {
         self.endpoint.user_with(json!({"token": reply.object["status"]["token"]})).await
     }
 
+    /// The same identity, with another version of Helm.
+    pub async fn with_helm(&self, version: &str) -> Result<User> {
+        Ok(Self { helm: tools::fetch_version(Program::Helm, version).await?, ..self.clone() })
+    }
+
     /// Real kubectl, with our build of the plugin first on its PATH.
     pub fn kubectl(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Run {
         let args: Vec<_> = args.into_iter().collect();
@@ -150,10 +156,10 @@ impl User {
 
     /// Real Helm.
     pub fn helm(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Run {
-        self.run(&self.endpoint.helm).args(args)
+        self.run(&self.helm).args(args)
     }
 
-    /// Any program, with `KUBECONFIG` set, and our programs and kubectl on its PATH.
+    /// Any program, with `KUBECONFIG` set, and our programs, kubectl and Helm on its PATH.
     pub fn run(&self, program: impl AsRef<OsStr>) -> Run {
         let mut command = Command::new(program);
         self.endpoint.sandbox.confine(&mut command);
@@ -162,7 +168,8 @@ impl User {
 
     fn search_path(&self) -> std::ffi::OsString {
         let inherited = std::env::var_os("PATH").unwrap_or_default();
-        let ours = [workspace::build_dir().ok(), self.endpoint.kubectl.parent().map(Path::to_owned)];
+        let folder = |program: &Path| program.parent().map(Path::to_owned);
+        let ours = [workspace::build_dir().ok(), folder(&self.helm), folder(&self.endpoint.kubectl)];
         std::env::join_paths(ours.into_iter().flatten().chain(std::env::split_paths(&inherited))).unwrap_or(inherited)
     }
 

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use cadastre_testkit::tools::{self, HELM_3, Program};
-use cadastre_testkit::{Cluster, NAMESPACE, Port, Run, User, eventually, workspace};
+use cadastre_testkit::{Cluster, NAMESPACE, Port, User, eventually, workspace};
 use serde_json::{Value, json};
 use tokio::process::Child;
 
-use super::{pools, template};
+use super::installed::{chart_with_crds, cluster_with_rollouts, run_deployment, until_crds_belong_to};
+use super::{pools, replaced_crds, template};
 use crate::fixtures::*;
 use crate::harness::stand_alone;
 
@@ -20,39 +21,24 @@ stand_alone! {
 
 const CRD: &str = "serviceippools.ipam.cadastre.dev";
 
-/// Runs the webhook with the arguments of the installed Deployment, but on loopback, until the API server calls it.
-async fn run_deployment(admin: &User, namespace: &str, listen: &Port) -> Result<Child> {
-    let deployment = admin.get("Deployment", &format!("{namespace}/cadastre")).await?;
-    let args: Vec<String> =
-        serde_json::from_value(deployment["spec"]["template"]["spec"]["containers"][0]["args"].clone())?;
-    let account = admin.as_service_account(namespace, "cadastre").await?;
-    let log = admin.dir().join("deployment.log");
-    let file = std::fs::File::create(&log)?;
-    let mut webhook = account
-        .run(workspace::program("ipam-webhook")?)
-        .args(args.iter().filter(|arg| !arg.contains("listen=")))
-        .args([format!("--listen={}", listen.address()), "--metrics-listen=127.0.0.1:0".to_owned()])
-        .into_command()?;
-    let webhook = webhook.stdout(file.try_clone()?).stderr(file).spawn()?;
+/// Runs the installed Deployment until the API server calls it.
+async fn serve(admin: &User, namespace: &str, listen: &Port) -> Result<Child> {
+    let webhook = run_deployment(admin, namespace, listen).await?;
     eventually("the API server calls the webhook", async || {
-        let (node, service) = (admin.dry_run(&node("probe")).await?, admin.dry_run(&service("probe")).await);
-        ensure!(node["spec"]["podCIDR"].is_string() && service.is_ok(), "{}", std::fs::read_to_string(&log)?);
-        Ok(())
+        ensure!(admin.dry_run(&node("probe")).await?["spec"]["podCIDR"].is_string());
+        Ok(admin.dry_run(&service("probe")).await?)
     })
     .await?;
     Ok(webhook)
 }
 
-/// A copy of the chart in which Service pools have one more column.
+/// A copy of the chart in which the CRDs have one more column.
 async fn next_version(dir: &Path) -> Result<PathBuf> {
-    let chart = dir.join("next-chart");
-    Run::new("cp").arg("-r").args([&workspace::chart(), &chart]).ok().await?;
-    let path = chart.join("crds/serviceippools.yaml");
-    let mut crd: Value = serde_saphyr::from_str(&std::fs::read_to_string(&path)?)?;
-    let columns = crd["spec"]["versions"][0]["additionalPrinterColumns"].as_array_mut().unwrap();
-    columns.push(json!({"name": "Novelty", "type": "string", "jsonPath": ".spec.holdFor"}));
-    std::fs::write(path, serde_saphyr::to_string(&crd)?)?;
-    Ok(chart)
+    chart_with_crds(&dir.join("next-chart"), |crd| {
+        let columns = crd["spec"]["versions"][0]["additionalPrinterColumns"].as_array_mut().unwrap();
+        columns.push(json!({"name": "Novelty", "type": "string", "jsonPath": ".spec.holdFor"}));
+    })
+    .await
 }
 
 async fn has_new_column(admin: &User) -> Result<bool> {
@@ -64,32 +50,45 @@ async fn ca_bundle(admin: &User) -> Result<Value> {
     Ok(configuration["webhooks"][0]["clientConfig"]["caBundle"].clone())
 }
 
-async fn whole_life(helm: &Path, release: &str, home: &str) -> Result<()> {
-    let cluster = Cluster::start().await?;
+/// A disabled pool is not `Ready`, which must not hold up the upgrade that the manual gives.
+async fn upgrade_with_a_disabled_pool(admin: &User, manual: &Manual, values: &Value) -> Result<()> {
+    let values = values.clone().with(json!({"pools": {"pod": {"pods": {"disabled": true}}}}));
+    manual.write("values.yaml", &values.to_string())?;
+    manual.run("Upgrade").await?;
+    eventually("the pool says that it is disabled", async || {
+        let ready = &admin.get(POD_POOL, "pods").await?["status"]["conditions"][0];
+        ensure!(ready["type"] == "Ready" && ready["status"] == "False" && ready["reason"] == "Disabled", "{ready}");
+        Ok(())
+    })
+    .await?;
+    assert_says(&manual.run("Upgrade").await?, &["STATUS: deployed", "successfully rolled out"]);
+    Ok(())
+}
+
+/// `wait` is the flag with which this version of Helm waits for the replicas and not for the pools.
+async fn whole_life(helm_version: &str, wait: &str, release: &str, home: &str) -> Result<()> {
+    let control_plane = cluster_with_rollouts().await?;
+    let cluster = control_plane.with_helm(helm_version).await?;
+    let manual = Manual::open("operations.md", &cluster)?
+        .replacing("upgrade cadastre", &format!("upgrade {release}"))
+        .replacing("uninstall cadastre", &format!("uninstall {release}"))
+        .replacing(NAMESPACE, home);
     let (listen, next) = (Port::reserve()?, next_version(cluster.dir()).await?);
     let values =
         json!({"replicaCount": 0, "webhook": {"url": format!("https://{}", listen.address())}, "pools": pools()});
-    let helm = |verb: &str| cluster.run(helm).args([verb, release, "-n", home]);
+    let helm = |verb: &str| cluster.helm([verb, release, "-n", home]);
     let deploy = |verb: &str, chart: &Path| helm(verb).arg(chart).arg("--values=-").stdin(values.to_string());
 
     let notes = deploy("install", &workspace::chart()).arg("--create-namespace").ok().await?;
     assert!(notes.contains("kubectl ipam check"), "{notes}");
-    let mut webhook = run_deployment(&cluster, home, &listen).await?;
+    let mut webhook = serve(&cluster, home, &listen).await?;
     let first = cluster.create(&node("a")).await?;
     let web = cluster.create(&service("web")).await?;
     assert!(web["spec"]["clusterIP"].as_str().unwrap().starts_with("10.96.7."), "{web}");
-    eventually("the CRDs are part of the release", async || {
-        // They are adopted one by one, and the upgrade leaves the right to patch while any is left.
-        let crds = cluster.list("CustomResourceDefinition", "").await?;
-        let ours: Vec<_> = crds.iter().filter(|crd| crd["spec"]["group"] == "ipam.cadastre.dev").collect();
-        ensure!(!ours.is_empty());
-        for crd in ours {
-            let metadata = &crd["metadata"];
-            ensure!(metadata["annotations"]["meta.helm.sh/release-name"] == release, "not {}", metadata["name"]);
-        }
-        Ok(())
-    })
-    .await?;
+    until_crds_belong_to(&cluster, release).await?;
+
+    upgrade_with_a_disabled_pool(&cluster, &manual, &values).await?;
+    helm("upgrade").arg(workspace::chart()).args(["--reuse-values", wait, "--timeout=1m"]).ok().await?;
 
     // With the webhook gone, nothing can repair what an upgrade resets.
     webhook.kill().await?;
@@ -110,7 +109,7 @@ async fn whole_life(helm: &Path, release: &str, home: &str) -> Result<()> {
 
     let claims = cluster.list("IPAllocation", "").await?;
     assert!(claims.len() >= 2, "{claims:?}");
-    helm("uninstall").ok().await?;
+    manual.step("Uninstall", 0)?.ok().await?;
     cluster.create(&opted_in(namespace("tenant"))).await?;
     for object in [service("tenant/later"), floating_pod("tenant/later"), node("later")] {
         eventually("the cluster works without us", async || Ok(cluster.dry_run(&object).await?)).await?;
@@ -122,7 +121,7 @@ async fn whole_life(helm: &Path, release: &str, home: &str) -> Result<()> {
 
     deploy("install", &workspace::chart()).ok().await?;
     assert!(!has_new_column(&cluster).await?, "a reinstall brings its own CRDs");
-    let _webhook = run_deployment(&cluster, home, &listen).await?;
+    let mut webhook = serve(&cluster, home, &listen).await?;
     assert_ne!(cluster.create(&node("b")).await?["spec"]["podCIDR"], first["spec"]["podCIDR"]);
     let now = cluster.list("IPAllocation", "").await?;
     for claim in &claims {
@@ -130,21 +129,27 @@ async fn whole_life(helm: &Path, release: &str, home: &str) -> Result<()> {
     }
     deploy("upgrade", &next).ok().await?;
     assert!(has_new_column(&cluster).await?);
-    Ok(())
+
+    webhook.kill().await?;
+    let mark = async || {
+        let mut webhook = run_deployment(&cluster, home, &listen).await?;
+        until_crds_belong_to(&cluster, release).await?;
+        Ok(webhook.kill().await?)
+    };
+    replaced_crds::no_replacement_loses_the_ledger(&cluster, &manual, helm, mark).await
 }
 
 async fn helm_4_installs_pools_upgrades_crds_and_keeps_the_ledger_across_a_reinstall() -> Result<()> {
-    whole_life(&tools::fetch(Program::Helm).await?, "ipam", "kube-system").await
+    whole_life(&Program::Helm.version(), "--wait=legacy", "ipam", "kube-system").await
 }
 
 async fn helm_3_installs_pools_upgrades_crds_and_keeps_the_ledger_across_a_reinstall() -> Result<()> {
-    whole_life(&tools::fetch_version(Program::Helm, HELM_3).await?, "cadastre", NAMESPACE).await
+    whole_life(HELM_3, "--wait", "cadastre", NAMESPACE).await
 }
 
 async fn rendered_manifests_work_without_helm_and_meet_the_restricted_pod_standard() -> Result<()> {
     let cluster = Cluster::options().service_ranges("10.96.0.0/16").start().await?;
     let (listen, helm) = (Port::reserve()?, tools::fetch(Program::Helm).await?);
-    cluster.create(&namespace(NAMESPACE).labelled("pod-security.kubernetes.io/warn", "restricted")).await?;
     let values = json!({
         "webhook": {"url": format!("https://{}", listen.address())},
         "pools": pools(),
@@ -152,12 +157,16 @@ async fn rendered_manifests_work_without_helm_and_meet_the_restricted_pod_standa
         "networkPolicy": {"enabled": true, "apiServerFrom": [{"ipBlock": {"cidr": "10.0.0.0/28"}}]},
         "metrics": {"dashboard": {"enabled": true}},
     });
-    let crds = workspace::chart().join("crds");
-    cluster.kubectl(["apply", "--server-side", "-f"]).arg(&crds).ok().await?;
-    cluster.kubectl(["wait", "--for", "condition=Established", "-f"]).arg(&crds).ok().await?;
+    let manual = Manual::open("install.md", &cluster)?;
+    manual.write("values.yaml", &values.to_string())?;
+    manual.run("Without Helm in the cluster").await?;
+    manual.run("Values").await?;
+    let editor = cluster.as_user("someone", Some("network-team")).await?;
+    eventually("the team may read pools", async || Ok(editor.get(NODE_POOL, "nodes").await?)).await?;
+    let warn = json!({}).labelled("pod-security.kubernetes.io/warn", "restricted");
+    cluster.patch("Namespace", NAMESPACE, &warn).await?;
     let apply = |manifests: &str| cluster.kubectl(["apply", "--server-side", "-f", "-"]).stdin(manifests);
-    apply(&template(&helm, &values).arg("--no-hooks").ok().await?).ok().await?;
-    let mut webhook = run_deployment(&cluster, NAMESPACE, &listen).await?;
+    let mut webhook = serve(&cluster, NAMESPACE, &listen).await?;
     assert_eq!(cluster.create(&node("a")).await?["spec"]["podCIDR"], "10.244.0.0/24");
     cluster.create(&service("half").spec(json!({"ipFamilyPolicy": "PreferDualStack"}))).await?;
 
@@ -168,10 +177,17 @@ async fn rendered_manifests_work_without_helm_and_meet_the_restricted_pod_standa
     assert!(retyped.unwrap_err().message.contains("failed calling webhook"));
 
     let bundle = ca_bundle(&cluster).await?;
+    // Pod Security warns only of a pod template that changes.
+    let values = values.with(json!({"podAnnotations": {"sync": "2"}}));
     let manifests = template(&helm, &values).args(["--include-crds", "--no-hooks"]).ok().await?;
     let synced = apply(&manifests).output().await?;
     assert_eq!((synced.code, synced.stderr.as_str()), (0, ""));
     assert_eq!(ca_bundle(&cluster).await?, bundle);
+
+    for (kind, name) in [("CustomResourceDefinition", CRD), (NODE_POOL, "nodes")] {
+        let object = cluster.get(kind, name).await?;
+        assert_eq!(annotation(&object, "argocd.argoproj.io/sync-options"), "Prune=false,Delete=false", "{kind}");
+    }
 
     // What is left needs privileges, so it only has to be valid.
     let values = json!({

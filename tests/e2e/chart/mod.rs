@@ -1,10 +1,12 @@
 //! The Helm chart.
 
 mod access;
+mod installed;
 mod lifecycle;
 mod migration;
 mod monitoring;
 mod outage;
+mod replaced_crds;
 mod values;
 
 use std::path::Path;
