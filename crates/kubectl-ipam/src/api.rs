@@ -128,16 +128,20 @@ impl Api {
         self.send(Request::new(collection).delete(metadata["name"].as_str().unwrap_or_default(), &params)).await
     }
 
-    /// Only a plain no fails, since the write itself is what the API server judges.
+    /// Whether the user may make a request with these `resourceAttributes`. Only a plain no counts, since the write
+    /// itself is what the API server judges.
+    pub async fn may(&self, attributes: Value) -> bool {
+        let review = json!({"spec": {"resourceAttributes": attributes}});
+        let answer = self.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review, false).await;
+        !answer.is_ok_and(|review| review["status"]["allowed"] == false)
+    }
+
+    /// For one of Cadastre's own resources.
     pub async fn require_right(&self, verb: &str, resource: &str) -> Result<(), ApiError> {
-        let review =
-            json!({"spec": {"resourceAttributes": {"group": keys::GROUP, "resource": resource, "verb": verb}}});
-        match self.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review, false).await {
-            Ok(review) if review["status"]["allowed"] == false => {
-                Err(ApiError { code: 403, message: denied(&format!("you cannot {verb} {resource}.{}", keys::GROUP)) })
-            }
-            _ => Ok(()),
+        if self.may(json!({"group": keys::GROUP, "resource": resource, "verb": verb})).await {
+            return Ok(());
         }
+        Err(ApiError { code: 403, message: denied(&format!("you cannot {verb} {resource}.{}", keys::GROUP)) })
     }
 
     async fn send<T: DeserializeOwned>(&self, request: Built) -> Result<T, ApiError> {

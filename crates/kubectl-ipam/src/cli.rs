@@ -5,8 +5,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     commands::{
-        Outcome, check, create, delete, describe, explain, export, import, list, pools, ranges, reference, release,
-        reserve, set_policy, switch, transfer, whois,
+        Outcome, assign, check, create, delete, describe, explain, export, import, list, pools, ranges, reference,
+        release, reserve, set_policy, switch, transfer, whois,
     },
     connection::Connection,
 };
@@ -48,6 +48,7 @@ enum Command {
     Enable(switch::Args),
     AddRange(ranges::Add),
     RemoveRange(ranges::Remove),
+    Assign(assign::Args),
     Reserve(reserve::Args),
     Release(release::Args),
     Transfer(transfer::Args),
@@ -74,6 +75,7 @@ impl Cli {
             Command::Enable(args) => args.run(connection, false).await,
             Command::AddRange(args) => args.run(connection).await,
             Command::RemoveRange(args) => args.run(connection).await,
+            Command::Assign(args) => args.run(connection).await,
             Command::Reserve(args) => args.run(connection).await,
             Command::Release(args) => args.run(connection).await,
             Command::Transfer(args) => args.run(connection).await,

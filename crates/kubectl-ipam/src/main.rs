@@ -18,6 +18,7 @@ mod manifest;
 mod names;
 mod next_range;
 mod output;
+mod replica_flags;
 mod selector;
 mod session;
 mod surroundings;

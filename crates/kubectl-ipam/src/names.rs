@@ -38,6 +38,14 @@ pub fn address(text: &str) -> Result<Address, String> {
     Address::from_object_name(name).map_or_else(|| name.parse::<Address>().map_err(|error| error.to_string()), Ok)
 }
 
+/// `node/NAME`, or the name alone.
+pub fn node(text: &str) -> Result<Owner, String> {
+    match text.split_once('/') {
+        Some((prefix, _)) if kind(prefix) != Ok(PoolKind::Node) => Err("only a node will do; write node/NAME".into()),
+        parts => object_name(parts.map_or(text, |(_, name)| name)).map(|name| Owner::node(&name)),
+    }
+}
+
 /// `24` or `/24`.
 pub fn prefix_len(text: &str) -> Result<u8, String> {
     let length = text.trim().trim_start_matches('/').parse().ok().filter(|length| (1..=128).contains(length));

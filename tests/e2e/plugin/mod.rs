@@ -1,6 +1,7 @@
 //! `kubectl ipam`, through real kubectl. It runs as a user who has only the role `cadastre-editor`,
 //! or `cadastre-viewer` where that should do.
 
+mod assigning;
 mod checking;
 mod claims;
 mod feel;
@@ -14,9 +15,14 @@ use serde_json::{Value, json};
 
 use crate::fixtures::*;
 
+/// The chart's values in [`with_roles`].
+fn values() -> Value {
+    json!({"pods": {"galaxyCompat": true}})
+}
+
 async fn with_roles() -> Result<Scene> {
     let cadastre = Cadastre::options().short_grace().flags(["--galaxy-compat"]);
-    let scene = Scene::start_with(Cluster::options(), cadastre.values(json!({"pods": {"galaxyCompat": true}}))).await?;
+    let scene = Scene::start_with(Cluster::options(), cadastre.values(values())).await?;
     for role in ["viewer", "editor"] {
         let binding = object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", role).with(json!({
             "roleRef": {"kind": "ClusterRole", "name": format!("cadastre-{role}")},

@@ -1,5 +1,6 @@
 //! One module for each subcommand.
 
+pub mod assign;
 pub mod check;
 pub mod create;
 pub mod delete;

@@ -3,17 +3,15 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use cadastre_api::keys;
-use cadastre_core::{Owner, Reason, Refusal, Request};
+use cadastre_core::{Owner, Reason, Refusal};
 use cadastre_ledger::{
-    Changed, StoreError,
-    assign::{Mode, assign},
+    Changed,
+    assign::Mode,
     queue::{self, Lane, Next, Reconciler},
 };
 use parking_lot::Mutex;
-use serde_json::json;
 
-use super::{hook, object::NodeObject};
+use super::serve::{Failure, serve};
 use crate::{
     admission::Options,
     watched::{Index, Ledger},
@@ -26,8 +24,7 @@ const UNTIL_SOMETHING_CHANGES: Duration = Duration::from_mins(10);
 
 /// Serves each blockless node as soon as that is possible. Never returns.
 ///
-/// Every replica runs this, and they race for the same nodes. A patch carries the resourceVersion of a read that came
-/// before its claim. So at most one patch lands, and whoever fences the Node outdates all that are still on their way.
+/// Every replica runs this, and they race for the same nodes, which [`serve`] allows.
 pub async fn run(ledger: &Ledger, options: &Options) {
     queue::run(ledger, NodeBlocks { ledger, options, short_of_room: Mutex::default() }).await;
 }
@@ -37,13 +34,6 @@ struct NodeBlocks<'a> {
     options: &'a Options,
     /// The nodes that a freed block is worth one more try for.
     short_of_room: Mutex<BTreeSet<Owner>>,
-}
-
-enum Failure {
-    /// The Node changed between our read and our patch.
-    Raced,
-    NotAvailable(Refusal),
-    Failed(String),
 }
 
 impl NodeBlocks<'_> {
@@ -62,28 +52,6 @@ impl NodeBlocks<'_> {
             },
             Changed::Address(_) | Changed::Namespace(_) | Changed::Pool(_) | Changed::DefaultRange => Vec::new(),
         }
-    }
-
-    async fn serve(&self, owner: &Owner) -> Result<(), Failure> {
-        let cluster = self.ledger.store();
-        let failed = |error: StoreError| match error {
-            StoreError::Changed => Failure::Raced,
-            error => Failure::Failed(format!("cannot set the podCIDR of {owner}: {error}; Cadastre keeps trying")),
-        };
-        let node: Option<NodeObject> = cluster.read_object(owner).await.map_err(failed)?;
-        let Some(node) = node.filter(|node| !node.brings_blocks()) else { return Ok(()) };
-        let (request, mut demand) = hook::request(self.options, &node).map_err(Failure::NotAvailable)?;
-        let request = Request { uid: Some(node.metadata.uid.clone()), ..request };
-        let grant =
-            assign(self.ledger, request, &mut demand, Mode::Write).await.map_err(|refusal| match refusal.reason {
-                Reason::Unavailable => Failure::Failed(refusal.message),
-                _ => Failure::NotAvailable(refusal),
-            })?;
-        let annotations = json!({keys::CLAIM_TOKENS: grant.token});
-        let mut patch =
-            json!({"metadata": {"resourceVersion": node.metadata.resource_version, "annotations": annotations}});
-        hook::write_blocks(&mut patch, &grant);
-        cluster.patch(owner, &patch).await.map(drop).map_err(failed)
     }
 }
 
@@ -109,7 +77,8 @@ impl Reconciler for NodeBlocks<'_> {
             self.ledger.read(|index| index.live(owner).filter(|node| node.can_gain && node.deleted.is_none()).cloned());
         // It is noted before the try, so that a block which is freed meanwhile is not missed.
         self.short_of_room.lock().insert(owner.clone());
-        let failure = if node.is_some() { self.serve(owner).await.err() } else { None };
+        let failure =
+            if node.is_some() { serve(self.ledger, self.options, owner, Mode::Write).await.err() } else { None };
         let is_hopeless = |refusal: &Refusal| matches!(refusal.reason, Reason::NoPool | Reason::WaitingForLabels);
         if !matches!(&failure, Some(Failure::NotAvailable(refusal)) if !is_hopeless(refusal)) {
             self.short_of_room.lock().remove(owner);
@@ -124,7 +93,7 @@ impl Reconciler for NodeBlocks<'_> {
                 Next::After(if is_told { wait } else { EVENT_RETRY }, Lane::Slow)
             }
             Some((node, Failure::Failed(why))) => {
-                cluster.warn(&node, "CIDRAssignmentFailed", &why).await;
+                cluster.warn(&node, "CIDRAssignmentFailed", &format!("{why}; Cadastre keeps trying")).await;
                 Next::Retry { why, longest: LONGEST_RETRY, lane: Lane::Due }
             }
         }

@@ -8,6 +8,7 @@ mod demand;
 mod hook;
 mod object;
 mod rank;
+pub mod serve;
 
 #[cfg(test)]
 mod tests;

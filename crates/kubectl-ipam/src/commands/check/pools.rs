@@ -97,7 +97,7 @@ async fn obstacle(session: &Session, node: &Owner) -> Option<String> {
         let (request, mut demand) = node.request()?;
         explain(&session.ledger, request, &mut demand).await?.outcome
     };
-    let has_room =
-        "a pool has room for it, so see that the webhook runs, and that the node has the labels in nodes.waitForLabels";
+    let has_room = "a pool has room for it, so see that the webhook runs, and that the node has the labels in \
+        nodes.waitForLabels; with no replica up, `kubectl ipam assign node/NAME` gives it its blocks";
     Some(explanation.await.map_or_else(|refusal| refusal.message, |_| has_room.into()))
 }
