@@ -14,6 +14,8 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::server_warnings;
+
 /// For a list. The client has the limit that the user chose.
 pub const NO_LIMIT: Duration = Duration::MAX;
 const DENIED: &str = "permission denied";
@@ -64,6 +66,8 @@ pub fn pool_reference(id: &PoolId) -> String {
 #[derive(Clone)]
 pub struct Api {
     client: Client,
+    /// The same, but it does not print the API server's warnings.
+    quiet_client: Client,
     server: String,
 }
 
@@ -71,7 +75,12 @@ type Built = Result<http::Request<Vec<u8>>, request::Error>;
 
 impl Api {
     pub fn new(client: Client, server: String) -> Self {
-        Self { client, server }
+        Self { client: server_warnings::printed_by(client.clone()), quiet_client: client, server }
+    }
+
+    /// For a dry run that the user did not ask for, whose warnings would be about nothing that they did.
+    pub fn without_warnings(&self) -> Self {
+        Self { client: self.quiet_client.clone(), ..self.clone() }
     }
 
     pub fn client(&self) -> &Client {

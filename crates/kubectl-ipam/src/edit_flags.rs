@@ -8,7 +8,7 @@ use cadastre_ledger::assign::Mode;
 use serde_json::Value;
 
 use crate::{
-    api::pool_reference,
+    api::{Api, pool_reference},
     manifest,
     output::{self, Encoding},
 };
@@ -36,6 +36,9 @@ pub struct EditFlags {
     /// Print the result in this format
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
+    /// The same write follows for real.
+    #[arg(skip)]
+    is_rehearsal: bool,
 }
 
 impl EditFlags {
@@ -54,7 +57,12 @@ impl EditFlags {
 
     /// The same edit, for the API server to judge only.
     pub fn rehearsal(self) -> Self {
-        Self { dry_run: Some(DryRun::Server), ..self }
+        Self { dry_run: Some(DryRun::Server), is_rehearsal: !self.is_dry_run(), ..self }
+    }
+
+    /// What to write through. The warnings of a rehearsal are not shown, since the real write brings its own.
+    pub fn api(self, api: &Api) -> Api {
+        if self.is_rehearsal { api.without_warnings() } else { api.clone() }
     }
 
     pub fn encoding(self) -> Option<Encoding> {

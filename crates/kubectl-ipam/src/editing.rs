@@ -79,7 +79,7 @@ pub async fn rewrite_pool(
         }
         let mut patch = difference(&old, &new);
         patch["metadata"]["resourceVersion"] = json!(old["metadata"]["resourceVersion"]);
-        match session.api.patch(&pools, &id.name, &patch, flags.is_dry_run()).await {
+        match flags.api(&session.api).patch(&pools, &id.name, &patch, flags.is_dry_run()).await {
             Ok(object) => return Ok(Rewritten { object, has_changed: true, warnings }),
             Err(error) if error.is_conflict() => tokio::time::sleep(pause).await,
             Err(error) => return Err(error.into()),
@@ -90,7 +90,7 @@ pub async fn rewrite_pool(
 
 impl Rewritten {
     pub fn report(self, id: &PoolId, flags: EditFlags, done: &str, unchanged: &str) -> Result<()> {
-        self.warnings.into_iter().for_each(output::warn);
+        self.warnings.into_iter().for_each(output::warn_once);
         if self.has_changed {
             warn_if_managed(id, &self.object);
             return flags.report_pool(id, &self.object, done);

@@ -20,6 +20,7 @@ mod next_range;
 mod output;
 mod replica_flags;
 mod selector;
+mod server_warnings;
 mod session;
 mod surroundings;
 mod tenant;
@@ -43,7 +44,9 @@ async fn run() -> anyhow::Result<Outcome> {
 
 fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run())) {
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run()));
+    output::count_unshown_warnings();
+    match outcome {
         Ok(Outcome::Done) => ExitCode::SUCCESS,
         Ok(Outcome::Faulty) => ExitCode::FAILURE,
         Err(error) => {

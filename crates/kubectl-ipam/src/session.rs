@@ -12,7 +12,7 @@ use cadastre_uses::{
     feed::{Change, Record},
     summary::view::View,
 };
-use futures::future::{join, join_all};
+use futures::future::{OptionFuture, join, join_all, join3};
 use kube::api::ListParams;
 use serde_json::Value;
 
@@ -157,8 +157,11 @@ impl Session {
 
     /// Lists the feeds, and returns whether Cadastre's own were there.
     pub async fn load_what_exists(&mut self, feeds: &[Feed]) -> Result<Installed> {
-        let lists = join(join_all(feeds.iter().map(|feed| self.list(*feed))), Hooks::read(&self.api));
-        let (listed, hooks) = with_spinner("Reading the cluster", lists).await;
+        // Whose a pool's holders are depends on their namespaces' labels, so those come with the claims.
+        let lacks_namespaces = feeds.contains(&Feed::Claims) && !feeds.contains(&Feed::Namespaces);
+        let namespaces = OptionFuture::from(lacks_namespaces.then(|| self.list(Feed::Namespaces)));
+        let lists = join3(join_all(feeds.iter().map(|feed| self.list(*feed))), namespaces, Hooks::read(&self.api));
+        let (listed, namespaces, hooks) = with_spinner("Reading the cluster", lists).await;
         // A role of the operator's own may lack the right, and `check` reports settings that cannot be read.
         if let Some(settings) = hooks.as_ref().ok().and_then(|hooks| hooks.default_range().ok()) {
             self.ledger.update(|index| Change::Put(Record::DefaultRange(settings)).apply_to(index));
@@ -175,6 +178,14 @@ impl Session {
                 (Err(_), Some(crd)) => missing.push(crd),
                 (Err(_), None) => bail!("the server has no ServiceCIDR API; Cadastre needs Kubernetes 1.33 or later"),
             }
+        }
+        match namespaces {
+            // Here too, a role of the operator's own may lack the right.
+            Some(Err(error)) if error.is_denied() => {
+                output::warn("you cannot list namespaces, so each pool is taken to select all of them");
+            }
+            Some(Err(error)) => return Err(error.into()),
+            Some(Ok(_)) | None => {}
         }
         let is_all_missing = missing.len() == feeds.iter().filter_map(|feed| cluster::crd_of(*feed)).count();
         Ok(if missing.is_empty() {

@@ -9,6 +9,7 @@ use cadastre_ledger::Slot;
 use crate::{
     admission::{Call, Hook, Route},
     all,
+    cluster_ip::service_cidrs,
     watched::{Index, Ledger},
 };
 
@@ -62,6 +63,8 @@ pub fn review_pool(index: &Index, new: &Pool, old: Option<&Pool>) -> Result<Vec<
     }
 
     let mut warnings = all::remarks(layout, &index.uses, new);
+    warnings.extend(over_nodes(index, new));
+    warnings.extend(service_cidrs::impossible_for(index, new));
     let holders = inside().filter_map(|(address, slot)| Some((address, slot.holders().first()?)));
     let mut bystanders = holders.filter(|(address, holder)| {
         layout.api_server_address != Some(*address) && index.is_bystander(new, holder, None)
@@ -84,6 +87,24 @@ pub fn review_pool(index: &Index, new: &Pool, old: Option<&Pool>) -> Result<Vec<
         }
     }
     Ok(warnings)
+}
+
+/// Says so, if a pool of single addresses has some that are nodes' own. A pool of blocks is often laid around them.
+fn over_nodes(index: &Index, pool: &Pool) -> Option<String> {
+    let danger = match pool.id.kind {
+        PoolKind::Node => return None,
+        PoolKind::Service => "a Service there would cut its node off",
+        PoolKind::Pod => "no pod gets those, but one may get the address of a node that has yet to join",
+    };
+    let open = pool.ranges.without(&pool.fenced_off());
+    let mut nodes = open.iter().flat_map(|range| index.uses.nodes.at(range));
+    let (ip, node) = nodes.next()?;
+    let more = Some(nodes.count()).filter(|more| *more > 0).map(|more| format!(", and {more} more of the nodes' own"));
+    Some(format!(
+        "{} includes {ip}, the address of {node}{}; {danger}, so exclude the nodes' addresses, or move the pool",
+        pool.id,
+        more.unwrap_or_default()
+    ))
 }
 
 /// The holders that the edit would leave outside the pool or inside its exclusions, in words.
@@ -125,7 +146,10 @@ pub struct Readiness {
 /// `trouble` is why something that the pool needs from the cluster could not be made.
 pub fn readiness(index: &Index, pool: &Pool, trouble: Option<&str>) -> Readiness {
     let (layout, its_use) = (index.layout(), all::of(pool.id.kind));
-    let remarks = all::remarks(layout, &index.uses, pool).join("; ");
+    let mut remarks = all::remarks(layout, &index.uses, pool);
+    // A node may join inside the pool long after the edit that could be warned of.
+    remarks.extend((pool.id.kind == PoolKind::Service).then(|| over_nodes(index, pool)).flatten());
+    let remarks = remarks.join("; ");
     let (reason, message) = if pool.draining {
         let first =
             holders_of(index, pool).next().map(|(address, slot)| format!(", such as {address} ({})", slot.describe()));

@@ -8,6 +8,7 @@ mod feel;
 mod looking;
 mod moving;
 mod pools;
+mod warnings;
 
 use anyhow::Result;
 use cadastre_testkit::{Cadastre, Cluster, User, eventually, workspace};

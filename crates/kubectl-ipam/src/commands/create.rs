@@ -288,7 +288,7 @@ impl Args {
             );
             let warnings = review::review_pool(&session.index(), &pool, None)?;
             session.api.create(&pools_path(kind), &object, flags.is_dry_run()).await?;
-            warnings.into_iter().for_each(output::warn);
+            warnings.into_iter().for_each(output::warn_once);
         } else {
             review::review_pool(&Index::default(), &pool, None)?;
         }

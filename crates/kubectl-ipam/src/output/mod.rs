@@ -6,6 +6,7 @@ mod objects;
 mod progress;
 mod streams;
 mod table;
+mod warnings;
 mod words;
 
 pub use line::{Line, Tone};
@@ -13,6 +14,7 @@ pub use objects::{Encoding, list_object, print_documents, print_object};
 pub use progress::{with_counter, with_spinner};
 pub use streams::{error, note, print, reader_has_left, warn};
 pub use table::{Fields, Table, section};
+pub use warnings::{count_unshown_warnings, warn_once};
 pub use words::{age, count, glyph, now, percent, since, time_left, timestamp, usage_bar};
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]

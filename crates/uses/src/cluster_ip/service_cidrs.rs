@@ -70,6 +70,21 @@ pub fn objection(index: &Index, cidr: Range) -> Option<String> {
     other.map(|other| format!("it would overlap {other}"))
 }
 
+/// Says so, if the pool needs a ServiceCIDR that it does not have and that must not be made.
+pub(crate) fn impossible_for(index: &Index, pool: &Pool) -> Option<String> {
+    if pool.id.kind != PoolKind::Service {
+        return None;
+    }
+    let services = &index.uses.services;
+    needed(services, pool).into_iter().find_map(|needed| {
+        let why = objection(index, needed).filter(|_| !services.cidrs().any(|cidr| serves(cidr, pool, needed)))?;
+        Some(format!(
+            "{} needs the ServiceCIDR {needed}, which cannot be made: {why}; the pool gives nothing there until you move it",
+            pool.id
+        ))
+    })
+}
+
 /// Says so, if the pool lies in a ServiceCIDR that can no longer be drawn on.
 pub(super) fn unready_under(services: &ServiceRanges, pool: &Pool) -> Option<String> {
     services.cidrs().filter(|cidr| !cidr.ready).find_map(|cidr| {

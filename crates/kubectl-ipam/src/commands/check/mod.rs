@@ -87,7 +87,7 @@ impl Args {
                     "`kubectl ipam import --from-cluster --dry-run -o yaml` proposes pools for it",
                 )]
             }
-            (Installed::Whole, Ok(hooks)) => webhook::findings(&api, hooks).await,
+            (Installed::Whole, Ok(hooks)) => webhook::findings(&api.without_warnings(), hooks).await,
             (Installed::Whole, Err(error)) => vec![not_checked(&format!("the webhook: {error}"))],
         };
         if is_installed {

@@ -26,7 +26,10 @@ fn state(index: &Index, pool: &Pool) -> Option<Finding> {
     let (severity, reason) = match readiness.reason {
         "Ready" if readiness.message.is_empty() => return None,
         "Ready" => {
-            let advice = "nothing collides, but less can be given than is written; trim the pool with `kubectl ipam remove-range`";
+            let is_over_nodes = pool.id.kind == PoolKind::Service
+                && pool.ranges.without(&pool.exclude).iter().any(|range| index.uses.nodes.ips().overlaps(range));
+            let harmless = if is_over_nodes { "" } else { "nothing collides, but less can be given than is written; " };
+            let advice = format!("{harmless}trim the pool with `kubectl ipam remove-range`");
             return Some(Warning.finding("PoolOverlap", format!("{}: {}", pool.id, readiness.message), advice));
         }
         "Disabled" => (Note, "PoolDisabled"),

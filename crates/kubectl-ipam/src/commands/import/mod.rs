@@ -35,7 +35,6 @@ use crate::{
 
 const NOTHING_IMPORTED: &str = "nothing was imported";
 const PARTLY_IMPORTED: &str = "the import stopped part of the way; it is safe to run it again";
-const MOST_WARNINGS: usize = 20;
 
 /// Bring in pools and claims, from files or from what the cluster uses
 ///
@@ -91,10 +90,7 @@ impl Args {
             self.rehearse(&session, &plan, &mut problems).await?;
         }
         problems.stop(NOTHING_IMPORTED)?;
-        plan.warnings.iter().take(MOST_WARNINGS).for_each(|warning| output::warn(warning.as_str()));
-        if plan.warnings.len() > MOST_WARNINGS {
-            output::warn(format!("and {} more", plan.warnings.len() - MOST_WARNINGS));
-        }
+        plan.warnings.iter().for_each(output::warn_once);
         if !self.flags.is_dry_run() {
             self.write(&session, &plan).await?;
         }
@@ -183,7 +179,9 @@ async fn write_pool(session: &Session, new: &NewPool, step: Step, flags: EditFla
     let id = &new.pool.id;
     match step {
         Step::Keep => {}
-        Step::Create => drop(session.api.create(&pools_path(id.kind), &new.object, flags.is_dry_run()).await?),
+        Step::Create => {
+            drop(flags.api(&session.api).create(&pools_path(id.kind), &new.object, flags.is_dry_run()).await?)
+        }
         Step::Change => {
             let replace = |object: &mut serde_json::Value, _: &_| {
                 object["spec"] = new.object["spec"].clone();
