@@ -1,8 +1,10 @@
-//! Pools and claims in the forms that are written to files.
+//! Pools, claims and ServiceCIDRs in the forms that are written to files.
 
 use cadastre_api::keys;
 use cadastre_core::{Claim, Family, Origin, Placement, PoolId, Range, Tenure};
 use serde_json::{Map, Value, json};
+
+pub const SERVICE_CIDR_VERSION: &str = "networking.k8s.io/v1";
 
 /// Labels and annotations that tie an object to the tool that made it in one cluster.
 const OWNERSHIP_MARKS: [&str; 7] = [
@@ -29,9 +31,15 @@ pub fn without_history(object: &Value) -> Value {
     keeping_marks(object, |_| true)
 }
 
-/// A pool as another cluster should get it.
-pub fn portable_pool(object: &Value) -> Value {
+/// An object as another cluster should get it.
+pub fn portable(object: &Value) -> Value {
     keeping_marks(object, |key| !OWNERSHIP_MARKS.iter().any(|mark| key.starts_with(mark)))
+}
+
+/// A ServiceCIDR as another cluster should get it.
+pub fn portable_service_cidr(metadata: &Value, cidrs: &[Range]) -> Value {
+    let spec = json!({"cidrs": distinct(cidrs.iter().copied().map(cidr))});
+    portable(&json!({"apiVersion": SERVICE_CIDR_VERSION, "kind": "ServiceCIDR", "metadata": metadata, "spec": spec}))
 }
 
 fn keeping_marks(object: &Value, keeps: impl Fn(&str) -> bool) -> Value {

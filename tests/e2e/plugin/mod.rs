@@ -8,6 +8,7 @@ mod feel;
 mod looking;
 mod moving;
 mod pools;
+mod service_cidrs;
 mod warnings;
 
 use anyhow::Result;

@@ -1,8 +1,9 @@
 //! `kubectl ipam export`
 
 use anyhow::Result;
-use cadastre_core::{Claim, ClaimState, Family, Pool, PoolKind, Range, RangeSet};
-use cadastre_uses::Index;
+use cadastre_cluster::collection;
+use cadastre_core::{Claim, ClaimState, Family, Pool, PoolId, PoolKind, Range, RangeSet};
+use cadastre_uses::{DEFAULT_SERVICE_CIDR, Feed, Index, ServiceCidr};
 use serde_json::{Value, json};
 
 use super::{Outcome, pools::selectors};
@@ -24,14 +25,15 @@ enum Format {
 
 /// Write pools and claims for `import`, or the pod pools for Galaxy
 ///
-/// Has every address that is in use, held or reserved, and nothing that is tied to this cluster.
+/// Has every address that is in use, held or reserved, the ServiceCIDRs that were made by hand, and
+/// nothing that is tied to this cluster.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl ipam export > cadastre.yaml
   kubectl ipam export team-a --pools-only
   kubectl ipam export -o galaxy")]
 pub struct Args {
-    /// Only these pools, and the claims in them
+    /// Only these pools, the claims in them, and the ServiceCIDRs that they need
     #[arg(value_name = "POOL")]
     pools: Vec<PoolName>,
     /// Leave out the claims
@@ -59,14 +61,39 @@ impl Args {
         }
         let is_named = |entry: &Entry| named.is_empty() || entry.pool.as_ref().is_some_and(|pool| named.contains(pool));
         let claims = if self.pools_only { Vec::new() } else { lasting(Entry::all(&index).filter(is_named)) };
-        let objects = pools.map(|pool| manifest::portable_pool(session.pool_object(&pool.id)));
-        let objects = objects.chain(claims.iter().map(claim_json));
+        let service_cidrs = service_cidrs(&session, &named).await?;
+        let objects = pools.map(|pool| manifest::portable(session.pool_object(&pool.id)));
+        let objects = service_cidrs.into_iter().chain(objects).chain(claims.iter().map(claim_json));
         match self.output {
             Format::Json => output::print_object(Encoding::Json, &output::list_object(objects))?,
             _ => output::print_documents(Encoding::Yaml, objects)?,
         }
         Ok(Outcome::Done)
     }
+}
+
+/// The ServiceCIDRs that neither the API server nor Cadastre would make again. If pools are named, only theirs.
+async fn service_cidrs(session: &Session, named: &[PoolId]) -> Result<Vec<Value>> {
+    let index = session.index();
+    let (own, others): (Vec<_>, Vec<_>) =
+        index.uses.services.cidrs().partition(|cidr| cidr.name == DEFAULT_SERVICE_CIDR);
+    let pools = index.layout().pools_of(PoolKind::Service).filter(|pool| named.contains(&pool.id));
+    let pooled: RangeSet = pools.flat_map(|pool| pool.ranges.iter()).collect();
+    let uncovered = pooled.without(&own.iter().flat_map(|cidr| cidr.cidrs.iter().copied()).collect());
+    let is_needed = |cidr: &ServiceCidr| named.is_empty() || cidr.cidrs.iter().any(|range| uncovered.overlaps(*range));
+
+    let mut manifests = Vec::new();
+    for cidr in others.into_iter().filter(|cidr| cidr.made_for.is_none() && is_needed(cidr)) {
+        // The index does not keep its labels.
+        match session.api.get(&collection(Feed::ServiceCidrs), &cidr.name).await?.filter(|_| cidr.ready) {
+            Some(object) => manifests.push(manifest::portable_service_cidr(&object["metadata"], &cidr.cidrs)),
+            None => output::warn(format!(
+                "left out ServiceCIDR {}, which is being deleted, so a restore may not give its Services their addresses",
+                cidr.name
+            )),
+        }
+    }
+    Ok(manifests)
 }
 
 /// The claims worth restoring. None overlaps another, or the file could not be imported.

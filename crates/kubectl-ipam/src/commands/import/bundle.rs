@@ -1,4 +1,4 @@
-//! The pools and claims that the files describe. Reading them needs no cluster.
+//! The ServiceCIDRs, pools and claims that the files describe. Reading them needs no cluster.
 
 use std::sync::LazyLock;
 
@@ -7,7 +7,10 @@ use cadastre_core::{Address, Claim, Family, Owner, Pool, PoolId, PoolKind, Range
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::schema::{conform, spec_of};
+use super::{
+    schema::{conform, spec_of},
+    service_cidrs::NewServiceCidr,
+};
 use crate::{
     files::{Cursor, Place, Problems},
     manifest::{self, distinct, family_field},
@@ -34,6 +37,7 @@ pub struct NewPool {
 
 #[derive(Debug, Default)]
 pub struct Bundle {
+    pub service_cidrs: Vec<NewServiceCidr>,
     pub pools: Vec<NewPool>,
     pub claims: Vec<(Place, Claim)>,
     pub problems: Problems,
@@ -50,7 +54,7 @@ impl Bundle {
         self.spec(at, spec_of(at.get("kind").text()))
     }
 
-    fn spec(&mut self, at: &Cursor, schema: &Value) -> Value {
+    pub fn spec(&mut self, at: &Cursor, schema: &Value) -> Value {
         // A field that has slipped out of `spec` would otherwise be lost without a word.
         for (_, stray) in
             at.fields().filter(|(field, _)| !["apiVersion", "kind", "metadata", "spec", "status"].contains(field))
@@ -118,20 +122,28 @@ impl Bundle {
         self.add_named_pool(at, PoolKind::Node, spec, before);
     }
 
-    fn add_named_pool(&mut self, at: &Cursor, kind: PoolKind, spec: Value, problems_before: usize) {
-        let (metadata, name) = (at.get("metadata"), at.get("metadata").get("name"));
+    /// The checked name, labels and annotations.
+    pub fn metadata(&mut self, at: &Cursor, check_name: fn(&str) -> Result<String, String>) -> Value {
+        let (written, name) = (at.get("metadata"), at.get("metadata").get("name"));
         let named = match name.value {
-            Value::String(name) => names::new_pool_name(name),
-            Value::Null => Err("it is missing; name the pool".into()),
+            Value::String(name) => check_name(name),
+            Value::Null => Err("it is missing; give it a name".into()),
             other => Err(format!("it reads as {other}, not as text; quote it")),
         };
-        let name = name.checked(&mut self.problems, named).unwrap_or_default();
-        let mut object = manifest::pool(&PoolId { kind, name }, spec);
+        let mut metadata = json!({"name": name.checked(&mut self.problems, named)});
         for field in ["labels", "annotations"] {
-            object["metadata"][field] = conform(&metadata.get(field), &MARKS, &mut self.problems);
+            metadata[field] = conform(&written.get(field), &MARKS, &mut self.problems);
         }
+        metadata
+    }
+
+    fn add_named_pool(&mut self, at: &Cursor, kind: PoolKind, spec: Value, problems_before: usize) {
+        let metadata = self.metadata(at, names::new_pool_name);
+        let mut object =
+            manifest::pool(&PoolId { kind, name: metadata["name"].as_str().unwrap_or_default().into() }, spec);
+        object["metadata"] = metadata;
         if self.problems.count() == problems_before {
-            self.add_pool(at, kind, manifest::portable_pool(&object));
+            self.add_pool(at, kind, manifest::portable(&object));
         }
     }
 

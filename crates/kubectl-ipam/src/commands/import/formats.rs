@@ -2,11 +2,11 @@
 
 use cadastre_core::PoolKind;
 
-use super::{bundle::Bundle, galaxy};
+use super::{bundle::Bundle, galaxy, service_cidrs};
 use crate::files::{Cursor, Document};
 
-const READABLE: &str = "import reads NodeCIDRPool, ServiceIPPool, PodIPPool, IPAllocation and ClusterCIDR objects, \
-    and Galaxy's ConfigMap, pool JSON and FloatingIP objects";
+const READABLE: &str = "import reads NodeCIDRPool, ServiceIPPool, PodIPPool, IPAllocation, ServiceCIDR and \
+    ClusterCIDR objects, and Galaxy's ConfigMap, pool JSON and FloatingIP objects";
 
 pub fn read(bundle: &mut Bundle, documents: &[Document]) {
     for object in documents.iter().flat_map(Document::objects) {
@@ -20,6 +20,7 @@ fn read_object(bundle: &mut Bundle, at: &Cursor) {
     match (kind, pool_kind) {
         (_, Some(kind)) => bundle.read_pool(at, kind),
         ("IPAllocation", _) => bundle.read_claim(at),
+        ("ServiceCIDR", _) => service_cidrs::read(bundle, at),
         ("ClusterCIDR", _) => bundle.read_cluster_cidr(at),
         ("ConfigMap", _) => galaxy::read_config_map(bundle, at),
         ("FloatingIP", _) => galaxy::read_floating_ip(bundle, at),

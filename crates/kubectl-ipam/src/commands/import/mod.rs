@@ -6,6 +6,7 @@ mod galaxy;
 mod plan;
 mod proposal;
 mod schema;
+mod service_cidrs;
 
 #[cfg(test)]
 mod tests;
@@ -21,14 +22,16 @@ use cadastre_uses::Feed;
 use self::{
     bundle::{Bundle, NewPool},
     plan::{Conflicts, Plan, Step},
+    service_cidrs::NewServiceCidr,
 };
 use super::{Outcome, create};
 use crate::{
-    api::{pool_reference, pools_path},
+    api::{ApiError, pool_reference, pools_path},
     connection::Connection,
     editing::{EditFlags, rewrite_pool, warn_if_managed},
     entry::{claim_json, claim_reference},
     files::{self, Place, Problems},
+    hooks::Hooks,
     output::{self, Encoding},
     session::{ADDRESS_SPACE, Installed, Session},
 };
@@ -38,7 +41,7 @@ const PARTLY_IMPORTED: &str = "the import stopped part of the way; it is safe to
 
 /// Bring in pools and claims, from files or from what the cluster uses
 ///
-/// Reads what `export` writes, hand-written pools and reservations, ClusterCIDR objects, and Galaxy's
+/// Reads what `export` writes, hand-written pools, reservations and ServiceCIDRs, ClusterCIDR objects, and Galaxy's
 /// ConfigMap, pool JSON and FloatingIP objects. Imported claims wait for their owners. If anything
 /// is wrong, every error is listed and nothing is imported. Importing twice changes nothing.
 #[derive(clap::Args)]
@@ -69,7 +72,8 @@ impl Args {
         let documents = files::read(&self.filename, &mut bundle.problems)?;
         formats::read(&mut bundle, &documents);
         drop(documents);
-        let is_empty = bundle.pools.is_empty() && bundle.claims.is_empty() && bundle.problems.count() == 0;
+        let is_empty =
+            bundle.service_cidrs.len() + bundle.pools.len() + bundle.claims.len() + bundle.problems.count() == 0;
         ensure!(self.from_cluster || !is_empty, "the input has no pool or claim; {NOTHING_IMPORTED}");
 
         let (session, is_installed) = match self.open(connection).await {
@@ -79,13 +83,16 @@ impl Args {
         if self.from_cluster {
             formats::read(&mut bundle, &proposal::documents(&session).await?);
         }
-        let Bundle { pools, mut claims, mut problems, .. } = bundle;
+        let Bundle { service_cidrs, pools, mut claims, mut problems, .. } = bundle;
         let mut plan = Plan::default();
         mark_foreign_pods(&session, &mut claims).await?;
-        session
-            .ledger
-            .update(|index| plan.add_pools(index, &session.pool_objects, pools, self.conflicts, &mut problems));
+        session.ledger.update(|index| {
+            service_cidrs::add_to_plan(&mut plan, index, service_cidrs, &mut problems);
+            plan.add_pools(index, &session.pool_objects, pools, self.conflicts, &mut problems);
+        });
         plan.add_claims(&session.index(), claims, self.conflicts, &mut problems);
+        let hooks = Hooks::read(&session.api).await.ok().filter(|_| is_installed);
+        plan.review_claims(&session.index(), hooks.is_none_or(|hooks| hooks.enforces(Kind::Service)));
         if is_installed && self.flags.sends() {
             self.rehearse(&session, &plan, &mut problems).await?;
         }
@@ -113,20 +120,24 @@ impl Args {
         if plan.claims.iter().any(|(.., step)| *step != Step::Keep) {
             session.require_right("create", self.flags).await?;
         }
+        service_cidrs::require_right(&session.api, plan).await?;
+        for (new, _) in plan.service_cidrs.iter().filter(|(_, step)| *step == Step::Create) {
+            let judged = new.create(&self.flags.rehearsal().api(&session.api), true).await;
+            note_refusal(judged, &new.place, problems)?;
+        }
         for (new, step) in &plan.pools {
-            match write_pool(session, new, *step, self.flags.rehearsal()).await {
-                Err(error) if error.downcast_ref().is_some_and(crate::api::ApiError::is_about_the_caller) => {
-                    return Err(error);
-                }
-                Err(error) => problems.add(new.place.clone(), error),
-                Ok(()) => {}
-            }
+            note_refusal(write_pool(session, new, *step, self.flags.rehearsal()).await, &new.place, problems)?;
         }
         Ok(())
     }
 
-    /// Claims go first. A new pool serves waiting nodes at once, and must find the claims there.
+    /// Pools go last. A new pool serves waiting nodes at once, and must find the claims there. It must also find its
+    /// ServiceCIDR, or a replica would make another.
     async fn write(&self, session: &Session, plan: &Plan) -> Result<()> {
+        for (new, _) in plan.service_cidrs.iter().filter(|(_, step)| *step == Step::Create) {
+            let created = new.create(&session.api, false).await;
+            created.map_err(|error| anyhow::anyhow!("{}: {error}; {PARTLY_IMPORTED}", new.place))?;
+        }
         let claims: Vec<_> = plan.claims.iter().filter(|(.., step)| *step != Step::Keep).collect();
         let placings = claims.iter().map(|(_, claim, _)| place(&session.ledger, claim, Mode::Write));
         let results = session.following(&[Feed::Claims], output::with_counter("Importing", placings)).await;
@@ -149,20 +160,24 @@ impl Args {
             warn_if_managed(&new.pool.id, session.pool_object(&new.pool.id));
         }
         let (pools, claims) = (plan.pools.iter().map(|(new, _)| new), plan.claims.iter().map(|(_, claim, _)| claim));
+        let cidrs = plan.service_cidrs.iter().map(|(new, _)| new);
         if let Some(encoding) = self.flags.encoding() {
-            let objects = pools.map(|new| new.object.clone()).chain(claims.map(claim_json));
+            let objects = cidrs.map(|new| &new.object).chain(pools.map(|new| &new.object)).cloned();
+            let objects = objects.chain(claims.map(claim_json));
             return match encoding {
                 Encoding::Yaml => output::print_documents(encoding, objects),
                 Encoding::Json => output::print_object(encoding, &output::list_object(objects)),
             };
         }
         if self.flags.wants_names() {
-            let pools = pools.map(|new| pool_reference(&new.pool.id));
-            return output::print(pools.chain(claims.map(|claim| claim_reference(claim.address))));
+            let names = cidrs.map(NewServiceCidr::reference).chain(pools.map(|new| pool_reference(&new.pool.id)));
+            return output::print(names.chain(claims.map(|claim| claim_reference(claim.address))));
         }
         let words = [(Step::Create, "created"), (Step::Change, "changed"), (Step::Keep, "unchanged")];
         let mut lines = Vec::new();
         for (wanted, word) in words {
+            let cidrs = plan.service_cidrs.iter().filter(|(_, step)| *step == wanted);
+            lines.extend(cidrs.map(|(new, _)| format!("{} {word}", new.reference())));
             let pools = plan.pools.iter().filter(|(_, step)| *step == wanted);
             lines.extend(pools.map(|(new, _)| format!("{} {word}", pool_reference(&new.pool.id))));
             let claims = plan.claims.iter().filter(|(.., step)| *step == wanted).count();
@@ -173,6 +188,16 @@ impl Args {
         }
         output::print(lines.into_iter().map(|line| self.flags.marked(line)))
     }
+}
+
+/// Adds the API server's refusal of one object to the problems, and fails if it would refuse any object alike.
+fn note_refusal(judged: Result<()>, place: &Place, problems: &mut Problems) -> Result<()> {
+    match judged {
+        Err(error) if error.downcast_ref().is_some_and(ApiError::is_about_the_caller) => return Err(error),
+        Err(error) => problems.add(place.clone(), error),
+        Ok(()) => {}
+    }
+    Ok(())
 }
 
 async fn write_pool(session: &Session, new: &NewPool, step: Step, flags: EditFlags) -> Result<()> {

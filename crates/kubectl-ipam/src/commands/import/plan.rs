@@ -12,7 +12,10 @@ use cadastre_uses::feed::Record;
 use cadastre_uses::review;
 use serde_json::Value;
 
-use super::bundle::NewPool;
+use super::{
+    bundle::NewPool,
+    service_cidrs::{NewServiceCidr, foresee, why_not_restored},
+};
 use crate::{
     files::{Place, Problems},
     manifest::without_history,
@@ -37,6 +40,7 @@ pub struct Conflicts {
 
 #[derive(Debug, Default)]
 pub struct Plan {
+    pub service_cidrs: Vec<(NewServiceCidr, Step)>,
     pub pools: Vec<(NewPool, Step)>,
     pub claims: Vec<(Place, Claim, Step)>,
     pub warnings: Vec<String>,
@@ -123,10 +127,23 @@ impl Plan {
                     continue;
                 }
             };
-            if step != Step::Keep {
-                self.warnings.extend(review::remarks_on(index, &claim));
-            }
             self.claims.push((place, claim, step));
+        }
+    }
+
+    /// Warns of the claims that will not do what is hoped, even when the replicas have made the pools' ServiceCIDRs.
+    pub fn review_claims(&mut self, index: &Index, assigns_cluster_ips: bool) {
+        if self.claims.is_empty() {
+            return;
+        }
+        let mut index = index.clone();
+        foresee(&mut index, self.pools.iter().map(|(new, _)| &new.pool));
+        for (_, claim, step) in &self.claims {
+            if let Some(warning) = why_not_restored(&index, claim, assigns_cluster_ips) {
+                self.warnings.push(warning);
+            } else if *step != Step::Keep {
+                self.warnings.extend(review::remarks_on(&index, claim));
+            }
         }
     }
 }
