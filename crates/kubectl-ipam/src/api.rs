@@ -14,12 +14,11 @@ use kube::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::server_warnings;
+use crate::{managed_fields::PLUGIN, server_warnings};
 
 /// For a list. The client has the limit that the user chose.
 pub const NO_LIMIT: Duration = Duration::MAX;
 const DENIED: &str = "permission denied";
-const FIELD_MANAGER: &str = "kubectl-ipam";
 
 pub const CLAIMS: &str = "/apis/ipam.cadastre.dev/v1/ipallocations";
 
@@ -119,13 +118,13 @@ impl Api {
     }
 
     pub async fn create(&self, collection: &str, object: &Value, dry_run: bool) -> Result<Value, ApiError> {
-        let params = PostParams { dry_run, field_manager: Some(FIELD_MANAGER.into()) };
+        let params = PostParams { dry_run, field_manager: Some(PLUGIN.into()) };
         self.send(Request::new(collection).create(&params, object.to_string().into_bytes())).await
     }
 
     /// A merge patch. A resourceVersion in it is a precondition.
     pub async fn patch(&self, collection: &str, name: &str, patch: &Value, dry_run: bool) -> Result<Value, ApiError> {
-        let params = PatchParams { dry_run, field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+        let params = PatchParams { dry_run, field_manager: Some(PLUGIN.into()), ..PatchParams::default() };
         self.send(Request::new(collection).patch(name, &params, &Patch::Merge(patch))).await
     }
 

@@ -10,33 +10,10 @@ use cadastre_uses::review;
 use serde_json::{Value, json};
 
 pub use crate::edit_flags::{DryRun, EditFlags};
-use crate::{api::pools_path, output, session::Session};
+use crate::{api::pools_path, declared, output, session::Session};
 
 /// Tries of one edit against other writers, among them the webhook with each new status.
 const MOST_TRIES: usize = 40;
-
-/// The tool that would put the pool back as it declares it, and where to make a change last.
-fn manager(object: &Value) -> Option<(String, &'static str)> {
-    let metadata = &object["metadata"];
-    let mark = |field: &str, key: &str| metadata[field][key].as_str();
-    let mut writers = metadata["managedFields"].as_array().into_iter().flatten();
-    // Argo CD renders the chart, so its pools carry Helm's label too.
-    if mark("annotations", "argocd.argoproj.io/tracking-id").is_some()
-        || mark("labels", "argocd.argoproj.io/instance").is_some()
-        || writers.any(|writer| writer["manager"].as_str().is_some_and(|name| name.starts_with("argocd")))
-    {
-        return Some(("Argo CD".into(), "sync may undo this; make the same change in its repository"));
-    }
-    let release = mark("annotations", "meta.helm.sh/release-name").map(|name| format!("Helm (release {name})"));
-    let helm = release.or((mark("labels", "app.kubernetes.io/managed-by") == Some("Helm")).then(|| "Helm".into()));
-    Some((helm?, "upgrade may undo this; make the same change in its values"))
-}
-
-pub fn warn_if_managed(id: &PoolId, object: &Value) {
-    if let Some((tool, consequence)) = manager(object) {
-        output::warn(format!("{id} is managed by {tool}, whose next {consequence}"));
-    }
-}
 
 /// The merge patch that turns `old` into `new`.
 fn difference(old: &Value, new: &Value) -> Value {
@@ -73,6 +50,7 @@ pub async fn rewrite_pool(
         let mut warnings = Vec::new();
         if new["spec"] != old["spec"] {
             warnings = review::review_pool(&session.index(), &PoolRecord::read(id.kind, &new).pool, Some(&was))?;
+            declared::keep_tool_on_record(&mut new);
         }
         if !flags.sends() {
             return Ok(Rewritten { object: new, has_changed: true, warnings });
@@ -92,7 +70,7 @@ impl Rewritten {
     pub fn report(self, id: &PoolId, flags: EditFlags, done: &str, unchanged: &str) -> Result<()> {
         self.warnings.into_iter().for_each(output::warn_once);
         if self.has_changed {
-            warn_if_managed(id, &self.object);
+            declared::warn_of_edit(id, &self.object);
             return flags.report_pool(id, &self.object, done);
         }
         flags.report_pool(id, &self.object, format!("unchanged: {unchanged}"))
@@ -108,17 +86,5 @@ mod tests {
         let old = json!({"spec": {"a": 1, "b": [1], "c": {"d": 1}}, "status": {}});
         let new = json!({"spec": {"a": 1, "b": [1, 2], "e": {"f": 1}}, "status": {}});
         assert_eq!(difference(&old, &new), json!({"spec": {"b": [1, 2], "c": null, "e": {"f": 1}}}));
-    }
-
-    #[test]
-    fn the_charts_own_hint_to_argo_cd_does_not_make_it_the_manager() {
-        let tool = |metadata: Value| manager(&json!({"metadata": metadata})).map(|(tool, _)| tool);
-        let helm = json!({"app.kubernetes.io/managed-by": "Helm"});
-        let [hint, tracked] =
-            ["sync-options", "tracking-id"].map(|key| json!({format!("argocd.argoproj.io/{key}"): "x"}));
-        assert_eq!(tool(json!({"labels": helm, "annotations": hint})).unwrap(), "Helm");
-        assert_eq!(tool(json!({"labels": helm, "annotations": tracked})).unwrap(), "Argo CD");
-        assert_eq!(tool(json!({"managedFields": [{"manager": "argocd-controller"}]})).unwrap(), "Argo CD");
-        assert_eq!(tool(json!({"annotations": hint})), None);
     }
 }

@@ -4,6 +4,7 @@
 mod assigning;
 mod checking;
 mod claims;
+mod declared;
 mod feel;
 mod looking;
 mod moving;

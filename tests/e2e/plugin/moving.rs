@@ -206,5 +206,8 @@ async fn pools_are_proposed_and_helms_are_guarded() -> Result<()> {
     ipam.done("add-range helms 10.96.9.0/24", &["is managed by Helm (release cadastre)"]).await?;
     cadastre.upgrade(&values).ok().await?;
     assert_eq!(cluster.get(SERVICE_POOL, "helms").await?["spec"]["ranges"], json!(["10.96.8.0/24", "10.96.9.0/24"]));
+    let manifest = cluster.helm(["get", "manifest", "cadastre", "-n", "ipam-system"]).output().await?.stdout;
+    ipam.fed(manifest, "import --declared -f -", 0, &["helms changed"]).await?;
+    assert_eq!(cluster.get(SERVICE_POOL, "helms").await?["spec"]["ranges"], json!(["10.96.8.0/24"]));
     Ok(())
 }

@@ -9,7 +9,8 @@ use super::Outcome;
 use crate::{
     api::pools_path,
     connection::Connection,
-    editing::{EditFlags, rewrite_pool, warn_if_managed},
+    declared,
+    editing::{EditFlags, rewrite_pool},
     names::PoolName,
     output,
     session::{ADDRESS_SPACE, Session},
@@ -51,7 +52,7 @@ impl Args {
         if flags.sends() {
             session.api.delete(&pools_path(id.kind), object, flags.is_dry_run()).await?;
         }
-        warn_if_managed(id, object);
+        declared::warn_of_deletion(id, object);
         if holders > 0 {
             output::warn(format!(
                 "{id} drains, and stays until its last holder has gone; `kubectl ipam list --pool {}` shows the {}",

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod claims;
+mod drift;
 mod finding;
 mod network;
 mod pods;
@@ -39,7 +40,8 @@ enum Format {
 ///
 /// Looks for duplicates, overlaps, leaks, missing claims, trespassers, pods on the wrong address,
 /// waiting nodes, full pools and quotas, holds whose namespace is gone, blocks outside the configured
-/// pod network, a second allocator, and trouble with the webhook or its certificate.
+/// pod network, a second allocator, pools that differ from what Helm or Git declares, and trouble
+/// with the webhook or its certificate.
 /// Works without Cadastre too. Fails if it finds an error.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -99,6 +101,7 @@ impl Args {
         found.extend(addresses::findings(&index, enforces(Kind::Service)));
         found.extend(pods::findings(&index, &plain_pods));
         found.extend(pools::findings(&index));
+        found.extend(drift::findings(&session));
         found.extend(network::findings(&index, &surroundings, enforces(Kind::Node)));
         found.extend(claims::awaiting_owners(&index));
         found.extend(tenants::findings(&index, hooks.as_ref().ok()));

@@ -43,6 +43,8 @@ pub struct Bundle {
     pub problems: Problems,
     /// The `delivery` of pools that come from Galaxy.
     pub galaxy_delivery: &'static str,
+    /// Only pools are read, and each keeps its spec as it is written.
+    pub is_declared: bool,
 }
 
 impl Bundle {
@@ -79,6 +81,7 @@ impl Bundle {
     pub fn read_pool(&mut self, at: &Cursor, kind: PoolKind) {
         let before = self.problems.count();
         let (written, mut spec) = (at.get("spec"), self.own_spec(at));
+        let (as_written, position) = (spec.clone(), self.pools.len());
         // People type more spellings of a range than the CRD takes.
         for field in ["ranges", "exclude", "nodeSubnets"] {
             if spec[field].is_array() {
@@ -100,6 +103,10 @@ impl Bundle {
             written.get("ranges").blame(&mut self.problems, "it is empty; list a range");
         }
         self.add_named_pool(at, kind, spec, before);
+        // To an apply, another spelling of a range is another entry.
+        if let Some(new) = self.pools.get_mut(position).filter(|_| self.is_declared) {
+            new.object["spec"] = as_written;
+        }
     }
 
     pub fn read_cluster_cidr(&mut self, at: &Cursor) {

@@ -19,12 +19,13 @@ fn read_object(bundle: &mut Bundle, at: &Cursor) {
     let pool_kind = PoolKind::ALL.into_iter().find(|known| known.crd_kind() == kind);
     match (kind, pool_kind) {
         (_, Some(kind)) => bundle.read_pool(at, kind),
+        _ if bundle.is_declared && !kind.is_empty() => {}
         ("IPAllocation", _) => bundle.read_claim(at),
         ("ServiceCIDR", _) => service_cidrs::read(bundle, at),
         ("ClusterCIDR", _) => bundle.read_cluster_cidr(at),
         ("ConfigMap", _) => galaxy::read_config_map(bundle, at),
         ("FloatingIP", _) => galaxy::read_floating_ip(bundle, at),
-        ("", _) if galaxy::is_pool(at) => galaxy::read_pool(bundle, at),
+        ("", _) if galaxy::is_pool(at) && !bundle.is_declared => galaxy::read_pool(bundle, at),
         ("", _) => at.blame(&mut bundle.problems, format!("this has no kind; {READABLE}")),
         _ => at.get("kind").blame(&mut bundle.problems, format!("{kind:?} cannot be imported; {READABLE}")),
     }

@@ -28,7 +28,8 @@ use super::{Outcome, create};
 use crate::{
     api::{ApiError, pool_reference, pools_path},
     connection::Connection,
-    editing::{EditFlags, rewrite_pool, warn_if_managed},
+    declared,
+    editing::{EditFlags, rewrite_pool},
     entry::{claim_json, claim_reference},
     files::{self, Place, Problems},
     hooks::Hooks,
@@ -49,6 +50,7 @@ const PARTLY_IMPORTED: &str = "the import stopped part of the way; it is safe to
   kubectl ipam import -f cadastre.yaml
   kubectl get clustercidrs -o yaml | kubectl ipam import -f -
   kubectl ipam import -f floatingip-config.yaml -f floatingips.yaml --dry-run
+  helm get manifest cadastre -n ipam-system | kubectl ipam import --declared -f -
   kubectl ipam import --from-cluster --dry-run -o yaml > pools.yaml")]
 pub struct Args {
     /// A YAML or JSON file of up to 64 MiB, or - for standard input; may be repeated
@@ -68,7 +70,8 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
-        let mut bundle = Bundle { galaxy_delivery: self.delivery, ..Bundle::default() };
+        let mut bundle =
+            Bundle { galaxy_delivery: self.delivery, is_declared: self.conflicts.declared, ..Bundle::default() };
         let documents = files::read(&self.filename, &mut bundle.problems)?;
         formats::read(&mut bundle, &documents);
         drop(documents);
@@ -149,15 +152,18 @@ impl Args {
         }
         problems.stop(PARTLY_IMPORTED)?;
         for (new, step) in &plan.pools {
-            let written = write_pool(session, new, *step, self.flags).await;
+            let mut written = write_pool(session, new, *step, self.flags).await;
+            if written.is_ok() && self.conflicts.declared {
+                written = hand_over(session, new, self.flags).await;
+            }
             written.map_err(|error| anyhow::anyhow!("{}: {error}; {PARTLY_IMPORTED}", new.place))?;
         }
         Ok(())
     }
 
     fn report(&self, session: &Session, plan: &Plan) -> Result<()> {
-        for (new, _) in plan.pools.iter().filter(|(_, step)| *step == Step::Change) {
-            warn_if_managed(&new.pool.id, session.pool_object(&new.pool.id));
+        for (new, _) in plan.pools.iter().filter(|(_, step)| *step == Step::Change && !self.conflicts.declared) {
+            declared::warn_of_edit(&new.pool.id, session.pool_object(&new.pool.id));
         }
         let (pools, claims) = (plan.pools.iter().map(|(new, _)| new), plan.claims.iter().map(|(_, claim, _)| claim));
         let cidrs = plan.service_cidrs.iter().map(|(new, _)| new);
@@ -216,6 +222,16 @@ async fn write_pool(session: &Session, new: &NewPool, step: Step, flags: EditFla
         }
     }
     Ok(())
+}
+
+/// This is a write of its own, since the one that restores a field makes the plugin its owner.
+async fn hand_over(session: &Session, new: &NewPool, flags: EditFlags) -> Result<()> {
+    let edit = |object: &mut serde_json::Value, _: &_| {
+        ensure!(object["spec"] == new.object["spec"], "{} has just been edited by someone else", new.pool.id);
+        declared::hand_over(object);
+        Ok(())
+    };
+    rewrite_pool(session, &new.pool.id, flags, edit).await.map(drop)
 }
 
 /// A pod that runs under another IPAM is not in the index, so its address would look spare.

@@ -36,6 +36,9 @@ pub struct Conflicts {
     /// Leave out, with a warning, each claim whose address is someone else's by now
     #[arg(long)]
     skip_taken: bool,
+    /// Put pools back exactly as Helm or Git declares them in the file, and pass over all else in it
+    #[arg(long, conflicts_with_all = ["from_cluster", "skip_taken"])]
+    pub declared: bool,
 }
 
 #[derive(Debug, Default)]
@@ -67,12 +70,22 @@ impl Plan {
             }
             seen.insert(id.clone(), (new.place.clone(), new.object["spec"].clone()));
             let old = index.uses.pools.get(&id).map(|record| record.pool.clone());
-            let means_the_same = |old: &Value| PoolRecord::read(id.kind, &without_history(old)).pool == new.pool;
+            let is_the_same = |old: &Value| {
+                if conflicts.declared {
+                    old["spec"] == new.object["spec"]
+                } else {
+                    PoolRecord::read(id.kind, &without_history(old)).pool == new.pool
+                }
+            };
             let step = match &old {
+                // Helm refuses to take over an object that it did not make.
+                None if conflicts.declared => {
+                    Err(format!("{id} does not exist; let the tool that declares it create it"))
+                }
                 None => Ok(Step::Create),
                 Some(old) if old.draining => Err(format!("{id} is being deleted; import it once it has drained")),
-                Some(_) if stored.get(&id).is_some_and(means_the_same) => Ok(Step::Keep),
-                Some(_) if conflicts.overwrite => Ok(Step::Change),
+                Some(_) if stored.get(&id).is_some_and(is_the_same) => Ok(Step::Keep),
+                Some(_) if conflicts.overwrite || conflicts.declared => Ok(Step::Change),
                 Some(_) => Err(format!("{id} exists with another spec; rename this one, or pass --overwrite")),
             };
             let reviewed = step.and_then(|step| {
