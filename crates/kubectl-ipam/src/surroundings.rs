@@ -83,7 +83,7 @@ impl Surroundings {
     }
 }
 
-fn is_true(text: &str) -> bool {
+pub fn is_true(text: &str) -> bool {
     ["true", "t", "1"].contains(&text.to_lowercase().as_str())
 }
 

@@ -7,6 +7,7 @@ scenarios! {
     on with_roles:
     faults_are_found_and_only_the_safe_ones_fixed,
     the_webhook_and_its_certificate_are_checked,
+    a_cloud_controllers_allocator_is_named,
 }
 
 stand_alone! {
@@ -117,6 +118,47 @@ async fn faults_are_found_and_only_the_safe_ones_fixed(scene: &mut Scene) -> Res
         [&claims["10.96.1.5"]["releaseRequested"], &claims["10.96.1.6"]["releaseRequested"]],
         [&json!(true), &Value::Null]
     );
+    Ok(())
+}
+
+async fn a_cloud_controllers_allocator_is_named(scene: &mut Scene) -> Result<()> {
+    let viewer = Ipam::viewer(scene).await?;
+    let controller = |name: &str, provider: &str| {
+        let args = [format!("--cloud-provider={provider}"), "--allocate-node-cidrs=true".into()];
+        let container = json!({"name": "main", "image": "none", "command": ["cloud-controller-manager"], "args": args});
+        plain_pod(&format!("kube-system/{name}")).spec(json!({"containers": [container]}))
+    };
+    scene.create(&controller("routes", "hcloud")).await?;
+    viewer.done("check --strict", &["note: OtherAllocator", "routes, a cloud controller"]).await?;
+    scene.create(&controller("ccm", "azure")).await?;
+    viewer.refused("check", &["ccm, a cloud controller, runs with --allocate-node-cidrs, so two allocators"]).await?;
+    scene.force_delete("Pod", "kube-system/ccm").await?;
+
+    let allocate = async |admin: &User, name: &str, block: &str, manager: &str| {
+        let path = format!("/api/v1/nodes/{name}?fieldManager={manager}");
+        admin.request("PATCH", &path, Some(&json!({"spec": {"podCIDR": block, "podCIDRs": [block]}}))).await
+    };
+    // The API server records no managers on an object that was created with nothing but a name.
+    let node = |name: &str| node(name).labelled("kubernetes.io/hostname", name);
+    scene.create(&node("seen")).await?;
+    scene.until_event("seen", "CIDRNotAvailable", &[]).await?;
+    allocate(scene, "seen", "10.190.0.0/24", "azure-ccm").await?;
+    scene.until_event("seen", "OtherAllocator", &[]).await?;
+    viewer.refused("check", &["the field manager azure-ccm has set the podCIDR of 1 node, such as node/seen"]).await?;
+
+    // No replica sees these two, and only one was served by an allocator.
+    scene.cadastre.kill();
+    for (name, block, manager) in
+        [("unseen", "10.190.1.0/24", "cloud-controller-manager"), ("by-hand", "10.190.2.0/24", "kubectl-patch")]
+    {
+        scene.create(&node(name)).await?;
+        allocate(scene, name, block, manager).await?;
+    }
+    scene.cadastre.restart().await?;
+    let said = viewer
+        .refused("check", &["warning: OtherAllocator", "cloud-controller-manager has set the podCIDR of 1 node"])
+        .await?;
+    assert!(!said.stdout.contains("kubectl-patch"), "{}", said.stdout);
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! `kubectl ipam check`. Each examination is one pass over what was listed.
 
 mod addresses;
+mod allocators;
 mod claims;
 mod drift;
 mod finding;
@@ -103,6 +104,9 @@ impl Args {
         found.extend(pools::findings(&index));
         found.extend(drift::findings(&session));
         found.extend(network::findings(&index, &surroundings, enforces(Kind::Node)));
+        if enforces(Kind::Node) {
+            found.extend(allocators::findings(&api, &index, hooks.as_ref().ok()).await);
+        }
         found.extend(claims::awaiting_owners(&index));
         found.extend(tenants::findings(&index, hooks.as_ref().ok()));
         found.sort_by_key(|finding| (finding.severity, finding.reason));
