@@ -114,9 +114,9 @@ async fn options_of_replicas(session: &Session) -> Result<Options> {
         !is_observing,
         "Cadastre only observes nodes here, so another allocator may give the same block; see that this allocator runs, or switch it off and set the chart's nodes.mode=enforce"
     );
-    let wait_for_node_labels = flags.map(|flags| flags.wait_for_node_labels()).unwrap_or_else(|error| {
+    if let Err(error) = &flags {
         output::warn(format!("did not read the chart's settings for nodes, such as nodes.waitForLabels: {error}"));
-        Vec::new()
-    });
+    }
+    let wait_for_node_labels = flags.as_ref().map(ReplicaFlags::wait_for_node_labels).unwrap_or_default();
     Ok(Options { assigns_node_blocks: true, wait_for_node_labels, ..Options::default() })
 }

@@ -211,7 +211,7 @@ async fn write_pool(session: &Session, new: &NewPool, step: Step, flags: EditFla
     match step {
         Step::Keep => {}
         Step::Create => {
-            drop(flags.api(&session.api).create(&pools_path(id.kind), &new.object, flags.is_dry_run()).await?)
+            flags.api(&session.api).create(&pools_path(id.kind), &new.object, flags.is_dry_run()).await?;
         }
         Step::Change => {
             let replace = |object: &mut serde_json::Value, _: &_| {

@@ -104,8 +104,8 @@ pub fn add_to_plan(plan: &mut Plan, index: &mut Index, all: Vec<NewServiceCidr>,
     }
 }
 
-fn are_the_same(these: &[Range], those: &[Range]) -> bool {
-    these.len() == those.len() && these.iter().all(|range| those.contains(range))
+fn are_the_same(first: &[Range], second: &[Range]) -> bool {
+    first.len() == second.len() && first.iter().all(|range| second.contains(range))
 }
 
 fn step_for(index: &Index, new: &ServiceCidr) -> Result<Step, String> {

@@ -3,11 +3,12 @@ use cadastre_uses::Index;
 use proptest::{prelude::*, sample::select};
 use serde_json::{Value, json};
 
-use super::{bundle::Bundle, formats, plan::Plan};
+use super::{bundle::Bundle, formats, plan::Plan, service_cidrs};
 use crate::{entry::claim_json, files};
 
 const OWN: &str = include_str!("../../../samples/cadastre.yaml");
 const CLUSTER_CIDRS: &str = include_str!("../../../samples/clustercidrs.yaml");
+const SERVICE_CIDRS: &str = include_str!("../../../samples/servicecidrs.yaml");
 const GALAXY: &str = include_str!("../../../samples/galaxy.yaml");
 
 fn read(bytes: impl AsRef<[u8]>) -> Bundle {
@@ -25,11 +26,13 @@ fn specs(text: &str) -> Vec<Value> {
 
 /// As on an empty cluster.
 fn problems(bytes: impl AsRef<[u8]>) -> Vec<(files::Place, String)> {
-    let Bundle { pools, claims, mut problems, .. } = read(bytes);
+    let Bundle { service_cidrs, pools, claims, mut problems, .. } = read(bytes);
     let (mut plan, mut index) = (Plan::default(), Index::default());
     let (stored, conflicts) = Default::default();
+    service_cidrs::add_to_plan(&mut plan, &mut index, service_cidrs, &mut problems);
     plan.add_pools(&mut index, &stored, pools, conflicts, &mut problems);
     plan.add_claims(&index, claims, conflicts, &mut problems);
+    plan.review_claims(&index, true);
     problems.into_sorted()
 }
 
@@ -146,7 +149,7 @@ fn mutated() -> impl Strategy<Value = String> {
         ][..],
     );
     let edits = prop::collection::vec((any::<prop::sample::Index>(), words), 1..4);
-    (select(&[OWN, CLUSTER_CIDRS, GALAXY][..]), edits).prop_map(|(sample, edits)| {
+    (select(&[OWN, CLUSTER_CIDRS, SERVICE_CIDRS, GALAXY][..]), edits).prop_map(|(sample, edits)| {
         let is_gap = |c: char| " \n,[]{}\"".contains(c);
         let mut parts: Vec<String> = sample.split_inclusive(is_gap).map(Into::into).collect();
         let filled: Vec<usize> = (0..parts.len()).filter(|at| parts[*at].len() > 1).collect();
