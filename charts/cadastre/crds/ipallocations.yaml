@@ -150,6 +150,11 @@ spec:
                 description: The user whose request made the claim.
                 nullable: true
                 type: string
+              reserved:
+                description: >-
+                  Makes it a reservation, whatever its origin. Unlike origin, it can be applied
+                  server-side to a claim that exists.
+                type: boolean
               token:
                 description: >-
                   Marks the last request that was given the address, until that request is known

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use cadastre_api::{IPAllocation, IPAllocationSpec, PoolRecord, keys};
-use cadastre_core::{Address, Claim, Labels, Live, Owner, Refusal, Scale, UnixTime, Workload};
+use cadastre_core::{Address, Claim, Labels, Live, Origin, Owner, Refusal, Scale, UnixTime, Workload};
 use cadastre_ledger::{Store, StoreError, Stored};
 use cadastre_uses::{Cluster, Feed, feed::read_live, object::AnyObject, pod_ip::read_scale};
 use kube::{
@@ -24,6 +24,7 @@ use crate::{
     paths::{collection, collection_of},
 };
 
+/// The chart's policy on claims knows our writes by this name.
 const FIELD_MANAGER: &str = "cadastre";
 /// Spares the API server from converting and encoding a claim that we know already.
 const METADATA_ONLY: http::HeaderValue =
@@ -200,6 +201,10 @@ impl Store for ApiServer {
         // One of these may be stored without showing in `old`, where another outweighs it.
         for field in IPAllocationSpec::TENURE_FIELDS {
             was[field] = Value::Null;
+        }
+        // An operator's `reserved` stays while it is true, so that their manifest shows no drift.
+        if new.origin != Origin::Reserved {
+            was["reserved"] = Value::Null;
         }
         let spec = merge_patch(&was, json!(IPAllocationSpec::from(new)));
         let patch = json!({"metadata": {"resourceVersion": old.revision.to_string()}, "spec": spec});

@@ -3,6 +3,7 @@
 mod choice;
 mod default_range;
 mod keeping;
+mod reserving;
 mod shapes;
 
 use anyhow::Result;

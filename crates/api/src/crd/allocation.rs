@@ -74,6 +74,9 @@ pub struct IPAllocationSpec {
     /// How the claim came to be. A Reserved one stays until an operator releases it.
     #[serde(default)]
     pub origin: ClaimOrigin,
+    /// Makes it a reservation, whatever its origin. Unlike origin, it can be applied server-side to a claim that exists.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub reserved: bool,
     /// What becomes of the address when its owner is gone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release_policy: Option<ReleasePolicy>,
@@ -145,6 +148,8 @@ impl From<&Claim> for IPAllocationSpec {
                 Origin::OtherAllocator => ClaimOrigin::OtherAllocator,
                 Origin::Imported => ClaimOrigin::Imported,
             },
+            // Only operators write it. Version 0.1.0 does not know it, and origin says the same.
+            reserved: false,
             release_policy: (claim.origin != Origin::Reserved).then(|| claim.policy.into()),
             note: claim.note.clone(),
             token: claim.handout.token().map(Into::into),
@@ -202,12 +207,14 @@ impl TryFrom<IPAllocationSpec> for Claim {
 
     fn try_from(spec: IPAllocationSpec) -> Result<Self, String> {
         let tenure = spec.tenure();
+        let is_newly_reserved = spec.reserved && spec.origin != ClaimOrigin::Reserved;
         Ok(Self {
             address: spec.address.parse::<Address>().map_err(|error| format!("spec.address: {error}"))?,
             pool: spec.pool,
             owner: spec.owner.map(|owner| owner.parse()).transpose().map_err(|error| format!("spec.owner: {error}"))?,
             policy: spec.release_policy.unwrap_or_default().into(),
             origin: match spec.origin {
+                _ if spec.reserved => Origin::Reserved,
                 ClaimOrigin::Reserved => Origin::Reserved,
                 ClaimOrigin::Assigned => Origin::Assigned,
                 ClaimOrigin::Adopted => Origin::Adopted,
@@ -237,7 +244,8 @@ impl TryFrom<IPAllocationSpec> for Claim {
                 group: spec.group,
             },
             position: spec.position.unwrap_or(0),
-            updated: spec.updated_at.map(|time| time.0.as_second()),
+            // An operator wrote it last, and left no time. Upkeep sees that and writes it, which stores the origin.
+            updated: spec.updated_at.filter(|_| !is_newly_reserved).map(|time| time.0.as_second()),
             note: spec.note,
         })
     }

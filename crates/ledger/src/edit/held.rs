@@ -150,7 +150,7 @@ async fn unused_claim<U: Uses>(
     };
     for suspect in suspects {
         if ledger.store().read_owner(&suspect).await?.is_some_and(has_it) {
-            let patch = r#"--type merge -p '{"spec": {"origin": "Adopted"}}'"#;
+            let patch = r#"--type merge -p '{"spec": {"origin": "Adopted", "reserved": null}}'"#;
             let or_end = claim.filter(|claim| claim.origin == Origin::Reserved).map_or(String::new(), |_| {
                 format!(
                     ", or end only the reservation with `kubectl patch ipallocation {} {patch}`",

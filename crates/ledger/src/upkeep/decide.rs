@@ -66,6 +66,12 @@ pub(super) enum Step {
     Commit(Transition),
 }
 
+/// Whether an operator has turned one of our claims into a reservation, and no replica has written it since. Until one
+/// does, an older version may not read it as a reservation. An unconfirmed claim is about to be written in any case.
+fn is_newly_reserved(claim: &Claim) -> bool {
+    claim.origin == Origin::Reserved && claim.updated.is_none() && claim.tenure != Tenure::Unconfirmed
+}
+
 pub(super) struct Decider<'a, U> {
     pub index: &'a Index<U>,
     pub settings: &'a Settings,
@@ -82,6 +88,9 @@ impl<'a, U: Uses> Decider<'a, U> {
                 Some(holder) => self.adopt(holder),
             };
         };
+        if is_newly_reserved(claim) {
+            return Step::Commit(Transition::Place(claim.clone().into()));
+        }
         match self.owner_of(claim).filter(|owner| owner.holds(claim.address)) {
             Some(owner) => self.in_use(claim, owner),
             None if claim.tenure == Tenure::Foreign => self.await_foreign_owner(claim),
@@ -268,6 +277,8 @@ impl<'a, U: Uses> Decider<'a, U> {
         let may_linger = may_linger(self.index, claim, host.as_ref());
         let has_served = |since: UnixTime| now.abs_diff(since) > self.settings.quarantine.as_secs();
         let tenure = match last_user.map_or(claim.tenure, |_| Tenure::Confirmed) {
+            // Only the stored claim can tell the API server that a reservation is idle, and may be given another owner.
+            tenure if claim.origin == Origin::Reserved && tenure.was_used() && !may_linger => Tenure::Unconfirmed,
             tenure if claim.origin == Origin::Reserved => tenure,
             // Under OnDelete nothing records that the owner ran, and in doubt the address waits.
             Tenure::Unconfirmed if may_linger && policy == Policy::OnDelete => Tenure::Quarantined { since: now },

@@ -57,6 +57,7 @@ fn in_words(step: &Step) -> String {
         Step::Commit(Transition::Use { policy, .. }) => format!("use under {policy}"),
         Step::Commit(Transition::Hold { tenure: Tenure::Quarantined { .. }, .. }) => "quarantine".into(),
         Step::Commit(Transition::Hold { .. }) => "hold".into(),
+        Step::Commit(Transition::Place(_)) => "place".into(),
         Step::Commit(other) => format!("{other:?}").to_lowercase(),
     }
 }
@@ -206,6 +207,21 @@ async fn a_hold_is_earned_by_use_and_ends_on_time() {
         ("an operator releases it", with(claim(IT).held().release_requested()), 0, "read a, release"),
         ("its owner runs in another pool", with(claim(IT).held()).live(live("a", "10.0.9.1")), 0, "read a, release"),
         ("a reservation stays", with(claim(IT).reserved()), GRACE, "rest"),
+    ])
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reservation_is_written_when_it_is_made_by_hand_and_when_it_falls_idle() {
+    let by_hand = || claim(IT).reserved().tied().tenure(Tenure::Confirmed);
+    let written = || by_hand().with(|claim| claim.updated = Some(NOW));
+    check(vec![
+        ("made of a claim in use", with(by_hand()).live(live("a", IT)), 0, "place"),
+        ("made of a hold", with(claim(IT).held().reserved()), 0, "place"),
+        ("in use", with(written()).live(live("a", IT)), 0, "rest"),
+        ("its owner has gone", with(written()), 0, "read a, hold"),
+        ("its owner may still be running", with(written().on_host(DOWN)), 0, "rest"),
+        ("idle", with(written().tenure(Tenure::Unconfirmed)), 0, "rest"),
     ])
     .await;
 }
