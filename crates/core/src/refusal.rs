@@ -53,16 +53,22 @@ pub struct Refusal {
     pub message: String,
     /// The source that could not serve, if that is the cause.
     pub source_id: Option<SourceId>,
+    /// The field at fault, if Kubernetes would refuse the object for it even without us.
+    pub field: Option<&'static str>,
 }
 
 impl Refusal {
     pub fn from_source(self, id: SourceId) -> Self {
         Self { source_id: Some(id), ..self }
     }
+
+    pub fn of_field(self, field: &'static str) -> Self {
+        Self { field: Some(field), ..self }
+    }
 }
 
 impl Reason {
     pub fn because(self, message: impl Into<String>) -> Refusal {
-        Refusal { reason: self, message: message.into(), source_id: None }
+        Refusal { reason: self, message: message.into(), source_id: None, field: None }
     }
 }

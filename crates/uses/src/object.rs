@@ -128,10 +128,7 @@ impl Meta {
         // A claim must name its owner, and the API server would refuse such a name anyway.
         let owner = self.owner(use_of.owner_kind());
         if owner.to_string().parse::<Owner>().as_ref() != Ok(&owner) {
-            return Err(Reason::Invalid.because(format!(
-                "metadata.name {:?} is invalid; use lower-case letters, digits, '-' and '.', and start and end with a letter or digit",
-                self.name
-            )));
+            return Err(self.bad_name("lower-case letters, digits, '-' and '.'"));
         }
         Ok(Request {
             labels: self.labels.clone(),
@@ -140,6 +137,19 @@ impl Meta {
             ..Request::new(use_of, owner)
         })
     }
+
+    pub(crate) fn bad_name(&self, allowed: &str) -> Refusal {
+        let name = &self.name;
+        bad_field(
+            "metadata.name",
+            &format!("{name:?} is invalid; use {allowed}, and start and end with a letter or digit"),
+        )
+    }
+}
+
+/// A fault for which the API server refuses the object too. `problem` is worded to follow the field's name.
+pub(crate) fn bad_field(field: &'static str, problem: &str) -> Refusal {
+    Reason::Invalid.because(format!("{field} {problem}")).of_field(field)
 }
 
 pub(crate) fn bad_annotation(key: &str, problem: &str) -> Refusal {
@@ -148,8 +158,7 @@ pub(crate) fn bad_annotation(key: &str, problem: &str) -> Refusal {
 
 /// Kubernetes keeps a singular field beside each list, and older clients set only that.
 pub(crate) fn plural<'a>(one: &'a str, many: &'a [String]) -> Vec<&'a str> {
-    let texts = if many.is_empty() { vec![one] } else { many.iter().map(String::as_str).collect() };
-    texts.into_iter().filter(|text| !text.is_empty()).collect()
+    if many.is_empty() && !one.is_empty() { vec![one] } else { many.iter().map(String::as_str).collect() }
 }
 
 pub(crate) fn stored_addresses<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<Address> {
@@ -158,18 +167,23 @@ pub(crate) fn stored_addresses<'a>(texts: impl IntoIterator<Item = &'a str>) -> 
 
 /// The addresses that a create or update brings in `field`.
 pub(crate) fn brought(field: &str, texts: &[&str], blocks: bool) -> Result<Vec<Address>, Refusal> {
-    let example = if blocks { "a CIDR such as 10.244.3.0/24" } else { "an IP address such as 10.96.1.5" };
+    let (list, example) = if blocks {
+        ("spec.podCIDRs", "a CIDR such as 10.244.3.0/24")
+    } else {
+        ("spec.clusterIPs", "an IP address such as 10.96.1.5")
+    };
     let read = |text: &&str| {
         let address = Address::as_stored(text).filter(|address| address.is_block() == blocks);
         address.ok_or_else(|| {
-            Reason::Invalid.because(format!("spec.{field} {text:?} is invalid; write {example}, or leave it out"))
+            Reason::Invalid
+                .because(format!("spec.{field} {text:?} is invalid; write {example}, or leave it out"))
+                .of_field(list)
         })
     };
     let addresses: Vec<Address> = texts.iter().map(read).collect::<Result<_, _>>()?;
     match addresses[..] {
         [] | [_] => Ok(addresses),
         [first, second] if first.family() != second.family() => Ok(addresses),
-        _ => Err(Reason::Invalid
-            .because(format!("spec.{field}s takes at most one entry for each family; remove the extra ones"))),
+        _ => Err(bad_field(list, "takes at most one entry for each family; remove the extra ones")),
     }
 }

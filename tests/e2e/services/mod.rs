@@ -2,7 +2,9 @@
 
 mod choice;
 mod default_range;
+mod differential;
 mod keeping;
+mod refusals;
 mod reserving;
 mod shapes;
 

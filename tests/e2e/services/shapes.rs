@@ -83,9 +83,18 @@ async fn a_second_create_is_a_conflict_and_a_generated_name_is_the_owner(scene: 
 
     // The pool is full by now, and still the name is what a client must hear about.
     let before = scene.claim_writes().await?;
-    for again in [service("web"), service_at("web", "10.96.51.1"), service_at("web", "10.96.51.2")] {
+    for again in [service("web"), service_at("web", "10.96.51.3")] {
         let refusal = scene.create(&again).await.unwrap_err();
         assert_eq!((refusal.code, refusal.reason.as_str()), (409, "AlreadyExists"), "{refusal:?}");
+    }
+    // The API server allocates before it looks at the name.
+    for taken in ["10.96.51.1", "10.96.51.2"] {
+        assert_invalid(
+            scene.create(&service_at("web", taken)).await,
+            "spec.clusterIPs",
+            "Taken",
+            &["already allocated"],
+        );
     }
     assert_eq!(scene.claim_writes().await?, before);
     Ok(())

@@ -114,7 +114,7 @@ async fn a_refusal_names_no_other_tenant(scene: &Scene) -> Result<()> {
         (floating_pod("alpha/a").asking("request", r#"[["10.9.31.5"]]"#), "OtherTenant"),
     ] {
         let refusal = alpha.create(&object).await.unwrap_err();
-        assert_eq!(refusal.reason, reason, "{refusal}");
+        assert_says(&refusal.message, &[&format!("denied the request: {reason}: ")]);
         assert_discreet(&refusal.message);
         assert_says(&scene.create(&object).await.unwrap_err().message, &[BETA]);
     }

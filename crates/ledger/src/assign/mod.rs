@@ -13,8 +13,8 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use cadastre_core::{Address, Reason, Refusal, Request, Tenure, Transition};
 use claim::{Claimant, Outcome};
 use futures::future::join_all;
-pub use reads::add_namespace_labels;
-use reads::{catch_up, refuse_if_it_exists};
+use reads::catch_up;
+pub use reads::{add_namespace_labels, refuse_if_it_exists};
 use tokio::time::{Instant, sleep};
 
 use crate::{

@@ -26,7 +26,7 @@ pub async fn add_namespace_labels<U: Uses>(ledger: &Ledger<U>, request: &mut Req
 
 /// The API server may check an object's address before its name. Giving a second create the first one's address would
 /// then turn the 409 that clients rely on into a 422.
-pub(super) async fn refuse_if_it_exists<U: Uses>(ledger: &Ledger<U>, request: &Request) -> Result<(), Refusal> {
+pub async fn refuse_if_it_exists<U: Uses>(ledger: &Ledger<U>, request: &Request) -> Result<(), Refusal> {
     let owner = &request.owner;
     if request.uid.is_some() || ledger.store().read_owner(owner).await?.is_none() {
         return Ok(());

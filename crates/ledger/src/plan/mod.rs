@@ -61,7 +61,7 @@ pub fn plan<'a, U: Uses>(situation: &Situation<'a, U>, demand: &'a dyn Demand<U>
     let reason = refusals.iter().map(|refusal| refusal.reason).max().unwrap_or(Reason::NoPool);
     let source_id = refusals.iter().find_map(|refusal| refusal.source_id.clone());
     let messages: Vec<String> = refusals.into_iter().map(|refusal| refusal.message).take(8).collect();
-    Err(Refusal { reason, message: messages.join(". "), source_id })
+    Err(Refusal { source_id, ..reason.because(messages.join(". ")) })
 }
 
 fn fill_all<'a, U: Uses>(

@@ -1,10 +1,10 @@
 //! A Service takes one address for each of its families, from the pools that select it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
 use backon::BackoffBuilder;
-use cadastre_core::{Address, Claim, Family, Reason, Refusal, Request, list};
+use cadastre_core::{Address, Claim, ClaimState, Family, Owner, RangeSet, Reason, Refusal, Request, list};
 use cadastre_ledger::{
     Slot,
     assign::SHORT_WAITS,
@@ -13,6 +13,7 @@ use cadastre_ledger::{
 
 use super::{
     families::{FamilyPolicy, families},
+    objection::check_covered,
     static_band,
 };
 use crate::{
@@ -23,6 +24,8 @@ use crate::{
 /// Its add-ons ask for well-known addresses, which a catch-all pool must not deny them.
 pub(super) const SYSTEM_NAMESPACE: &str = "kube-system";
 const LONGEST_PAUSE: Duration = Duration::from_millis(320);
+/// `last-addresses` is the tenant's to write, and may list many.
+const MOST_WARNINGS: usize = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ServiceDemand {
@@ -35,6 +38,32 @@ pub struct ServiceDemand {
     pub kept: Vec<Address>,
     /// What it had before a backup and a restore.
     pub last: Vec<Address>,
+}
+
+impl ServiceDemand {
+    /// The addresses that it asks for by number and does not have yet.
+    pub(super) fn new_numbers(&self) -> impl Iterator<Item = Address> {
+        self.numbers.iter().copied().filter(|address| !self.kept.contains(address))
+    }
+
+    /// A warning for each address that was meant for this Service, and that no ready ServiceCIDR covers.
+    fn uncovered(&self, index: &Index, owner: &Owner, space: &RangeSet) -> Vec<String> {
+        let waiting = index.claims_of(owner).filter_map(|(_, claim)| match claim.idle_state() {
+            ClaimState::Reserved => Some((claim.address, "reserved")),
+            ClaimState::Held if claim.tenure.is_imported() => Some((claim.address, "imported")),
+            ClaimState::Held if index.is_kept(claim) => Some((claim.address, "held")),
+            _ => None,
+        });
+        let meant: BTreeMap<Address, &str> = self.last.iter().map(|last| (*last, "last")).chain(waiting).collect();
+        let is_open = |family| !self.numbers.iter().any(|number| number.family() == family);
+        let missed = meant.into_iter().filter(|(address, _)| is_open(address.family()) && !space.contains(*address));
+        let warning = |(address, how)| {
+            format!(
+                "it does not get its {how} address, {address}, which no ready ServiceCIDR allows; create a ServiceCIDR that covers it, and then create the Service again"
+            )
+        };
+        missed.take(MOST_WARNINGS).map(warning).collect()
+    }
 }
 
 #[async_trait]
@@ -50,8 +79,8 @@ impl Demand<Watched> for ServiceDemand {
         let granted =
             index.claims_of(&request.owner).filter(|(_, claim)| claim.is_granted()).map(|(_, claim)| claim.address);
         let granted: Vec<Address> = granted.collect();
-        let cluster = index.uses.services.families();
-        let (mut needs, mut warnings) = (Vec::new(), Vec::new());
+        let (cluster, space) = (index.uses.services.families(), index.uses.services.space());
+        let (mut needs, mut warnings) = (Vec::new(), self.uncovered(index, &request.owner, &space));
         for (place, family) in
             families(self.family_policy, &self.numbers, &self.families, &cluster, &sources)?.into_iter().enumerate()
         {
@@ -60,12 +89,8 @@ impl Demand<Watched> for ServiceDemand {
             }
             let mut need = Need {
                 exact: self.numbers.get(place).copied(),
-                preferred: self.last.iter().copied().find(|last| last.family() == family),
-                granted: granted
-                    .iter()
-                    .copied()
-                    .filter(|address| index.uses.services.space().contains(*address))
-                    .collect(),
+                preferred: self.last.iter().copied().find(|last| last.family() == family && space.contains(*last)),
+                granted: granted.iter().copied().filter(|address| space.contains(*address)).collect(),
                 avoid: Some(&index.uses.ip_addresses),
                 ..Need::of(family, sources.iter().copied())
             };
@@ -138,12 +163,8 @@ fn check_number<'a>(
     address: Address,
     is_granted: bool,
 ) -> Result<(), Refusal> {
-    let (layout, space, owner) = (index.layout(), index.uses.services.space(), &request.owner);
-    if !space.contains(address) {
-        return Err(Reason::OutOfRange.because(format!(
-            "{address} is out of range: the ready ServiceCIDRs allow {space}; choose one of those, or leave clusterIP out"
-        )));
-    }
+    let (layout, owner) = (index.layout(), &request.owner);
+    check_covered(index, address)?;
     if is_granted {
         return Ok(());
     }

@@ -20,32 +20,42 @@ pub fn families(
     cluster: &[Family],
     sources: &[&Source],
 ) -> Result<Vec<Family>, Refusal> {
-    let invalid = |message: String| Err(Reason::Invalid.because(message));
+    let invalid = |field, message: String| Err(Reason::Invalid.because(message).of_field(field));
     let Some(primary) = cluster.first().copied() else {
         return Err(Reason::NoPool
             .because("the cluster has no ServiceCIDR; the API server makes one as it starts, so try again"));
     };
     let mut families: Vec<Family> = numbers.iter().map(|address| address.family()).collect();
     if let Some((address, family)) = numbers.iter().zip(wanted).find(|(address, family)| address.family() != **family) {
-        return invalid(format!(
-            "clusterIP {address} is not {family}, which ipFamilies asks for in its place; make them agree"
-        ));
+        return invalid(
+            "spec.clusterIPs",
+            format!("clusterIP {address} is not {family}, which ipFamilies asks for in its place; make them agree"),
+        );
     }
     families.extend(wanted.iter().skip(families.len()));
     if families.len() > 2 || families.len() == 2 && families[0] == families[1] {
         return invalid(
+            "spec.ipFamilies",
             "clusterIPs and ipFamilies take at most one entry for each family; remove the extra one".into(),
         );
     }
     if families.len() == 2 && policy == FamilyPolicy::SingleStack {
         return invalid(
+            "spec.ipFamilyPolicy",
             "two clusterIPs or ipFamilies need an ipFamilyPolicy of PreferDualStack or RequireDualStack; set one"
                 .into(),
         );
     }
     let required = if policy == FamilyPolicy::RequireDualStack { &Family::BOTH[..] } else { &families };
     if let Some(family) = required.iter().find(|family| !cluster.contains(family)) {
-        return invalid(format!("the cluster is not configured for {family} Services; ask for {primary} only"));
+        let field = if numbers.iter().any(|address| address.family() == *family) {
+            "spec.clusterIPs"
+        } else if wanted.contains(family) {
+            "spec.ipFamilies"
+        } else {
+            "spec.ipFamilyPolicy"
+        };
+        return invalid(field, format!("the cluster is not configured for {family} Services; ask for {primary} only"));
     }
     if families.is_empty() {
         let served = cluster.iter().copied().find(|family| sources.iter().any(|source| source.family == *family));

@@ -7,6 +7,7 @@ mod demand;
 mod families;
 mod hook;
 mod object;
+mod objection;
 pub mod service_cidrs;
 pub mod strays;
 

@@ -1,12 +1,15 @@
 //! Reading a Service and a ServiceCIDR.
 
 use cadastre_api::keys;
-use cadastre_core::{Address, Family, Kind, Live, PoolKind, Reason, Refusal, Request};
+use cadastre_core::{Address, Family, Kind, Live, PoolKind, Refusal, Request};
 use serde::Deserialize;
 
 use super::{demand::ServiceDemand, families::FamilyPolicy};
-use crate::object::{Condition, Meta, brought, is_not_ready, or_default, plural, stored_addresses};
+use crate::object::{Condition, Meta, bad_field, brought, is_not_ready, or_default, plural, stored_addresses};
 use crate::watched::ServiceCidr;
+
+/// A Service's name is one DNS label.
+const LONGEST_NAME: usize = 63;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -42,10 +45,6 @@ impl Spec {
     }
 }
 
-fn invalid(message: String) -> Refusal {
-    Reason::Invalid.because(message)
-}
-
 impl ServiceObject {
     pub fn live(&self) -> Live {
         let live = self.metadata.live(Kind::Service, stored_addresses(self.spec.numbers()));
@@ -55,6 +54,37 @@ impl ServiceObject {
 
     /// What a create, or an update of `stored`, needs. `None` if it needs no new address.
     pub fn request(&self, stored: Option<&Self>) -> Result<Option<(Request, ServiceDemand)>, Refusal> {
+        self.demand(stored)?.map(|demand| Ok((self.owners_request(stored)?, demand))).transpose()
+    }
+
+    /// The part of the request that the metadata decides.
+    pub(super) fn owners_request(&self, stored: Option<&Self>) -> Result<Request, Refusal> {
+        // The API server would refuse the name only after we had tied up an address under it. Whether a name may
+        // start with a digit depends on a feature gate, so that is left to it.
+        let name = &self.metadata.name;
+        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        if name.len() > LONGEST_NAME || !name.chars().all(is_allowed) {
+            return Err(self.metadata.bad_name(&format!("at most {LONGEST_NAME} lower-case letters, digits and '-'")));
+        }
+        let request = self.metadata.request(PoolKind::Service)?;
+        Ok(Request { uid: stored.map(|stored| stored.metadata.uid.clone()), ..request })
+    }
+
+    /// `clusterIPs` as they are spelled, with what the API server fills in from `stored` for a client that omits it.
+    pub(super) fn cluster_ips<'a>(&'a self, stored: Option<&'a Self>) -> Vec<&'a str> {
+        let stored = stored.map(|stored| &stored.spec).filter(|stored| !stored.is_external_name());
+        let written = self.spec.numbers();
+        if written.is_empty() { stored.map(Spec::numbers).unwrap_or_default() } else { written }
+    }
+
+    /// Whether it was edited from another version than `stored`, so that the API server will refuse it with 409.
+    pub(super) fn conflicts_with(&self, stored: &Self) -> bool {
+        let version = |service: &Self| service.metadata.resource_version.parse::<u64>().ok().filter(|read| *read != 0);
+        version(self).zip(version(stored)).is_some_and(|(edited, current)| edited != current)
+    }
+
+    /// The part of the request that the spec decides.
+    pub(super) fn demand(&self, stored: Option<&Self>) -> Result<Option<ServiceDemand>, Refusal> {
         let spec = &self.spec;
         let addressed = stored.map(|stored| &stored.spec).filter(|stored| !stored.is_external_name());
         let policy = spec.ip_family_policy.as_ref().or(addressed.and_then(|stored| stored.ip_family_policy.as_ref()));
@@ -63,9 +93,8 @@ impl ServiceObject {
             Some("PreferDualStack") => FamilyPolicy::PreferDualStack,
             Some("RequireDualStack") => FamilyPolicy::RequireDualStack,
             Some(other) => {
-                return Err(invalid(format!(
-                    "spec.ipFamilyPolicy {other:?} is unknown; use SingleStack, PreferDualStack or RequireDualStack"
-                )));
+                let problem = format!("{other:?} is unknown; use SingleStack, PreferDualStack or RequireDualStack");
+                return Err(bad_field("spec.ipFamilyPolicy", &problem));
             }
         };
         // The API server leaves a PreferDualStack Service single until one of these fields changes.
@@ -83,26 +112,32 @@ impl ServiceObject {
             return Ok(None);
         }
 
-        let kept = addressed.map(|stored| stored_addresses(stored.numbers())).unwrap_or_default();
-        let numbers = brought("clusterIP", &spec.numbers(), false)?;
-        let first_agrees = numbers.first().copied() == Address::as_stored(&spec.cluster_ip);
-        if !first_agrees && kept.is_empty() {
-            return Err(invalid("spec.clusterIPs must start with spec.clusterIP; set both, or neither".into()));
+        let texts = self.cluster_ips(stored);
+        let numbers = brought("clusterIP", &texts, false)?;
+        // The API server compares the texts, so another spelling of the same address will not do.
+        let first = texts.first().copied().unwrap_or_default();
+        match addressed.and_then(|stored| stored.numbers().first().copied()) {
+            Some(had) if first != had || !["", had].contains(&spec.cluster_ip.as_str()) => {
+                let problem = format!("must keep {had} as its first address; create the Service again to change that");
+                return Err(bad_field("spec.clusterIPs", &problem));
+            }
+            None if first != spec.cluster_ip => {
+                return Err(bad_field("spec.clusterIPs", "must start with spec.clusterIP; set both, or neither"));
+            }
+            _ => {}
         }
         let family = |text: &String| match text.as_str() {
             "IPv4" => Ok(Family::V4),
             "IPv6" => Ok(Family::V6),
-            _ => Err(invalid(format!("spec.ipFamilies {text:?} is unknown; use IPv4 or IPv6"))),
+            _ => Err(bad_field("spec.ipFamilies", &format!("{text:?} is unknown; use IPv4 or IPv6"))),
         };
-        let demand = ServiceDemand {
+        Ok(Some(ServiceDemand {
             family_policy,
             families: spec.ip_families.iter().map(family).collect::<Result<_, _>>()?,
-            numbers: if numbers.is_empty() { kept.clone() } else { numbers },
-            kept,
+            numbers,
+            kept: addressed.map(|stored| stored_addresses(stored.numbers())).unwrap_or_default(),
             last: self.last_addresses(),
-        };
-        let request = self.metadata.request(PoolKind::Service)?;
-        Ok(Some((Request { uid: stored.map(|stored| stored.metadata.uid.clone()), ..request }, demand)))
+        }))
     }
 
     /// Only a hint, so whatever cannot be read is passed over.

@@ -104,6 +104,25 @@ fn service(spec: &Value) -> ServiceObject {
 }
 
 #[test]
+fn a_fault_that_the_api_server_would_find_names_its_field() {
+    let stored = service(&json!({"clusterIP": "10.0.0.5", "clusterIPs": ["10.0.0.5"]}));
+    for (stored, spec, field) in [
+        (None, json!({"clusterIPs": [""]}), "spec.clusterIPs"),
+        (None, json!({"clusterIP": "10.0.0.5", "clusterIPs": ["10.0.0.5", ""]}), "spec.clusterIPs"),
+        (None, json!({"clusterIP": "10.0.0.5", "clusterIPs": ["10.0.0.05"]}), "spec.clusterIPs"),
+        (None, json!({"ipFamilies": ["IPv5"]}), "spec.ipFamilies"),
+        (None, json!({"ipFamilyPolicy": ""}), "spec.ipFamilyPolicy"),
+        (Some(&stored), json!({"clusterIP": "10.0.0.6", "ipFamilyPolicy": "PreferDualStack"}), "spec.clusterIPs"),
+    ] {
+        assert_eq!(service(&spec).request(stored).unwrap_err().field, Some(field), "{spec}");
+    }
+    for name in ["a.b", "A", "a-", "", &"a".repeat(64)] {
+        let named: ServiceObject = from_value(json!({"metadata": {"name": name, "namespace": "a"}})).unwrap();
+        assert_eq!(named.request(None).unwrap_err().field, Some("metadata.name"), "{name}");
+    }
+}
+
+#[test]
 fn only_updates_that_gain_an_address_make_a_request() {
     let single = json!({"clusterIP": "10.0.0.5", "clusterIPs": ["10.0.0.5"], "ipFamilyPolicy": "SingleStack"});
     let prefers = json!({"clusterIP": "10.0.0.5", "clusterIPs": ["10.0.0.5"], "ipFamilyPolicy": "PreferDualStack"});

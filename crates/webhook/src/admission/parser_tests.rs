@@ -151,7 +151,7 @@ fn check_answer(route: &str, body: &str) -> Option<usize> {
     assert_eq!(response["uid"], request["uid"]);
     if response["allowed"] == false {
         let message = response["status"]["message"].as_str().unwrap();
-        assert!([400, 403, 409].map(Value::from).contains(&response["status"]["code"]) && message.contains(' '));
+        assert!([400, 403, 409, 422].map(Value::from).contains(&response["status"]["code"]) && message.contains(' '));
         return None;
     }
 

@@ -33,14 +33,21 @@ pub fn admit(call: &Call, received: &Value) -> Value {
 }
 
 pub fn deny(call: &Call, refusal: &Refusal) -> Value {
-    let status = match refusal.reason {
-        Reason::AlreadyExists => {
+    // Events and logs show the message alone, so it repeats the reason.
+    let message = format!("{}: {refusal}", refusal.reason);
+    let status = match (refusal.reason, refusal.field) {
+        // For this code kubectl prints the causes and not the message.
+        (_, Some(field)) => {
+            let causes = json!([{"reason": "FieldValueInvalid", "field": field, "message": message}]);
+            let details = json!({"name": call.name(), "kind": call.kind.kind, "causes": causes});
+            json!({"code": 422, "reason": "Invalid", "message": message, "details": details})
+        }
+        (Reason::AlreadyExists, None) => {
             let details = json!({"name": call.name(), "kind": format!("{}s", call.kind.kind.to_lowercase())});
             json!({"code": 409, "reason": "AlreadyExists", "message": refusal.message, "details": details})
         }
-        Reason::Invalid => json!({"code": 400, "reason": "BadRequest", "message": format!("Invalid: {refusal}")}),
-        // Events and logs show the message alone, so it repeats the reason.
-        reason => json!({"code": 403, "reason": reason.to_string(), "message": format!("{reason}: {refusal}")}),
+        (Reason::Invalid, None) => json!({"code": 400, "reason": "BadRequest", "message": message}),
+        (reason, None) => json!({"code": 403, "reason": reason.to_string(), "message": message}),
     };
     respond(call, json!({"allowed": false, "status": status}))
 }
