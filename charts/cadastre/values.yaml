@@ -24,10 +24,15 @@ nodes:
   mode: enforce
   # A block cannot be changed later, so a node gets none until it has all of these labels.
   waitForLabels: []
+  # Taints a node that joins without a block with ipam.cadastre.dev/no-block:NoSchedule, until it has one.
+  taintWithoutBlock: false
 
 services:
   mode: enforce
-  # While Cadastre is down, Services can still be created in these namespaces, in kube-system and in the release's own.
+  # While Cadastre is down, `guard` admits the Services that no pool serves, on addresses that belong to no one else.
+  # `refuse` admits none.
+  onOutage: guard
+  # In these namespaces, in kube-system and in the release's own, any Service is then admitted, on any address.
   exemptNamespaces: []
   # For the Services that no pool selects. It takes quota, maxHold and lockReleasePolicy, as a pool does:
   #   {quota: {perNamespace: 100, namespaces: {shop: 500}}, maxHold: 30d, lockReleasePolicy: true}
@@ -62,6 +67,8 @@ webhook:
   port: 9743
   timeoutSeconds: 10
   maxConnections: 1024
+  # Only the API server is answered, and a replica finds out where that calls from. These ranges are answered too.
+  allowFrom: []
 
 # Turn this on wherever Cadastre must start before any node has a podCIDR. Each replica then needs a node of its own.
 hostNetwork: false
@@ -85,7 +92,7 @@ tls:
     # An issuer of yours that fills in ca.crt. Without one, the chart makes a CA for this release.
     issuerRef: {}
 
-# Accept calls only from the API server. It must first be given a client certificate: see certs/client-auth.
+# Know the API server by a client certificate, rather than by its address. It must be given one: see certs/client-auth.
 clientAuth:
   # A ConfigMap in the release's namespace whose key ca.crt signs that certificate.
   caConfigMap: ""
@@ -115,6 +122,8 @@ metrics:
     enabled: false
     # The share of a pool at which CadastrePoolNearlyFull fires.
     poolFullRatio: 0.9
+    # Where your people can read docs/on-call.md. Each alert links to its section there.
+    runbookUrl: docs/on-call.md
     labels: {}
   dashboard:
     enabled: false

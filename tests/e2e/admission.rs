@@ -81,6 +81,8 @@ async fn fields_of_a_later_kubernetes_survive_the_patch(scene: &Scene) -> Result
     let patch: json_patch::Patch = serde_json::from_slice(&BASE64_STANDARD.decode(text(&response["patch"]))?)?;
     let mut patched = sent.clone();
     json_patch::patch(&mut patched, &patch)?;
+    let voucher = patched["metadata"].as_object_mut().unwrap().remove("selfLink").unwrap();
+    assert!(text(&voucher).starts_with("cadastre:"), "{voucher}");
     let token = annotation(&patched, "ipam.cadastre.dev/claim");
     assert_eq!(
         patched,

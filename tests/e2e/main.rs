@@ -13,6 +13,7 @@ mod chart;
 mod demo;
 mod fixtures;
 mod harness;
+mod later_webhooks;
 mod nodes;
 mod plugin;
 mod pods;

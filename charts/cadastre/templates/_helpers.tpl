@@ -28,7 +28,8 @@ seccompProfile: {type: RuntimeDefault}
 {{/* The parts of a pod's spec that let it run, and reach the API server, wherever the webhook must. */}}
 {{- define "cadastre.placement" -}}
 enableServiceLinks: false
-securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532}
+# The image names a numeric user. None is fixed here, since OpenShift chooses its own.
+securityContext: {runAsNonRoot: true}
 {{- with .Values.imagePullSecrets }}
 imagePullSecrets: {{ toJson . }}
 {{- end }}
@@ -48,6 +49,7 @@ tolerations:
   - {key: node.kubernetes.io/network-unavailable, operator: Exists}
   - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
   - {key: node.cilium.io/agent-not-ready, operator: Exists}
+  - {key: ipam.cadastre.dev/no-block, operator: Exists}
   {{- end }}
   {{- range .Values.tolerations }}
   - {{ toJson . }}
@@ -76,8 +78,10 @@ tolerations:
 {{- define "cadastre.configurationMetadata" -}}
 name: cadastre
 labels: {{- include "cadastre.labels" . | nindent 2 }}
-{{- if eq .Values.tls.mode "cert-manager" }}
 annotations:
+  # Or AKS would rewrite the namespace selectors, and the next upgrade would conflict with that.
+  admissions.enforcer/disabled: "true"
+{{- if eq .Values.tls.mode "cert-manager" }}
   cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/cadastre
 {{- end }}
 {{- end }}
@@ -102,12 +106,26 @@ clientConfig:
 {{ include "cadastre.hook" . }}
 timeoutSeconds: {{ (first .).Values.webhook.timeoutSeconds }}
 sideEffects: NoneOnDryRun
-reinvocationPolicy: Never
 {{- end }}
 
 {{/* Namespaces that must work while we are down, as a JSON list. */}}
 {{- define "cadastre.systemNamespaces" -}}
 {{ list "kube-system" .Release.Namespace | uniq | toJson }}
+{{- end }}
+
+{{/* Namespaces in which any Service can be created while we are down, as a JSON list. */}}
+{{- define "cadastre.exemptNamespaces" -}}
+{{ concat (include "cadastre.systemNamespaces" . | fromJsonArray) .Values.services.exemptNamespaces | uniq | toJson }}
+{{- end }}
+
+{{/* `guard`, `refuse`, or `off` while Services are only observed. With --reuse-values, a new value has no default. */}}
+{{- define "cadastre.onOutage" -}}
+{{ eq .Values.services.mode "enforce" | ternary (.Values.services.onOutage | default "guard") "off" }}
+{{- end }}
+
+{{/* True for an object on which a replica has left its voucher, or someone has forged one. */}}
+{{- define "cadastre.hasVoucher" -}}
+object.metadata.?selfLink.orValue('').startsWith('cadastre:')
 {{- end }}
 
 {{- define "cadastre.floatingIPNamespaces" -}}

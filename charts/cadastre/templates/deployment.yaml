@@ -73,6 +73,15 @@ spec:
             {{- with .Values.nodes.waitForLabels }}
             - --wait-for-node-labels={{ join "," . }}
             {{- end }}
+            {{- if .Values.nodes.taintWithoutBlock }}
+            - --taint-nodes-without-block
+            {{- end }}
+            {{- with .Values.services.exemptNamespaces }}
+            - --exempt-namespaces={{ join "," . }}
+            {{- end }}
+            {{- with .Values.webhook.allowFrom }}
+            - {{ print "--allow-from=" (join "," .) | quote }}
+            {{- end }}
             - --pod-quarantine={{ .Values.pods.quarantine }}
             {{- if .Values.pods.galaxyCompat }}
             - --galaxy-compat

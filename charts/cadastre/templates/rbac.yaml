@@ -5,6 +5,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "cadastre.labels" . | nindent 4 }}
 ---
+# rights-policy.yaml narrows the rights to write.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -57,6 +58,16 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [cadastre]
     verbs: [get, list, watch{{ if ne (include "cadastre.tlsMode" .) "external" }}, patch{{ end }}]
+  # To report that the guard is missing.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [cadastre-guard]
+    verbs: [get]
+  # To know the API servers' addresses.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [get]
   # To make the CRDs part of the release. The first upgrade after that takes `patch` away.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -89,6 +100,10 @@ rules:
     resources: [secrets]
     resourceNames: [{{ .Values.tls.secretName | quote }}]
     verbs: [get, list, watch{{ if eq .Values.tls.mode "self-managed" }}, create, patch, update{{ end }}]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [cadastre-guard]
+    verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,5 +1,5 @@
 {{- /* A hook that is switched off keeps its entry and loses its rules, so its CA bundle is there when it is switched on. */}}
-{{- $exempt := concat (include "cadastre.systemNamespaces" . | fromJsonArray) .Values.services.exemptNamespaces | uniq }}
+{{- $isGuarded := eq (include "cadastre.onOutage" .) "guard" }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 {{- /* The replicas watch this object and the plugin reads it, so all of them agree on the default range's settings. */}}
@@ -13,19 +13,34 @@ webhooks:
     {{- include "cadastre.mutatingHook" (list . "/mutate/nodes") | nindent 4 }}
     # A node must always be able to join. The controller gives it a block later.
     failurePolicy: Ignore
+    # Configurations run in the order of their names, and a later one may add the label that chooses a pool.
+    reinvocationPolicy: IfNeeded
     {{- if eq .Values.nodes.mode "enforce" }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [CREATE], scope: Cluster}
     {{- end }}
 
-  {{- range $name, $hook := dict "services" (list "Fail" "NotIn") "exempt-services" (list "Ignore" "In") }}
+  # A voucher must come from one of the next two hooks. One that arrives with the request is removed here, or else the
+  # request fails. No honest request has one, since a voucher is never stored.
+  - name: vouchers.ipam.cadastre.dev
+    {{- include "cadastre.mutatingHook" (list . "/mutate/vouchers") | nindent 4 }}
+    failurePolicy: Fail
+    matchConditions:
+      - {name: brings-a-voucher, expression: {{ include "cadastre.hasVoucher" . | quote }}}
+    {{- if eq .Values.services.mode "enforce" }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [services], operations: [CREATE, UPDATE], scope: Namespaced}
+    {{- end }}
+
+  {{- range $name, $hook := dict "services" (list (ternary "Ignore" "Fail" $isGuarded) "NotIn") "exempt-services" (list "Ignore" "In") }}
 
   - name: {{ $name }}.ipam.cadastre.dev
     {{- include "cadastre.mutatingHook" (list $ "/mutate/services") | nindent 4 }}
     failurePolicy: {{ first $hook }}
+    reinvocationPolicy: IfNeeded
     namespaceSelector:
       matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: {{ last $hook }}, values: {{ toJson $exempt }}}
+        - {key: kubernetes.io/metadata.name, operator: {{ last $hook }}, values: {{ include "cadastre.exemptNamespaces" $ }}}
     matchConditions: {{- include "cadastre.needsClusterIP" $ | nindent 6 }}
     {{- if eq $.Values.services.mode "enforce" }}
     rules:
@@ -60,6 +75,20 @@ webhooks:
     namespaceSelector: {{- include "cadastre.floatingIPNamespaces" . | nindent 6 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE], scope: Namespaced}
+
+  # It refuses every probe, which shows the sender that a replica was reached. A replica sends itself events to learn
+  # where the API server calls from, and `kubectl ipam check` sends an access review, which needs no rights.
+  - name: probes.ipam.cadastre.dev
+    {{- include "cadastre.hook" (list . "/probe") | nindent 4 }}
+    timeoutSeconds: {{ min 3 .Values.webhook.timeoutSeconds }}
+    sideEffects: None
+    failurePolicy: Fail
+    objectSelector:
+      matchExpressions:
+        - {key: ipam.cadastre.dev/probe, operator: Exists}
+    rules:
+      - {apiGroups: [events.k8s.io], apiVersions: [v1], resources: [events], operations: [CREATE]}
+      - {apiGroups: [authorization.k8s.io], apiVersions: [v1], resources: [selfsubjectaccessreviews], operations: [CREATE]}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

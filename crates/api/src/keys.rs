@@ -32,6 +32,15 @@ pub const OWN_NAME: &str = "cadastre";
 /// The name of the summary of the default range. That of a pool's summary is the pool's UID.
 pub const DEFAULT_RANGE_SUMMARY: &str = "default";
 
+/// The name of the guard's policy, of its binding, and of the ServiceAccount whose annotations hold its rules.
+pub const GUARD_NAME: &str = "cadastre-guard";
+/// On that ServiceAccount: the chart's `services.onOutage`, or `off` while Services are only observed.
+pub const ON_OUTAGE: &str = "ipam.cadastre.dev/on-outage";
+/// The label of a request that is sent only to see whether it reaches a replica.
+pub const PROBE: &str = "ipam.cadastre.dev/probe";
+/// The key of the taint on a Node that has no block.
+pub const NO_BLOCK: &str = "ipam.cadastre.dev/no-block";
+
 pub const DRAIN_FINALIZER: &str = "ipam.cadastre.dev/drain";
 
 pub const MULTUS_NETWORK_STATUS: &str = "k8s.v1.cni.cncf.io/network-status";

@@ -40,6 +40,8 @@ pub struct NodeFacts {
     /// Its `Ready` condition is there and is not true.
     pub not_ready: bool,
     pub cordoned: bool,
+    /// It has our taint for a missing block.
+    pub tainted: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

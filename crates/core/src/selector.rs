@@ -22,6 +22,10 @@ pub struct Requirement {
 }
 
 impl Requirement {
+    pub fn parts(&self) -> (&str, Operator, &[String]) {
+        (&self.key, self.operator, &self.values)
+    }
+
     pub fn new(key: &str, operator: &str, values: &[String]) -> Result<Self, String> {
         let is_one_number = matches!(values, [value] if value.parse::<i64>().is_ok());
         let (parsed, fits, wanted) = match operator {
@@ -95,6 +99,10 @@ impl Selector {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn requirements(&self) -> &[Requirement] {
+        &self.0
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {

@@ -9,6 +9,7 @@ use crate::{
         release, reserve, set_policy, switch, transfer, whois,
     },
     connection::Connection,
+    guard,
 };
 
 /// Inspect and edit Cadastre's address pools and claims
@@ -62,7 +63,7 @@ enum Command {
 impl Cli {
     pub async fn run(self) -> Result<Outcome> {
         let connection = &self.connection;
-        match self.command {
+        let outcome = match self.command {
             Command::Pools(args) => args.run(connection).await,
             Command::Describe(args) => args.run(connection).await,
             Command::List(args) => args.run(connection).await,
@@ -83,7 +84,12 @@ impl Cli {
             Command::Export(args) => args.run(connection).await,
             Command::Import(args) => args.run(connection).await,
             Command::Reference => reference::run(Self::command()),
+        };
+        // Also after a failure, since an import may have got part of the way.
+        if connection.has_edited() {
+            guard::follow_an_edit(connection).await;
         }
+        outcome
     }
 }
 

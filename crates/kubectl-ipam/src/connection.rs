@@ -1,8 +1,17 @@
 //! kubectl's connection flags, and the client that they describe.
 
-use std::{net::IpAddr, path::PathBuf, time::Duration};
+use std::{
+    net::IpAddr,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow};
+use cadastre_api::keys;
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
@@ -42,12 +51,19 @@ pub struct Connection {
     /// How long to wait for each answer of the API server; 0 sets no limit
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = names::duration)]
     pub request_timeout: Duration,
+    #[arg(skip)]
+    has_edited: Arc<AtomicBool>,
 }
 
 impl Connection {
     /// The namespace that the user has asked to keep to.
     pub fn only_namespace(&self) -> Option<&str> {
         self.namespace.as_deref().filter(|_| !self.all_namespaces)
+    }
+
+    /// Whether a pool or a claim has been written through it.
+    pub fn has_edited(&self) -> bool {
+        self.has_edited.load(Ordering::Relaxed)
     }
 
     pub async fn open(&self) -> Result<Api> {
@@ -62,7 +78,7 @@ impl Connection {
         }
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let client = Client::try_from(config).map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
-        Ok(Api::new(with_timeout(client, self.request_timeout), server))
+        Ok(Api::new(noting_edits(with_timeout(client, self.request_timeout), self.has_edited.clone()), server))
     }
 
     async fn config(&self) -> Result<Config> {
@@ -99,6 +115,23 @@ fn is_on_loopback(config: &Config) -> bool {
 fn is_proxied_by_environment(config: &Config) -> bool {
     let named = ["HTTPS_PROXY", "https_proxy"].into_iter().filter_map(|name| std::env::var(name).ok());
     named.filter_map(|url| url.parse::<http::Uri>().ok()).any(|url| config.proxy_url.as_ref() == Some(&url))
+}
+
+fn noting_edits(client: Client, has_edited: Arc<AtomicBool>) -> Client {
+    let namespace = client.default_namespace().to_owned();
+    let service = tower::service_fn(move |request: http::Request<_>| {
+        let (client, has_edited, uri) = (client.clone(), has_edited.clone(), request.uri().to_string());
+        let is_edit =
+            request.method() != http::Method::GET && uri.contains(keys::API_VERSION) && !uri.contains("dryRun=");
+        // A deletion says in its body whether it is a dry run. It only opens addresses, so the guard can do without it.
+        let is_edit = is_edit && request.method() != http::Method::DELETE;
+        async move {
+            let response = client.send(request).await?;
+            has_edited.fetch_or(is_edit && response.status().is_success(), Ordering::Relaxed);
+            Ok::<_, kube::Error>(response)
+        }
+    });
+    Client::new(service, namespace)
 }
 
 /// Limits the wait for the head of each response, so that a quiet watch stays open.

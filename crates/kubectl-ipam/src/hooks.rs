@@ -35,6 +35,11 @@ impl Hooks {
         self.of(kind)["rules"].is_array()
     }
 
+    /// Whether a Service that no replica answers is left to the outage guard.
+    pub fn guards_services(&self) -> bool {
+        self.enforces(Kind::Service) && self.of(Kind::Service)["failurePolicy"] == "Ignore"
+    }
+
     pub fn serves_galaxy_pods(&self) -> bool {
         self.of(Kind::Pod)["matchConditions"].to_string().contains(keys::GALAXY_RESOURCE)
     }

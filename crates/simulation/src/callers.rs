@@ -42,7 +42,7 @@ pub async fn put_to(replica: &Process, review: Value) -> Result<Value, Refusal> 
     let hook = replica.hooks.iter().find(|hook| hook.route().kind == Some(&call.kind.kind)).unwrap().as_ref();
     if let Err(refusal) = call.put_to(hook, &replica.ledger).await {
         replica.world().note("refused", || format!("{} by {}: {refusal}", call.path(), replica.name()));
-        if let Outcome::Deny(refusal) | Outcome::Fail(refusal) = hook.outcome(&mut call, refusal) {
+        if let Outcome::Deny(refusal) | Outcome::Fail(refusal) = hook.outcome(&replica.ledger, &mut call, refusal) {
             return Err(refusal);
         }
     }

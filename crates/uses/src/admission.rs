@@ -37,10 +37,14 @@ const TIME_FOR_AN_EVENT: Duration = Duration::from_millis(500);
 
 /// The webhook's flags that the uses obey.
 #[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent flags")]
 pub struct Options {
     pub assigns_node_blocks: bool,
     pub assigns_cluster_ips: bool,
     pub wait_for_node_labels: Vec<String>,
+    pub taints_nodes_without_block: bool,
+    /// The namespaces whose Services are admitted whenever we fail.
+    pub exempt_namespaces: Vec<String>,
     pub galaxy_compat: bool,
 }
 
@@ -69,7 +73,7 @@ pub trait Hook: Send + Sync {
     async fn decide(&self, ledger: &Ledger, call: &mut Call) -> Result<(), Refusal>;
 
     /// What becomes of a request that `decide` has refused.
-    fn outcome(&self, _call: &mut Call, refusal: Refusal) -> Outcome {
+    fn outcome(&self, _ledger: &Ledger, _call: &mut Call, refusal: Refusal) -> Outcome {
         if refusal.reason == Reason::Unavailable { Outcome::Fail(refusal) } else { Outcome::Deny(refusal) }
     }
 

@@ -90,7 +90,7 @@ impl Anomaly {
             }
             Self::HoldNotGranted { .. } => "let go of other holds, or ask an operator for a reservation or a quota",
             Self::ForeignBlock { .. } => {
-                "set --allocate-node-cidrs=false on kube-controller-manager, and remove any other node allocator"
+                "set --allocate-node-cidrs=false on kube-controller-manager, and switch off any other node allocator, such as a cloud controller's"
             }
             Self::BlockOutsidePools { .. } => {
                 "the node keeps it, and no one else gets it; to count and reuse it, add its range to a NodeCIDRPool"

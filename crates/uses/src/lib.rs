@@ -30,6 +30,7 @@ pub mod quotas;
 pub mod review;
 pub mod summary;
 pub mod survey;
+mod voucher;
 mod watched;
 
 #[cfg(test)]

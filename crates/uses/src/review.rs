@@ -93,7 +93,7 @@ pub fn review_pool(index: &Index, new: &Pool, old: Option<&Pool>) -> Result<Vec<
 fn over_nodes(index: &Index, pool: &Pool) -> Option<String> {
     let danger = match pool.id.kind {
         PoolKind::Node => return None,
-        PoolKind::Service => "a Service there would cut its node off",
+        PoolKind::Service => "no Service gets those, but one may get the address of a node that has yet to join",
         PoolKind::Pod => "no pod gets those, but one may get the address of a node that has yet to join",
     };
     let open = pool.ranges.without(&pool.fenced_off());

@@ -12,13 +12,15 @@ use cadastre_cluster::{ApiServer, Health};
 use cadastre_ledger::{Settings, Subscriber};
 use cadastre_uses::{Ledger, survey::Findings};
 
-use crate::{metrics::Metrics, options::Options, output::Output, tls::Tls};
+use crate::{callers::Callers, guard::GuardKeeper, metrics::Metrics, options::Options, output::Output, tls::Tls};
 
 pub struct Context {
     pub options: Options,
     pub client: kube::Client,
     pub ledger: Ledger,
     pub health: Health,
+    pub callers: Callers,
+    pub guard: GuardKeeper,
     pub findings: Findings,
     pub metrics: Arc<Metrics>,
     pub output: Option<Arc<Output>>,
@@ -41,7 +43,8 @@ impl Context {
         let ledger = Ledger::new(Arc::new(ApiServer::new(client.clone())), settings, subscribers.collect());
         ledger.update(|index| index.uses.assigns_node_blocks = options.for_uses().assigns_node_blocks);
         let (health, findings, tls, is_draining) = Default::default();
-        Self { options, client, ledger, health, findings, metrics, output, tls, is_draining }
+        let (callers, guard) = (Callers::new(&options.server), GuardKeeper::new(&client, &options.namespace));
+        Self { options, client, ledger, health, callers, guard, findings, metrics, output, tls, is_draining }
     }
 
     /// Why the replica should get no calls, if it should not.

@@ -4,8 +4,10 @@
 //! replicas are equal: each admits, and each runs every controller.
 
 mod admission;
+mod callers;
 mod context;
 mod controllers;
+mod guard;
 mod metrics;
 mod options;
 mod output;
@@ -16,6 +18,7 @@ mod self_test;
 mod server;
 mod tasks;
 mod tls;
+mod wake;
 
 use std::{process::ExitCode, sync::atomic::Ordering, time::Duration};
 
@@ -109,6 +112,7 @@ async fn serve(tasks: &Tasks, mut stop: impl Future<Output = ()> + Unpin) -> Res
         adopt_all(&context.ledger).await;
         // Not after the certificate: cert-manager may need a pod network, and so nodes with blocks.
         controllers::spawn(tasks);
+        context.guard.bring_up_to_date(&context.ledger).await;
         Ok(())
     };
     let (tls, ()) = tokio::select! {
@@ -126,5 +130,9 @@ async fn serve(tasks: &Tasks, mut stop: impl Future<Output = ()> + Unpin) -> Res
         tracing::info!("draining");
         sleep(options.shutdown_delay).await;
     };
-    server::serve(listener, tls, &options.server, admission::router(context.clone()), drain).await
+    tasks.spawn("callers", callers::inquire);
+    server::serve(listener, tls, &options.server, admission::router(context.clone()), drain).await?;
+    // This may have been the last replica.
+    context.guard.bring_up_to_date(&context.ledger).await;
+    Ok(())
 }

@@ -27,6 +27,7 @@ pub enum LogFormat {
 /// Gives Nodes their podCIDRs, Services their ClusterIPs and pods their floating IPs.
 #[derive(Parser)]
 #[command(version)]
+#[expect(clippy::struct_excessive_bools, reason = "independent flags")]
 pub struct Options {
     /// The kubeconfig to use, in place of the pod's ServiceAccount
     #[arg(long, value_name = "FILE")]
@@ -63,6 +64,14 @@ pub struct Options {
     /// Give a Node no block until it has all of these label keys
     #[arg(long, value_name = "KEYS", value_delimiter = ',')]
     pub wait_for_node_labels: Vec<String>,
+
+    /// Taint a Node that has no block with ipam.cadastre.dev/no-block:NoSchedule, until it has one
+    #[arg(long)]
+    pub taint_nodes_without_block: bool,
+
+    /// The chart's services.exemptNamespaces, whose Services are let by if the replica cannot serve them
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub exempt_namespaces: Vec<String>,
 
     /// The most addresses that one user may have claimed, in one namespace, for objects not yet stored
     #[arg(long, value_name = "COUNT", default_value = "256")]
@@ -105,6 +114,8 @@ impl Options {
             assigns_node_blocks: self.node_mode == Mode::Enforce,
             assigns_cluster_ips: self.service_mode == Mode::Enforce,
             wait_for_node_labels: self.wait_for_node_labels.clone(),
+            taints_nodes_without_block: self.taint_nodes_without_block,
+            exempt_namespaces: [&self.exempt_namespaces[..], &["kube-system".into(), self.namespace.clone()]].concat(),
             galaxy_compat: self.galaxy_compat,
         }
     }

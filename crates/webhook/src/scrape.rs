@@ -6,6 +6,7 @@ use prometheus_client::encoding::text::encode;
 
 use crate::{
     context::Context,
+    guard::Standing,
     metrics::{Metrics, cidrs},
 };
 
@@ -34,6 +35,15 @@ pub fn scrape(context: &Context) -> String {
     // Before the replica serves, its index is partial, and figures from it would raise false alarms.
     if let Some(tls) = context.tls.get() {
         metrics.certificate_expiry.get_or_create(&Vec::new()).set(float(tls.expires_at().unsigned_abs().into()));
+        for (state, standing) in [
+            ("off", Standing::Off),
+            ("guarding", Standing::Guarding),
+            ("refusing", Standing::Refusing),
+            ("stale", Standing::Stale),
+        ] {
+            let is_so = context.guard.standing() == standing;
+            metrics.guard.get_or_create(&vec![("state", state.into())]).set(u8::from(is_so).into());
+        }
         let count = |wanted: fn(&Anomaly) -> bool| whole(context.findings.count(wanted));
         metrics.duplicates.set(count(|anomaly| matches!(anomaly, Anomaly::Duplicate { .. })));
         metrics

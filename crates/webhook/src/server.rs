@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use axum_server::{Handle, Server};
+use cadastre_core::Range;
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
@@ -18,6 +19,7 @@ use tokio::time::{sleep, timeout};
 use crate::tls::Tls;
 use client_auth::{ClientCas, Handshaker};
 use connections::Connections;
+pub use connections::Peer;
 
 const BACKLOG: u32 = 4096;
 const MAX_HEADER_BYTES: u16 = 32 * 1024;
@@ -44,9 +46,19 @@ pub struct Options {
     #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "client_ca_file")]
     client_names: Vec<String>,
 
+    /// Answer calls from these ranges too, beside those that are known to come from the API server
+    #[arg(long, value_name = "RANGES", value_delimiter = ',')]
+    pub allow_from: Vec<Range>,
+
     /// Open connections allowed; one more closes the idlest of the address that has the most
     #[arg(long, value_name = "COUNT", default_value = "1024")]
     max_connections: NonZeroUsize,
+}
+
+impl Options {
+    pub fn checks_certificates(&self) -> bool {
+        self.client_ca_file.is_some()
+    }
 }
 
 /// Listens on `address`. `[::]` means every address of both families, also where the kernel has no IPv6.

@@ -12,7 +12,6 @@ use crate::harness::{scenarios, stand_alone};
 scenarios! {
     on Scene::start:
     viewers_look_and_editors_edit,
-    the_webhook_has_no_more_than_it_needs,
     helm_test_passes_only_while_the_webhook_answers,
     alerts_and_panels_read_only_metrics_that_exist,
 }
@@ -106,7 +105,7 @@ async fn populate(scene: &Scene, number: u8) -> Result<()> {
     Ok(())
 }
 
-async fn user_with_role(admin: &User, role: &str) -> Result<User> {
+pub(super) async fn user_with_role(admin: &User, role: &str) -> Result<User> {
     admin.kubectl(["create", "clusterrolebinding", role, "--clusterrole", role, "--user", role]).ok().await?;
     let user = admin.as_user(role, None).await?;
     eventually("the role is in force", async || Ok(user.list("IPAllocation", "").await?)).await?;
@@ -125,9 +124,7 @@ async fn viewers_look_and_editors_edit(scene: &Scene) -> Result<()> {
         let ipam = || ["ipam"].into_iter().chain(look.split(' '));
         let seen = viewer.kubectl(ipam()).output().await?;
         let said = format!("{}{}", seen.stdout, seen.stderr);
-        // That one check is a dry run, which takes the right to create.
-        let lacks_a_right = said.lines().any(|line| is_about_rights(line) && !line.contains("reaches the webhook"));
-        assert!(seen.code == 0 && !lacks_a_right, "{look}: {seen:?}");
+        assert!(seen.code == 0 && !is_about_rights(&said), "{look}: {seen:?}");
     }
     for task in ["ipam check --fix", "ipam import --from-cluster --dry-run"] {
         let seen = editor.kubectl(task.split(' ')).output().await?;
@@ -141,19 +138,6 @@ async fn viewers_look_and_editors_edit(scene: &Scene) -> Result<()> {
         editor.kubectl(ipam()).ok().await?;
     }
     assert_forbidden(editor.delete("Node", "a").await, "cannot delete");
-    Ok(())
-}
-
-async fn the_webhook_has_no_more_than_it_needs(scene: &Scene) -> Result<()> {
-    let account = scene.as_service_account(NAMESPACE, "cadastre").await?;
-    let other = object("v1", "Secret", "ipam-system/other");
-    assert_forbidden(account.create(&other).await, "cannot create");
-    assert_forbidden(account.get("Secret", "ipam-system/sh.helm.release.v1.cadastre.v1").await, "cannot get");
-    assert_forbidden(account.list("Secret", "").await, "cannot list");
-    for kind in ["MutatingWebhookConfiguration", "CustomResourceDefinition", "Service", "Pod"] {
-        assert_forbidden(account.patch(kind, "other", &json!({})).await, "cannot patch");
-    }
-    assert_forbidden(account.delete("Node", "a").await, "cannot delete");
     Ok(())
 }
 

@@ -153,6 +153,7 @@ async fn rendered_manifests_work_without_helm_and_meet_the_restricted_pod_standa
     let values = json!({
         "webhook": {"url": format!("https://{}", listen.address())},
         "pools": pools(),
+        "services": {"onOutage": "refuse"},
         "pods": {"galaxyCompat": true, "extraOwners": [{"apiGroup": "apps.kruise.io", "resource": "statefulsets"}]},
         "networkPolicy": {"enabled": true, "apiServerFrom": [{"ipBlock": {"cidr": "10.0.0.0/28"}}]},
         "metrics": {"dashboard": {"enabled": true}},

@@ -1,6 +1,7 @@
 //! The Helm chart.
 
 mod access;
+mod guard;
 mod installed;
 mod lifecycle;
 mod migration;

@@ -1,4 +1,4 @@
-//! Which requests need the webhook. With it down, those are exactly the ones that fail.
+//! Which requests need the webhook. With it down and `onOutage: refuse`, those are exactly the ones that fail.
 
 use anyhow::{Result, ensure};
 use cadastre_testkit::{Cadastre, Cluster, NAMESPACE, Refusal, User, eventually};
@@ -43,7 +43,7 @@ async fn start_in_an_outage() -> Result<(Cluster, Cadastre)> {
     }
     cluster.create(&opted_in(namespace("tenant"))).await?;
     cluster.create(&namespace("ingress")).await?;
-    let values = json!({"pools": pools(), "services": {"exemptNamespaces": ["ingress"]}});
+    let values = json!({"pools": pools(), "services": {"onOutage": "refuse", "exemptNamespaces": ["ingress"]}});
     let cadastre = Cadastre::options().values(values).install(&cluster).await?;
     for name in ["kube-system", NAMESPACE] {
         cluster.patch("Namespace", name, &opted_in(json!({}))).await?;
@@ -141,6 +141,6 @@ async fn what_needs_us_follows_the_values_and_the_webhook_configuration() -> Res
 
     cluster.kubectl(["delete", "mutatingwebhookconfiguration", "cadastre"]).ok().await?;
     until_need_is(&cluster, floating_pod("tenant/db"), false).await?;
-    cadastre.upgrade(&json!({})).ok().await?;
+    cadastre.upgrade(&json!({"services": {"onOutage": "refuse"}})).ok().await?;
     until_need_is(&cluster, service("web"), true).await
 }

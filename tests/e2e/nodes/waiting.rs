@@ -12,6 +12,7 @@ scenarios! {
     a_reservation_serves_a_node_that_no_pool_selects,
     nodes_from_an_outage_are_served,
     a_node_waits_for_its_labels,
+    a_node_is_tainted_for_as_long_as_it_has_no_block,
     a_refused_patch_is_reported_and_tried_again,
     observing_assigns_nothing,
     another_allocator_is_noticed,
@@ -35,6 +36,39 @@ async fn a_full_pool_is_named_and_a_new_one_serves(scene: &Scene) -> Result<()> 
     scene.until_event("c", "CIDRNotAvailable", &["tiny", "more"]).await?;
     scene.delete("Node", "a").await?;
     assert_eq!(scene.served("Node", "c").await?, ["10.40.0.0/24"]);
+    Ok(())
+}
+
+async fn a_node_is_tainted_for_as_long_as_it_has_no_block(scene: &mut Scene) -> Result<()> {
+    const TAINT: &str = "ipam.cadastre.dev/no-block";
+    let keys = |node: &serde_json::Value| {
+        let taints = node["spec"]["taints"].as_array().into_iter().flatten();
+        taints
+            .map(|taint| text(&taint["key"]).to_owned())
+            .filter(|key| !key.contains("kubernetes.io"))
+            .collect::<Vec<_>>()
+    };
+    let with = |name: &str, key: &str| node(name).spec(json!({"taints": [{"key": key, "effect": "NoSchedule"}]}));
+    assert_eq!(keys(&scene.create(&with("before", "own")).await?), ["own"]);
+    scene.restart_with("--taint-nodes-without-block").await?;
+    let until_taints = async |name: &str, wanted: &[&str]| {
+        cadastre_testkit::eventually(&format!("{name} has the taints {wanted:?}"), async || {
+            let found = keys(&scene.get("Node", name).await?);
+            anyhow::ensure!(found == wanted, "{found:?}");
+            Ok(())
+        })
+        .await
+    };
+    assert_eq!(keys(&scene.create(&with("after", "own")).await?), ["own", TAINT]);
+    until_taints("before", &["own", TAINT]).await?;
+
+    scene.add_pool(&node_pool("late", "10.39.0.0/22", 24)).await?;
+    for name in ["before", "after"] {
+        until_taints(name, &["own"]).await?;
+        assert_eq!(addresses(&scene.get("Node", name).await?).len(), 1);
+    }
+    // A kubelet may register with the taint, so that it has it during an outage too.
+    assert_eq!(keys(&scene.create(&with("careful", TAINT)).await?), [""; 0]);
     Ok(())
 }
 

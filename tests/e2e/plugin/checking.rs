@@ -63,7 +63,7 @@ async fn faults_are_found_and_only_the_safe_ones_fixed(scene: &mut Scene) -> Res
     scene.force_delete("Pod", "shop/db-1").await?;
     scene.until_held("10.9.0.11").await?;
     assert_eq!(faults(&ipam.json("check", 0).await?), ["warning PoolFull"]);
-    viewer.refused("check --strict", &["NodeCIDRPool nodes is full in IPv4: 1 of 1 used", "NotChecked"]).await?;
+    viewer.refused("check --strict", &["NodeCIDRPool nodes is full in IPv4: 1 of 1 used"]).await?;
 
     scene.add_pool(&service_pool("shop", "10.96.1.0/28").spec(only_namespace("shop"))).await?;
     for object in [node("b"), service_at("shop/web", "10.96.1.3"), plain_pod("shop/plain").spec(on_node("b"))] {

@@ -22,7 +22,7 @@ async fn a_pool_over_the_nodes_is_warned_of_as_kubectl_warns(scene: &mut Scene) 
         scene.create(&node).await?;
     }
     let expected = [
-        "ServiceIPPool wide includes 10.163.0.5, the address of node/a, and 1 more of the nodes' own; a Service there would cut its node off, so exclude the nodes' addresses, or move the pool",
+        "ServiceIPPool wide includes 10.163.0.5, the address of node/a, and 1 more of the nodes' own; no Service gets those, but one may get the address of a node that has yet to join, so exclude the nodes' addresses, or move the pool",
         "ServiceIPPool wide needs the ServiceCIDR 10.163.0.0/24, which cannot be made: it would overlap 10.163.0.5, the address of node/a; the pool gives nothing there until you move it",
     ];
     eventually("kubectl is warned", async || {
@@ -43,6 +43,7 @@ async fn a_pool_over_the_nodes_is_warned_of_as_kubectl_warns(scene: &mut Scene) 
     let inside = "10.96.163.1, the address of node/c";
     ipam.done("create service-pool inside --range 10.96.163.0/28", &[inside]).await?;
     scene.until_reason(SERVICE_POOL, "inside", "Ready", &[inside]).await?;
+    assert_refused(scene.create(&service_at("thief", "10.96.163.1")).await, "Taken", &["node/c"]);
     assert_eq!(warnings(&ipam.done("add-range inside 10.96.163.1 --exclude", &[]).await?), [""; 0]);
     assert_eq!(scene.ready_condition(SERVICE_POOL, "inside").await?["message"], "");
 

@@ -32,13 +32,14 @@ async fn delete_crd(scene: &Scene) -> Result<Value> {
 async fn a_replica_names_the_missing_crd_and_recovers_once_it_is_back() -> Result<()> {
     let scene = &Scene::start().await?;
     scene.add_pool(&node_pool("p", "10.216.0.0/23", 24)).await?;
+    scene.add_pool(&service_pool("p", "10.96.216.0/24")).await?;
     let mut live = [scene.born(&node("early")).await?, scene.born(&service("early")).await?].concat();
 
     let crd = delete_crd(scene).await?;
     until_readiness(scene, 503, &[CRD]).await?;
     let refusal = scene.create(&service("late")).await.unwrap_err();
     assert_says(&refusal.message, &[CRD]);
-    assert!(!refusal.message.contains("try again"), "{}", refusal.message);
+    assert!(refusal.code == 500 && !refusal.message.contains("try again"), "{}", refusal.message);
     assert_eq!(scene.born(&node("late")).await?, [""; 0]);
 
     scene.create(&crd).await?;

@@ -43,6 +43,10 @@ impl Connection {
 
     /// `identity` is a folder with client.crt and client.key.
     pub async fn open_as(address: SocketAddr, cas: &[Certificate], identity: Option<&Path>) -> Result<Self> {
+        Self::over(TcpStream::connect(address).await?, cas, identity).await
+    }
+
+    pub async fn over(stream: TcpStream, cas: &[Certificate], identity: Option<&Path>) -> Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(cas.iter().cloned());
         #[allow(deprecated, reason = "ring is the provider that kube already links")]
@@ -55,7 +59,7 @@ impl Connection {
                 PrivateKeyDer::from_pem_file(dir.join("client.key"))?,
             )?,
         };
-        let stream = TcpStream::connect(address).await?;
+        let address = stream.peer_addr()?;
         Ok(Self(BufReader::new(TlsConnector::from(Arc::new(config)).connect(address.ip().into(), stream).await?)))
     }
 

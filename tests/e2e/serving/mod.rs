@@ -1,5 +1,6 @@
 //! The webhook as a server: slow clients, a slow or crowded API server, readiness and shutdown.
 
+mod callers;
 pub mod client;
 
 use std::time::Duration;

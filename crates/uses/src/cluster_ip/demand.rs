@@ -185,6 +185,9 @@ fn check_number<'a>(
             Reason::Taken.because(format!("{address} is taken by service/default/kubernetes; choose another address"))
         );
     }
+    if let Some((_, node)) = index.uses.nodes.at(address).next() {
+        return Err(Reason::Taken.because(format!("{address} is the address of {node}; choose another address")));
+    }
     let allowed = list(&need.sources);
     let special = cadastre_core::SPECIAL_RANGES.iter().find(|(range, _)| range.contains(address));
     Err(match (layout.pools_of(request.kind).find(|pool| pool.ranges.contains(address)), special) {

@@ -9,21 +9,30 @@ use super::{
     demand::ServiceDemand,
     object::ServiceObject,
     objection::{already_allocated, check_fields, find_allocated, may_fail_a_dry_run},
+    outage,
 };
 use crate::{
-    admission::{Call, Hook, Route, read},
+    admission::{Call, Hook, Outcome, Route, read},
     document::{annotate, set_plural},
     watched::Ledger,
 };
 
 pub struct ServiceHook {
     pub is_enforcing: bool,
+    pub exempt_namespaces: Vec<String>,
 }
 
 #[async_trait]
 impl Hook for ServiceHook {
     fn route(&self) -> Route {
         Route { name: "service", path: "/mutate/services", kind: Some("Service"), operations: &["CREATE", "UPDATE"] }
+    }
+
+    fn outcome(&self, ledger: &Ledger, call: &mut Call, refusal: Refusal) -> Outcome {
+        match refusal.reason {
+            Reason::Unavailable => ledger.read(|index| outage::outcome(index, &self.exempt_namespaces, call, refusal)),
+            _ => Outcome::Deny(refusal),
+        }
     }
 
     async fn decide(&self, ledger: &Ledger, call: &mut Call) -> Result<(), Refusal> {

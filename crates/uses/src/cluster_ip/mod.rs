@@ -5,9 +5,11 @@
 
 mod demand;
 mod families;
+pub mod guard;
 mod hook;
 mod object;
 mod objection;
+mod outage;
 pub mod service_cidrs;
 pub mod strays;
 
@@ -22,6 +24,7 @@ pub use object::{ServiceCidrObject, ServiceObject};
 use crate::{
     address_use::AddressUse,
     admission::{Hook, Options},
+    voucher::{ForgedVoucherHook, Vouching},
     watched::{Index, Watched},
 };
 
@@ -44,7 +47,7 @@ impl AddressUse for ClusterIp {
         serde_json::from_str(json).map(|service: ServiceObject| service.live())
     }
 
-    fn sources(&self, layout: &Layout, Watched { services, .. }: &Watched) -> Vec<Source> {
+    fn sources(&self, layout: &Layout, Watched { services, nodes, .. }: &Watched) -> Vec<Source> {
         // The API server's own Service must find its address free whenever it is created again.
         let mut space = services.space().without(&layout.excluded_for(PoolKind::Service));
         layout.api_server_address.into_iter().for_each(|address| space.remove(address));
@@ -57,7 +60,7 @@ impl AddressUse for ClusterIp {
         };
 
         let mut sources = Vec::new();
-        let for_pools = space.without(&SPECIAL_RANGES.iter().map(|(range, _)| *range).collect());
+        let for_pools = space.without(&SPECIAL_RANGES.iter().map(|(range, _)| *range).collect()).without(nodes.ips());
         for pool in layout.pools_of(PoolKind::Service) {
             let usable = pool.ranges.intersection(&for_pools);
             sources.extend(pool.ranges.families().map(|family| source(Some(pool.clone()), family, &usable)));
@@ -79,7 +82,15 @@ impl AddressUse for ClusterIp {
     }
 
     fn hooks(&self, options: &Options) -> Vec<Box<dyn Hook>> {
-        vec![Box::new(hook::ServiceHook { is_enforcing: options.assigns_cluster_ips })]
+        let hook = hook::ServiceHook {
+            is_enforcing: options.assigns_cluster_ips,
+            exempt_namespaces: options.exempt_namespaces.clone(),
+        };
+        let shape = &["type", "ipFamilies", "ipFamilyPolicy"];
+        vec![
+            Box::new(Vouching { hook, kind: PoolKind::Service, field: "clusterIP", shape }),
+            Box::new(ForgedVoucherHook),
+        ]
     }
 
     fn remarks(&self, Watched { services, .. }: &Watched, pool: &Pool) -> Vec<String> {

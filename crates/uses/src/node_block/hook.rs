@@ -5,7 +5,7 @@ use cadastre_core::{Kind, Reason, Refusal, Request, list};
 use cadastre_ledger::assign::Grant;
 use serde_json::Value;
 
-use super::{demand::NodeDemand, object::NodeObject};
+use super::{demand::NodeDemand, object::NodeObject, taint};
 use crate::{
     admission::{Call, Hook, Options, Outcome, Route, read},
     document::{set, set_plural},
@@ -51,12 +51,13 @@ impl Hook for NodeHook {
         if !node.brings_blocks() {
             write_blocks(&mut call.object, &grant);
         }
+        taint::lift(&mut call.object);
         Ok(())
     }
 
     /// A node that we cannot serve now still joins, and the controller serves it later. Only what its author wrote
     /// can be refused, and a kubelet writes neither a block nor a pool.
-    fn outcome(&self, call: &mut Call, refusal: Refusal) -> Outcome {
+    fn outcome(&self, _: &Ledger, call: &mut Call, refusal: Refusal) -> Outcome {
         let is_blockless = read::<NodeObject>(&call.object).is_ok_and(|node| !node.brings_blocks());
         match refusal.reason {
             _ if !is_blockless => Outcome::Deny(refusal),
@@ -65,6 +66,9 @@ impl Hook for NodeHook {
             Reason::AlreadyExists => Outcome::Admit,
             _ => {
                 call.warnings.push(format!("Cadastre: admitted without a podCIDR: {refusal}"));
+                if self.0.taints_nodes_without_block {
+                    taint::add(&mut call.object);
+                }
                 Outcome::Admit
             }
         }

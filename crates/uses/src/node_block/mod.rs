@@ -9,6 +9,7 @@ mod hook;
 mod object;
 mod rank;
 pub mod serve;
+pub mod taint;
 
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ use crate::{
     address_use::AddressUse,
     admission::{Hook, Options},
     anomaly::Anomaly,
+    voucher::Vouching,
     watched::{Index, Watched},
 };
 
@@ -58,7 +60,12 @@ impl AddressUse for NodeBlock {
     }
 
     fn hooks(&self, options: &Options) -> Vec<Box<dyn Hook>> {
-        vec![Box::new(hook::NodeHook(options.clone()))]
+        vec![Box::new(Vouching {
+            hook: hook::NodeHook(options.clone()),
+            kind: PoolKind::Node,
+            field: "podCIDR",
+            shape: &[],
+        })]
     }
 
     fn rank(&self, pools: &mut [&Arc<Pool>], request: &Request) {

@@ -28,6 +28,14 @@ struct Spec {
     #[serde(rename = "podCIDRs")]
     pod_cidrs: Vec<String>,
     unschedulable: bool,
+    #[serde(deserialize_with = "or_default")]
+    taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Taint {
+    key: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -77,6 +85,7 @@ impl NodeObject {
             own_ips: self.own_ips(),
             not_ready: is_not_ready(&self.status.conditions),
             cordoned: self.spec.unschedulable,
+            tainted: self.spec.taints.iter().any(|taint| taint.key == keys::NO_BLOCK),
         }
     }
 

@@ -6,10 +6,13 @@ use cadastre_ledger::{
     StoreError,
     assign::{Mode, assign},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{hook, object::NodeObject};
-use crate::{admission::Options, watched::Ledger};
+use super::{hook, object::NodeObject, taint};
+use crate::{
+    admission::{Options, read},
+    watched::Ledger,
+};
 
 pub enum Served {
     /// In the order of `podCIDRs`.
@@ -40,7 +43,8 @@ pub async fn serve(ledger: &Ledger, options: &Options, owner: &Owner, mode: Mode
         StoreError::Changed => Failure::Raced,
         error => Failure::Failed(format!("cannot set the podCIDR of {owner}: {error}")),
     };
-    let Some(node) = cluster.read_object::<NodeObject>(owner).await.map_err(failed)? else { return Ok(Served::Gone) };
+    let Some(mut stored) = cluster.read_object::<Value>(owner).await.map_err(failed)? else { return Ok(Served::Gone) };
+    let node: NodeObject = read(&stored).map_err(|refusal| Failure::Failed(refusal.message))?;
     if node.brings_blocks() {
         return Ok(Served::Had(node.live().addresses));
     }
@@ -54,6 +58,10 @@ pub async fn serve(ledger: &Ledger, options: &Options, owner: &Owner, mode: Mode
     let mut patch =
         json!({"metadata": {"resourceVersion": node.metadata.resource_version, "annotations": annotations}});
     hook::write_blocks(&mut patch, &grant);
+    if node.facts().tainted {
+        taint::lift(&mut stored);
+        patch["spec"]["taints"] = stored["spec"]["taints"].take();
+    }
     if mode == Mode::Write && cluster.patch(owner, &patch).await.map_err(failed)?.is_none() {
         return Ok(Served::Gone);
     }

@@ -26,7 +26,7 @@ use tokio::{
 
 use tracing::Instrument;
 
-use crate::context::Context;
+use crate::{callers::answer_probe, context::Context, server::Peer};
 
 const MOST_BYTES: usize = 8 * 1024 * 1024;
 /// Larger bodies take turns, so that slow clients can neither fill memory with them nor delay the usual ones.
@@ -40,17 +40,35 @@ pub fn router(context: Arc<Context>) -> Router {
     let add = |router: Router<Arc<Context>>, hook: Arc<dyn Hook>| {
         router.route(hook.route().path, post(move |State(context), request| serve(hook, context, request)))
     };
-    hooks.fold(Router::new(), add).with_state(context)
+    hooks.fold(Router::new(), add).route("/probe", post(answer_probe)).with_state(context)
 }
 
 async fn serve(hook: Arc<dyn Hook>, context: Arc<Context>, request: Request) -> Response {
     let span = tracing::info_span!("admission", hook = hook.route().name, uid = tracing::field::Empty);
-    let mut response = answer(hook.as_ref(), &context, request).instrument(span).await;
+    let (began, peer) = (Instant::now(), request.extensions().get::<Peer>().cloned());
+    if let Some(peer) = peer
+        && !context.callers.accept(&peer, time_allowed(request.uri())).await
+    {
+        return turn_away(&context, &peer);
+    }
+    let mut response = answer(hook.as_ref(), &context, request, began).instrument(span).await;
     // Readiness steers only new connections, and the API server would go on reusing this one.
     if context.unready_because().is_some() {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     response
+}
+
+fn turn_away(context: &Context, peer: &Peer) -> Response {
+    // Anyone can cause this, so the log gets the first, the second, the fourth and so on.
+    if (context.metrics.refused_callers.inc() + 1).is_power_of_two() {
+        tracing::warn!(ip = %peer.ip, "refused a caller that is not known to be the API server");
+    }
+    let message = format!(
+        "Cadastre answers only the API server, and nothing shows that it calls from {}; if it does, add that to webhook.allowFrom\n",
+        peer.ip
+    );
+    (StatusCode::FORBIDDEN, [(CONNECTION, "close")], message).into_response()
 }
 
 /// The time that we may take. It ends before the API server's, so that our reason is heard.
@@ -80,8 +98,8 @@ async fn receive(request: Request, deadline: Instant) -> Result<Call, (StatusCod
     review::decode(&body.map_err(|_| too_large())?).map_err(|problem| (StatusCode::BAD_REQUEST, problem + "\n"))
 }
 
-async fn answer(hook: &dyn Hook, context: &Context, request: Request) -> Response {
-    let (name, began, allowed) = (hook.route().name, Instant::now(), time_allowed(request.uri()));
+async fn answer(hook: &dyn Hook, context: &Context, request: Request, began: Instant) -> Response {
+    let (name, allowed) = (hook.route().name, time_allowed(request.uri()));
     let mut call = match receive(request, began + allowed).await {
         Ok(call) => call,
         Err((status, problem)) => {
@@ -103,7 +121,7 @@ async fn answer(hook: &dyn Hook, context: &Context, request: Request) -> Respons
                 tracing::info!(hook = name, object = call.path(), reason = %refusal.reason, why = refusal.message, "refused");
                 context.metrics.refused(name, refusal.reason);
             }
-            hook.outcome(&mut call, refusal)
+            hook.outcome(&context.ledger, &mut call, refusal)
         },
         |()| Outcome::Admit,
     );

@@ -28,7 +28,7 @@ use crate::{context::Context, options::Options};
 const NETWORKS: &str = "k8s.v1.cni.cncf.io/networks";
 /// All that an answer may change, beside Galaxy's resource.
 const OUR_PLACES: &str = "/metadata/name /metadata/namespace /metadata/uid /metadata/resourceVersion /metadata/annotations /metadata/labels \
-    /spec/podCIDR /spec/clusterIP /spec/affinity";
+    /metadata/selfLink /spec/taints /spec/podCIDR /spec/clusterIP /spec/affinity";
 
 fn pool(kind: PoolKind, spec: &Value) -> PoolRecord {
     PoolRecord::read(kind, &json!({"metadata": {"name": "net"}, "spec": spec}))
@@ -127,7 +127,10 @@ async fn send(path: &str, body: String) -> (StatusCode, String, Vec<Address>) {
     };
     let hook =
         cadastre_uses::hooks(&context.options.for_uses()).into_iter().find(|hook| hook.route().path == path).unwrap();
-    let (reply, ()) = tokio::join!(answer(hook.as_ref(), &context, Request::new(Body::from(body))), watch);
+    let (reply, ()) = tokio::join!(
+        answer(hook.as_ref(), &context, Request::new(Body::from(body)), tokio::time::Instant::now()),
+        watch
+    );
     let (reply, body) = reply.into_parts();
     let body = String::from_utf8(to_bytes(body, usize::MAX).await.unwrap().into()).unwrap();
     (reply.status, body, claimed.lock().clone())

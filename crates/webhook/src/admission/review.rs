@@ -47,6 +47,8 @@ pub fn deny(call: &Call, refusal: &Refusal) -> Value {
             json!({"code": 409, "reason": "AlreadyExists", "message": refusal.message, "details": details})
         }
         (Reason::Invalid, None) => json!({"code": 400, "reason": "BadRequest", "message": message}),
+        // As when the call itself fails, which clients try again.
+        (Reason::Unavailable, None) => json!({"code": 500, "reason": "InternalError", "message": message}),
         (reason, None) => json!({"code": 403, "reason": reason.to_string(), "message": message}),
     };
     respond(call, json!({"allowed": false, "status": status}))

@@ -34,6 +34,8 @@ pub async fn run(context: Arc<Context>) {
         let layout = ledger.read(|index| index.layout().clone());
         let cidrs = service_cidrs::reconcile(&context).instrument(tracing::info_span!("service_cidrs")).await;
         let (mut is_settled, mut is_new_pool) = (cidrs.is_settled, false);
+        // So whoever sees a pool's status catch up with its spec can rely on the guard too.
+        context.guard.bring_up_to_date(ledger).await;
         for pool in layout.pools() {
             let trouble = cidrs.troubles.get(&pool.id).map(String::as_str);
             let write = ledger.read(|index| {

@@ -10,6 +10,7 @@ use std::io;
 use std::net::{IpAddr, Shutdown};
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use axum::{Router, http::Request, response::Response};
@@ -26,6 +27,16 @@ use tower::{ServiceExt, service_fn, util::BoxCloneService};
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the API server's 90 s, so that it closes first and never sends into a closing connection.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
+
+/// The other end of a connection. Each request has it as an extension.
+#[derive(Clone)]
+pub struct Peer {
+    pub ip: IpAddr,
+    /// It is on this very machine, or in this pod.
+    pub is_local: bool,
+    /// A call on this connection has been accepted. An address can change hands, but a connection cannot.
+    pub was_accepted: Arc<AtomicBool>,
+}
 
 #[derive(Clone, Copy)]
 struct Activity {
@@ -76,13 +87,16 @@ impl Connections {
         stream.set_nodelay(true)?;
         // axum-server owns the stream and cannot be told to close it, so we keep a second handle to the socket.
         let socket = std::net::TcpStream::from(stream.as_fd().try_clone_to_owned()?);
-        let slot = Arc::new(self.admit(stream.peer_addr()?.ip()));
+        let [ip, own_ip] = [stream.peer_addr()?, stream.local_addr()?].map(|address| address.ip().to_canonical());
+        let peer = Peer { ip, is_local: ip == own_ip, was_accepted: Arc::default() };
+        let slot = Arc::new(self.admit(ip));
         let connection = slot.connection.clone();
         tokio::spawn(async move {
             connection.revoked().await;
             socket.shutdown(Shutdown::Both)
         });
-        Ok(BoxCloneService::new(service_fn(move |request: Request<Incoming>| {
+        Ok(BoxCloneService::new(service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(peer.clone());
             let busy = slot.begin_request();
             app.clone().oneshot(request).inspect(move |_| drop(busy))
         })))

@@ -2,19 +2,15 @@
 //!
 //! Watches only wake it. Each round reads live and writes under a precondition, so replicas need no leader.
 
-use std::fmt::Debug;
-use std::future::ready;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::stream::{BoxStream, StreamExt, select_all};
+use futures::stream::{StreamExt, select_all};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Api, ObjectMeta, Patch, PatchParams, PostParams};
-use kube::runtime::{WatchStreamExt, watcher};
 use parking_lot::RwLock;
-use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
 use super::bundle::{Bundle, Retirement};
@@ -22,6 +18,7 @@ use super::configurations::{self, Configurations, NAME};
 use super::issue::Wanted;
 use super::options::{Mode, Options};
 use super::pair::{Pair, SecretData, Tls};
+use crate::wake::changes;
 
 /// Long enough for Helm to finish making our roles, or cert-manager our Secret.
 const START_TIMEOUT: Duration = Duration::from_mins(1);
@@ -198,16 +195,4 @@ fn now() -> i64 {
 
 fn lost_race(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409)
-}
-
-/// Yields whenever the named object may have changed.
-fn changes<K>(api: Api<K>, name: &str) -> BoxStream<'static, ()>
-where
-    K: kube::Resource + Clone + Debug + DeserializeOwned + Send + 'static,
-{
-    // The default is to list and then watch, which also works where etcd is too old to stream lists.
-    let events = watcher(api, watcher::Config::default().fields(&format!("metadata.name={name}"))).default_backoff();
-    let events = events
-        .filter_map(|event| ready(event.inspect_err(|error| tracing::debug!(%error, "certificate watch failed")).ok()));
-    events.filter(|event| ready(!matches!(event, watcher::Event::Init))).map(drop).boxed()
 }

@@ -3,6 +3,7 @@
 mod bursts;
 mod fill;
 pub mod floor;
+mod guard;
 mod load;
 mod objects;
 mod plane;
@@ -54,6 +55,8 @@ enum Work {
     Services,
     /// The same with 9,000 Services present
     Crowded,
+    /// What the outage guard adds to a Service, with 30 pools and with 1,000
+    Guard,
     /// Writes per address through two replicas
     Writes,
     /// The last 1% of a node pool against the first
@@ -85,6 +88,7 @@ pub async fn run(args: &Args) -> Result<()> {
             Work::Steps => bursts::steps(args).await?,
             Work::Services => bursts::services(args, 0, 1.0, &mut report).await?,
             Work::Crowded => bursts::services(args, args.scaled(9000), 1.5, &mut report).await?,
+            Work::Guard => guard::run(args, &mut report).await?,
             Work::Writes => bursts::writes(args, &mut report).await?,
             Work::Fill => fill::run(args, &mut report).await?,
             Work::Search => search::run(args, &mut report)?,

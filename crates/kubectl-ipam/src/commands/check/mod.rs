@@ -5,6 +5,7 @@ mod allocators;
 mod claims;
 mod drift;
 mod finding;
+mod guard;
 mod network;
 mod pods;
 mod pools;
@@ -18,7 +19,10 @@ use cadastre_core::{Kind, list};
 use cadastre_uses::Feed;
 use serde_json::json;
 
-use self::finding::{Finding, Severity, not_checked};
+use self::{
+    finding::{Finding, Severity, not_checked},
+    guard::Replicas,
+};
 use super::{Outcome, release::Patience};
 use crate::{
     connection::Connection,
@@ -42,7 +46,7 @@ enum Format {
 /// Looks for duplicates, overlaps, leaks, missing claims, trespassers, pods on the wrong address,
 /// waiting nodes, full pools and quotas, holds whose namespace is gone, blocks outside the configured
 /// pod network, a second allocator, pools that differ from what Helm or Git declares, and trouble
-/// with the webhook or its certificate.
+/// with the webhook, its certificate or the outage guard.
 /// Works without Cadastre too. Fails if it finds an error.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -50,7 +54,7 @@ enum Format {
   kubectl ipam check --fix
   kubectl ipam check --strict -o json")]
 pub struct Args {
-    /// Write missing claims and release leaked ones. This is safe while the cluster runs
+    /// Write missing claims, release leaked ones, and update the outage guard. This is safe while the cluster runs
     #[arg(long)]
     fix: bool,
     /// With --fix, change nothing
@@ -96,6 +100,10 @@ impl Args {
         if is_installed {
             let is_reachable = found.iter().all(|finding| finding.reason != webhook::UNREACHABLE);
             found.extend(self.examine_claims(&session, is_reachable).await?);
+            if hooks.as_ref().is_ok_and(Hooks::guards_services) {
+                let replicas = if is_reachable { Replicas::Answer } else { Replicas::Down { fix: self.mends() } };
+                found.extend(guard::findings(&session, replicas).await);
+            }
         }
         found.extend(pools::waiting_nodes(&session, enforces(Kind::Node)).await);
         let index = session.index();
@@ -128,9 +136,13 @@ impl Args {
         Ok(Outcome::done_if(found.iter().all(|finding| finding.severity > mildest_failure)))
     }
 
+    fn mends(&self) -> bool {
+        self.fix && self.dry_run.is_none_or(|mode| mode == DryRun::None)
+    }
+
     async fn examine_claims(&self, session: &Session, is_reachable: bool) -> Result<Vec<Finding>> {
         let found = claims::discrepancies(session, self.claim_grace).await;
-        if !self.fix || self.dry_run.is_some_and(|mode| mode != DryRun::None) {
+        if !self.mends() {
             return Ok(found.iter().map(|(address, discrepancy)| claims::finding(*address, discrepancy)).collect());
         }
         session.api.require_right("delete", "ipallocations").await?;

@@ -16,9 +16,11 @@ use crate::{
     api::{Api, pools_path},
     hooks::Hooks,
     manifest, output,
+    probe::{self, Answer},
 };
 
 pub const UNREACHABLE: &str = "WebhookUnreachable";
+const NO_ANSWER: &str = "the API server gets no answer from the webhook";
 const LOOK_AT_PODS: &str =
     "look at the webhook's pods and their logs, and at the network path from the API server to them";
 /// A certificate is renewed long before only this share of its life is left.
@@ -92,29 +94,36 @@ async fn endpoints(api: &Api, hooks: &Hooks) -> Option<Finding> {
         .then(|| Error.finding(UNREACHABLE, message, LOOK_AT_PODS))
 }
 
-/// Dry-runs a pool that only the webhook refuses. That hook is on in every mode.
 async fn call(api: &Api) -> Option<Finding> {
-    let id = PoolId { kind: PoolKind::Service, name: "kubectl-ipam-check".into() };
-    let backwards = manifest::pool(&id, json!({"ranges": ["192.0.2.9-192.0.2.1"]}));
-    match api.create(&pools_path(id.kind), &backwards, true).await {
-        Err(error) if error.to_string().contains(r#""pools.ipam.cadastre.dev" denied"#) => return None,
-        Err(error) => return Some(not_checked(&format!("whether the API server reaches the webhook: {error}"))),
-        Ok(_) => {}
-    }
-    // That hook fails open and so hides the cause. The one for Services fails closed, and tells.
-    let service = json!({"metadata": {"name": id.name}, "spec": {"ports": [{"port": 1}]}});
-    let failure =
-        api.create("/api/v1/namespaces/default/services", &service, true).await.err().map(|error| error.to_string());
-    let cause = failure
-        .as_ref()
-        .and_then(|failure| failure.split_once("failed to call webhook"))
-        .map_or("", |(_, cause)| cause);
+    let cause = match probe::send(api).await {
+        Answer::Ready => return None,
+        Answer::Unknown => return call_with_a_pool(api).await,
+        Answer::Unready(why) => {
+            return Some(Error.finding(
+                UNREACHABLE,
+                format!("the replica that answers is not ready: {why}"),
+                LOOK_AT_PODS,
+            ));
+        }
+        Answer::Failed(cause) => cause,
+    };
     let advice = if cause.contains("x509") {
         "see that the caBundle has the CA of the serving certificate, and that this names the webhook's host"
     } else {
         LOOK_AT_PODS
     };
-    Some(Error.finding(UNREACHABLE, format!("the API server gets no answer from the webhook{cause}"), advice))
+    Some(Error.finding(UNREACHABLE, format!("{NO_ANSWER}: {cause}"), advice))
+}
+
+/// For the chart of version 0.1.0. It dry-runs a pool that only the webhook refuses.
+async fn call_with_a_pool(api: &Api) -> Option<Finding> {
+    let id = PoolId { kind: PoolKind::Service, name: "kubectl-ipam-check".into() };
+    let backwards = manifest::pool(&id, json!({"ranges": ["192.0.2.9-192.0.2.1"]}));
+    match api.create(&pools_path(id.kind), &backwards, true).await {
+        Err(error) if error.to_string().contains(r#""pools.ipam.cadastre.dev" denied"#) => None,
+        Err(error) => Some(not_checked(&format!("whether the API server reaches the webhook: {error}"))),
+        Ok(_) => Some(Error.finding(UNREACHABLE, NO_ANSWER, LOOK_AT_PODS)),
+    }
 }
 
 #[cfg(test)]

@@ -1,0 +1,128 @@
+{{- $onOutage := include "cadastre.onOutage" . }}
+{{- /*
+Until a replica has written the guard, this decides. Where Cadastre has never run there is nothing to protect but the
+chart's own pools. Anywhere else, replicas of version 0.1.0 may be serving, and they leave no voucher.
+*/}}
+{{- $crds := include "cadastre.crdOwnership" . | fromJson }}
+{{- $atFirst := "trusting" }}
+{{- if and $crds.unowned (not $crds.owned) }}
+  {{- if not (.Values.pools | default dict).service }}
+    {{- $atFirst = "open" }}
+  {{- else if .Release.IsInstall }}
+    {{- $atFirst = "refusing" }}
+  {{- end }}
+{{- end }}
+# The replicas keep the guard's rules in this object's annotations. It has no rights, and no pod uses it.
+#
+# It is a ServiceAccount because every API server caches those for as long as it runs. A policy's cache of ConfigMaps
+# freezes for good once its last binding has been deleted, and that of a custom resource is not ready after a restart.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: cadastre-guard
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "cadastre.labels" . | nindent 4 }}
+  annotations:
+    ipam.cadastre.dev/on-outage: {{ $onOutage | quote }}
+    ipam.cadastre.dev/before-first-start: {{ $atFirst }}
+automountServiceAccountToken: false
+{{- if eq $onOutage "guard" }}
+---
+# Judges the Services that no replica has seen. crates/uses/src/cluster_ip/guard.rs writes what it reads.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: cadastre-guard
+  labels: {{- include "cadastre.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  paramKind: {apiVersion: v1, kind: ServiceAccount}
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ include "cadastre.exemptNamespaces" . }}}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [services]}
+  # Nothing below is evaluated for what a replica has given, so rules that are a moment old cannot refuse that.
+  matchConditions:
+    - name: gains-an-address-without-a-voucher
+      expression: >-
+        !{{ include "cadastre.hasVoucher" . }} &&
+        (request.namespace != 'default' || object.metadata.name != 'kubernetes') &&
+        object.spec.?clusterIPs.orValue([]).exists(address,
+        address != 'None' && (oldObject == null || !(address in oldObject.spec.?clusterIPs.orValue([]))))
+  variables:
+    - name: rules
+      expression: params.metadata.?annotations.orValue({})
+    - name: state
+      expression: >-
+        variables.rules[?'ipam.cadastre.dev/guard'].orValue(
+        variables.rules[?'ipam.cadastre.dev/before-first-start'].orValue('refusing'))
+    - name: gained
+      expression: >-
+        object.spec.clusterIPs.filter(address, oldObject == null || !(address in oldObject.spec.?clusterIPs.orValue([])))
+    - name: labels
+      expression: >-
+        {'namespace': dyn(namespaceObject.metadata.?labels.orValue({})), 'service': dyn(object.metadata.?labels.orValue({}))}
+    # Each is the pool's name, its ranges, and then the requirements of its selectors.
+    - name: pools
+      expression: >-
+        variables.rules[?'ipam.cadastre.dev/guard-pools'].orValue('').split('\n').filter(line, line != '')
+        .map(line, line.split(';')).filter(pool, pool.all(place, text, place < 2 || [text.split(' ')].all(rule,
+        (rule[1] in variables.labels[rule[0]] &&
+        (rule[3] == '*' || rule[3].contains(',' + variables.labels[rule[0]][rule[1]] + ','))) == (rule[2] == 'is'))))
+    - name: kept
+      expression: variables.rules[?'ipam.cadastre.dev/guard-addresses'].orValue('')
+    - name: own
+      expression: >-
+        variables.gained.filter(address, isIP(address) &&
+        variables.kept.contains(' ' + string(ip(address)) + '=' + request.namespace + '/' + object.metadata.name + ' '))
+    - name: ranges
+      expression: variables.rules[?'ipam.cadastre.dev/guard-ranges'].orValue('').split(' ').filter(range, range != '')
+    - name: foreign
+      expression: >-
+        variables.gained.filter(address, !(address in variables.own) && (!isIP(address) ||
+        variables.kept.contains(' ' + string(ip(address)) + '=') ||
+        variables.ranges.exists(range, cidr(range).containsIP(address))))
+    # Version 0.1.0 leaves only an annotation, which anyone can write. Pools list their ranges only while it may be serving.
+    - name: isAdmitted
+      expression: >-
+        variables.state == 'open' || object.metadata.?annotations[?'ipam.cadastre.dev/claim'].hasValue() &&
+        (variables.state == 'trusting' || variables.pools.exists(pool, pool[1] != '') && variables.gained.all(address,
+        address in variables.own || address != object.spec.clusterIP && !(address in variables.foreign) ||
+        variables.pools.exists(pool, pool[1].split(' ').exists(range, range != '' && cidr(range).containsIP(address))) &&
+        !variables.kept.contains(' ' + address + '=')))
+  validations:
+    - expression: variables.isAdmitted || variables.state == 'guarding'
+      reason: Forbidden
+      message: >-
+        Cadastre did not answer, and its guard cannot tell which addresses are free, because the pools are too many or no
+        replica has run yet; try again when Cadastre is back, and see `kubectl ipam check`
+    - expression: >-
+        variables.isAdmitted || size(variables.pools) == 0 &&
+        object.metadata.?annotations[?'ipam.cadastre.dev/pool'].orValue('').trim() == ''
+      reason: Forbidden
+      messageExpression: >-
+        'Cadastre did not answer, and only it gives the addresses of ' +
+        (size(variables.pools) == 0 ? 'the pool that the annotation names' : 'ServiceIPPool ' + variables.pools[0][0]) +
+        '; try again when Cadastre is back, and see `kubectl ipam check`'
+    - expression: variables.isAdmitted || size(variables.foreign) == 0
+      reason: Forbidden
+      messageExpression: >-
+        'Cadastre did not answer, and ' + variables.foreign[0] + ' is in a pool, or is reserved or held; if the API server ' +
+        'picked it, just try again, and otherwise leave clusterIP out or choose another address'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: cadastre-guard
+  labels: {{- include "cadastre.labels" . | nindent 4 }}
+spec:
+  policyName: cadastre-guard
+  validationActions: [Deny]
+  paramRef:
+    name: cadastre-guard
+    namespace: {{ .Release.Namespace | quote }}
+    # Deny would also refuse what a replica has given, as in the second after a rollback has removed the object.
+    parameterNotFoundAction: Allow
+{{- end }}

@@ -1,0 +1,47 @@
+//! Whether the outage guard would do its job.
+
+use super::finding::{
+    Finding,
+    Severity::{Error, Fixed, Warning},
+    not_checked,
+};
+use crate::{guard::Holder, session::Session};
+
+#[derive(Clone, Copy)]
+pub enum Replicas {
+    /// They keep the rules, and a difference would only be a moment's.
+    Answer,
+    Down {
+        fix: bool,
+    },
+}
+
+pub async fn findings(session: &Session, replicas: Replicas) -> Vec<Finding> {
+    let holder = match Holder::read(&session.api).await {
+        Ok(Some(holder)) => holder,
+        Ok(None) => {
+            let message =
+                "a part of the outage guard is missing, so Services can take pooled addresses while no replica answers";
+            return vec![Error.finding("GuardMissing", message, "run `helm upgrade` with your usual values")];
+        }
+        Err(error) => return vec![not_checked(&format!("the outage guard: {error}"))],
+    };
+    let rules = holder.wanted(session);
+    let mut found = Vec::from_iter(rules.fallback.as_ref().map(|why| {
+        let message = format!("the outage guard refuses every Service while no replica answers: {why}");
+        Warning.finding("GuardRefusing", message, "simplify the Service pools, or release holds in the default range")
+    }));
+    if let Replicas::Down { fix } = replicas
+        && !holder.has(&rules)
+    {
+        let behind = |severity: super::Severity, advice: String| {
+            severity.finding("GuardBehind", "the outage guard does not have the present pools and holds", advice)
+        };
+        found.push(match if fix { Some(holder.write(&session.api, &rules).await) } else { None } {
+            None => behind(Warning, "run `kubectl ipam check --fix`".into()),
+            Some(Ok(())) => behind(Fixed, "wrote its rules".into()),
+            Some(Err(error)) => behind(Warning, format!("could not mend it: {error}")),
+        });
+    }
+    found
+}

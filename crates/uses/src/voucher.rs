@@ -1,0 +1,130 @@
+//! The mark that a replica leaves on a request which it has admitted.
+//!
+//! It is written to `metadata.selfLink`. That field passes through the rest of admission, and the API server clears it
+//! as it stores the object. So unlike an annotation, a voucher is on no stored object, and on no honest copy of one.
+//!
+//! - The outage guard lets a Service with a voucher pass, however old its own rules are. The chart sends a Service that
+//!   arrives with one to [`ForgedVoucherHook`] first, which fails closed.
+//! - When a later webhook has changed the object, the API server calls us again. The voucher then tells the addresses
+//!   that we chose from those that were asked for.
+
+use async_trait::async_trait;
+use cadastre_api::keys;
+use cadastre_core::{Address, PoolKind, Reason, Refusal};
+use cadastre_ledger::assign::add_namespace_labels;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    admission::{Call, Hook, Outcome, Route, read},
+    all, choice,
+    document::{remove, set, set_plural, text},
+    object::AnyObject,
+    watched::Ledger,
+};
+
+/// The chart's `cadastre.hasVoucher` looks for this.
+const PREFIX: &str = "cadastre:";
+const PLACE: [&str; 2] = ["metadata", "selfLink"];
+
+#[derive(Serialize, Deserialize)]
+struct Voucher {
+    /// What the object had when we were done.
+    addresses: Vec<String>,
+    /// How many of those it came with.
+    brought: usize,
+    /// The values of [`Vouching::shape`].
+    shape: Vec<Value>,
+}
+
+/// Adds the voucher to what `hook` admits.
+pub(crate) struct Vouching<H> {
+    pub hook: H,
+    pub kind: PoolKind,
+    /// The field of the spec that has the first address. Its plural has them all.
+    pub field: &'static str,
+    /// The other fields of the spec that decide which addresses it needs.
+    pub shape: &'static [&'static str],
+}
+
+impl<H> Vouching<H> {
+    fn addresses(&self, object: &Value) -> Vec<String> {
+        let listed = Vec::<String>::deserialize(&object["spec"][format!("{}s", self.field)]).unwrap_or_default();
+        let first = Some(text(object, &["spec", self.field])).filter(|first| !first.is_empty());
+        if listed.is_empty() { first.into_iter().map(Into::into).collect() } else { listed }
+    }
+
+    fn shape_of(&self, object: &Value) -> Vec<Value> {
+        self.shape.iter().map(|field| object["spec"][field].clone()).collect()
+    }
+
+    /// Whether the pool that now ranks first, if there is one, has the first address.
+    async fn is_from_its_best_pool(&self, ledger: &Ledger, call: &Call, addresses: &[String]) -> Result<bool, Refusal> {
+        let Some(address) = addresses.first().and_then(|first| Address::as_stored(first)) else { return Ok(false) };
+        let mut request = read::<AnyObject>(&call.object)?.metadata.request(self.kind)?;
+        add_namespace_labels(ledger, &mut request).await?;
+        let layout = ledger.read(|index| index.layout().clone());
+        let pools = choice::candidates(&layout, &request, |pools, request| all::of(self.kind).rank(pools, request))?;
+        Ok(pools
+            .first()
+            .map_or_else(|| layout.pool_around(address, None).is_none(), |best| best.ranges.contains(address)))
+    }
+
+    /// Leaves the object as it came. The claims lapse, unless the next plan uses them again.
+    fn take_back(&self, object: &mut Value, mut earlier: Voucher) {
+        earlier.addresses.truncate(earlier.brought);
+        set_plural(object, self.field, &earlier.addresses);
+        if earlier.addresses.is_empty() {
+            remove(object, "/spec", self.field);
+            remove(object, "/spec", &format!("{}s", self.field));
+        }
+        remove(object, "/metadata/annotations", keys::LAST_ADDRESSES);
+    }
+}
+
+#[async_trait]
+impl<H: Hook> Hook for Vouching<H> {
+    fn route(&self) -> Route {
+        self.hook.route()
+    }
+
+    async fn decide(&self, ledger: &Ledger, call: &mut Call) -> Result<(), Refusal> {
+        let earlier = text(&call.object, &PLACE).strip_prefix(PREFIX).and_then(|json| serde_json::from_str(json).ok());
+        if let Some(earlier) = earlier.filter(|earlier: &Voucher| earlier.addresses == self.addresses(&call.object)) {
+            if earlier.shape == self.shape_of(&call.object)
+                && self.is_from_its_best_pool(ledger, call, &earlier.addresses).await?
+            {
+                return Ok(());
+            }
+            self.take_back(&mut call.object, earlier);
+        }
+        let brought = self.addresses(&call.object).len();
+        self.hook.decide(ledger, call).await?;
+        let voucher = Voucher { addresses: self.addresses(&call.object), brought, shape: self.shape_of(&call.object) };
+        set(&mut call.object, &PLACE, format!("{PREFIX}{}", json!(voucher)));
+        Ok(())
+    }
+
+    fn outcome(&self, ledger: &Ledger, call: &mut Call, refusal: Refusal) -> Outcome {
+        self.hook.outcome(ledger, call, refusal)
+    }
+
+    fn expects(&self, reason: Reason) -> bool {
+        self.hook.expects(reason)
+    }
+}
+
+/// Removes a voucher that a Service arrives with. The answer to a dry run has one, so this is no reason to refuse.
+pub(crate) struct ForgedVoucherHook;
+
+#[async_trait]
+impl Hook for ForgedVoucherHook {
+    fn route(&self) -> Route {
+        Route { name: "voucher", path: "/mutate/vouchers", kind: Some("Service"), operations: &["CREATE", "UPDATE"] }
+    }
+
+    async fn decide(&self, _: &Ledger, call: &mut Call) -> Result<(), Refusal> {
+        remove(&mut call.object, "/metadata", PLACE[1]);
+        Ok(())
+    }
+}

@@ -1,0 +1,50 @@
+//! Reports the parts of the chart that someone has deleted. Without them a replica is ready, and nobody calls it.
+
+use std::{sync::Arc, time::Duration};
+
+use cadastre_api::keys;
+use cadastre_cluster::{TIMEOUT, bounded};
+use k8s_openapi::api::{
+    admissionregistration::v1::{
+        MutatingWebhookConfiguration, ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+        ValidatingWebhookConfiguration,
+    },
+    core::v1::ServiceAccount,
+};
+use kube::{Api, ResourceExt};
+
+use crate::context::Context;
+
+const PERIOD: Duration = Duration::from_secs(10);
+
+pub async fn run(context: Arc<Context>) {
+    loop {
+        // What cannot be read keeps its last value. The API server's own trouble has other alerts.
+        if let Ok(parts) = bounded(TIMEOUT, look(&context)).await {
+            for (part, is_there) in parts {
+                let gauge = context.metrics.missing_parts.get_or_create(&vec![("part", part.into())]);
+                if gauge.set(u8::from(!is_there).into()) < 1.0 && !is_there {
+                    tracing::warn!(part, "a part of the chart is missing; run helm upgrade");
+                }
+            }
+        }
+        tokio::time::sleep(PERIOD).await;
+    }
+}
+
+async fn look(context: &Context) -> kube::Result<[(&'static str, bool); 3]> {
+    let client = || context.client.clone();
+    let mutating = Api::<MutatingWebhookConfiguration>::all(client()).get_metadata_opt(keys::OWN_NAME).await?;
+    let validating = Api::<ValidatingWebhookConfiguration>::all(client()).get_metadata_opt(keys::OWN_NAME).await?;
+    let accounts = Api::<ServiceAccount>::namespaced(client(), &context.options.namespace);
+    let has_guard = match accounts.get_metadata_opt(keys::GUARD_NAME).await? {
+        Some(account) if account.annotations().get(keys::ON_OUTAGE).is_some_and(|mode| mode == "guard") => {
+            let policy = Api::<ValidatingAdmissionPolicy>::all(client()).get_metadata_opt(keys::GUARD_NAME).await?;
+            let binding =
+                Api::<ValidatingAdmissionPolicyBinding>::all(client()).get_metadata_opt(keys::GUARD_NAME).await?;
+            policy.is_some() && binding.is_some()
+        }
+        account => account.is_some(),
+    };
+    Ok([("mutating-webhooks", mutating.is_some()), ("validating-webhooks", validating.is_some()), ("guard", has_guard)])
+}
