@@ -8,6 +8,7 @@ mod migration;
 mod monitoring;
 mod outage;
 mod replaced_crds;
+mod rights;
 mod values;
 
 use std::path::Path;
