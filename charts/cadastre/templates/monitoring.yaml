@@ -23,7 +23,8 @@ metadata:
   name: cadastre
   namespace: {{ $.Release.Namespace | quote }}
   labels: {{- merge dict .alerts.labels $labels | toYaml | nindent 4 }}
-spec: {{- $.Files.Get "files/alerts.yaml" | replace ">= 0.9" (print ">= " .alerts.poolFullRatio) | nindent 2 }}
+{{- $rules := $.Files.Get "files/alerts.yaml" | replace ">= 0.9" (print ">= " .alerts.poolFullRatio) }}
+spec: {{- $rules | replace "docs/on-call.md" (.alerts.runbookUrl | default "docs/on-call.md") | nindent 2 }}
 {{- end }}
 {{- if .dashboard.enabled }}
 ---

@@ -23,6 +23,7 @@ tests:
             exp_annotations:
               summary: service pool a is 85% full in IPv4.
               description: Widen it with `kubectl ipam add-range`, or see who fills it with `kubectl ipam describe`.
+              runbook_url: "https://docs.example.com/on-call#cadastrepoolnearlyfull"
       - eval_time: 20m
         alertname: CadastrePoolNotReady
         exp_alerts:
@@ -30,6 +31,7 @@ tests:
             exp_annotations:
               summary: node pool empty is not ready.
               description: "`kubectl ipam describe` gives the reason."
+              runbook_url: "https://docs.example.com/on-call#cadastrepoolnotready"
 
   - name: a namespace fires when it is near its quota
     interval: 1m
@@ -47,6 +49,7 @@ tests:
             exp_annotations:
               summary: Namespace shop is near its IPv4 quota in service pool a.
               description: "`kubectl ipam list -n shop` shows what it has. Have it let go of some, or raise the quota."
+              runbook_url: "https://docs.example.com/on-call#cadastrenamespacenearquota"
 
   - name: faults fire when they last, and replicas are not added up
     interval: 1m
@@ -66,6 +69,7 @@ tests:
             exp_annotations:
               summary: 3 nodes have no podCIDR.
               description: "`kubectl ipam check` names them and says why."
+              runbook_url: "https://docs.example.com/on-call#cadastrenodeswaiting"
       - eval_time: 13m
         alertname: CadastreDuplicateAddresses
         exp_alerts:
@@ -73,6 +77,7 @@ tests:
             exp_annotations:
               summary: Live objects share an address.
               description: "`kubectl ipam check` names them. Recreate one of each pair."
+              runbook_url: "https://docs.example.com/on-call#cadastreduplicateaddresses"
       - eval_time: 19m
         alertname: CadastrePodAddressMismatch
         exp_alerts:
@@ -80,6 +85,7 @@ tests:
             exp_annotations:
               summary: 2 pods run on another address than their floating IP.
               description: "`kubectl ipam check` names them. Check the pool's delivery against the CNI."
+              runbook_url: "https://docs.example.com/on-call#cadastrepodaddressmismatch"
 
   - name: the certificate that expires first counts, but not a replica that has none yet
     interval: 1m
@@ -96,7 +102,8 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: The webhook's certificate expires within a week.
-              description: The webhook's log says why it was not renewed. After it expires, new Services are refused.
+              description: The webhook's log says why it was not renewed. After it expires, Cadastre is as good as down.
+              runbook_url: "https://docs.example.com/on-call#cadastrecertificateexpiring"
 
   - name: one ready replica is enough
     interval: 1m
@@ -111,4 +118,61 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No replica of Cadastre is ready.
-              description: New Services and floating-IP pods are refused, and new nodes get no podCIDR.
+              description: Services that a pool serves and floating-IP pods are refused, and new nodes get no podCIDR.
+              runbook_url: "https://docs.example.com/on-call#cadastredown"
+
+  - name: a pool fires if a day's trend fills it within a week, but not in its first day
+    interval: 5m
+    input_series:
+      # These lose 288 addresses a day.
+      - {series: 'cadastre_pool_free{kind="service",pool="fast",family="IPv4",pod="1"}', values: 2000-1x400}
+      - {series: 'cadastre_pool_free{kind="service",pool="fast",family="IPv4",pod="2"}', values: 2000-1x400}
+      - {series: 'cadastre_pool_free{kind="service",pool="roomy",family="IPv4",pod="1"}', values: 3000-1x400}
+      - {series: 'cadastre_pool_free{kind="service",pool="steady",family="IPv4",pod="1"}', values: 1x400}
+    alert_rule_test:
+      - {eval_time: 12h, alertname: CadastrePoolFullWithinAWeek}
+      - eval_time: 26h
+        alertname: CadastrePoolFullWithinAWeek
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: service, pool: fast, family: IPv4}
+            exp_annotations:
+              summary: service pool fast will be full in IPv4 within a week.
+              description: Widen it with `kubectl ipam add-range`, or see who fills it with `kubectl ipam describe`.
+              runbook_url: "https://docs.example.com/on-call#cadastrepoolfullwithinaweek"
+
+  - name: a deleted part, a guard that has given up and a steady stranger fire, and one stray call does not
+    interval: 1m
+    input_series:
+      - {series: 'cadastre_missing_parts{part="guard",pod="1"}', values: 0x70}
+      - {series: 'cadastre_missing_parts{part="mutating-webhooks",pod="1"}', values: 0x30 1x40}
+      - {series: 'cadastre_outage_guard{state="guarding",pod="1"}', values: 1x30 0x40}
+      - {series: 'cadastre_outage_guard{state="refusing",pod="1"}', values: 0x30 1x40}
+      - {series: 'cadastre_refused_callers_total{pod="1"}', values: 0x5 1x30 2+1x35}
+    alert_rule_test:
+      - {eval_time: 25m, alertname: CadastrePartMissing}
+      - {eval_time: 25m, alertname: CadastreGuardDegraded}
+      - {eval_time: 22m, alertname: CadastreCallersRefused}
+      - eval_time: 60m
+        alertname: CadastrePartMissing
+        exp_alerts:
+          - exp_labels: {severity: critical, part: mutating-webhooks}
+            exp_annotations:
+              summary: "A part of Cadastre's chart has been deleted: mutating-webhooks."
+              description: Pools are not enforced without it. Run `helm upgrade` with your usual values.
+              runbook_url: "https://docs.example.com/on-call#cadastrepartmissing"
+      - eval_time: 60m
+        alertname: CadastreGuardDegraded
+        exp_alerts:
+          - exp_labels: {severity: warning, state: refusing}
+            exp_annotations:
+              summary: The outage guard is refusing.
+              description: "`kubectl ipam check` says why. It matters only once no replica is ready."
+              runbook_url: "https://docs.example.com/on-call#cadastreguarddegraded"
+      - eval_time: 60m
+        alertname: CadastreCallersRefused
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The webhook keeps refusing calls from addresses that it does not know.
+              description: Its log names the addresses. If one is the API server's, add it to webhook.allowFrom.
+              runbook_url: "https://docs.example.com/on-call#cadastrecallersrefused"

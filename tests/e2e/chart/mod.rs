@@ -6,6 +6,7 @@ mod installed;
 mod lifecycle;
 mod migration;
 mod monitoring;
+mod on_call;
 mod outage;
 mod replaced_crds;
 mod rights;

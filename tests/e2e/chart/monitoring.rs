@@ -14,7 +14,7 @@ stand_alone! {
 
 async fn monitoring_objects() -> Result<Vec<Value>> {
     let on = json!({"enabled": true});
-    let alerts = json!({"enabled": true, "poolFullRatio": 0.8});
+    let alerts = json!({"enabled": true, "poolFullRatio": 0.8, "runbookUrl": "https://docs.example.com/on-call"});
     render(&json!({"metrics": {"alerts": alerts, "dashboard": on, "serviceMonitor": on}})).await
 }
 

@@ -1,0 +1,71 @@
+//! The commands of docs/on-call.md, as they are written there.
+
+use anyhow::{Result, ensure};
+use cadastre_testkit::{Cadastre, Cluster, eventually, workspace};
+use serde_json::json;
+
+use super::access::user_with_role;
+use super::{find, render};
+use crate::fixtures::*;
+use crate::harness::stand_alone;
+
+stand_alone! {
+    the_page_leads_through_a_full_pool_an_outage_and_back,
+    every_alert_links_to_its_section,
+}
+
+async fn every_alert_links_to_its_section() -> Result<()> {
+    let page = std::fs::read_to_string(workspace::root().join("docs/on-call.md"))?;
+    let objects = render(&json!({"metrics": {"alerts": {"enabled": true}}})).await?;
+    let rules = find(&objects, "PrometheusRule", "cadastre")?["spec"]["groups"][0]["rules"].as_array().unwrap();
+    for rule in rules {
+        let name = text(&rule["alert"]);
+        assert_eq!(rule["annotations"]["runbook_url"], format!("docs/on-call.md#{}", name.to_lowercase()));
+        assert!(page.contains(&format!("\n### {name}\n")), "the page has no section on {name}");
+    }
+    assert_eq!(page.matches("\n### Cadastre").count(), rules.len());
+    Ok(())
+}
+
+async fn the_page_leads_through_a_full_pool_an_outage_and_back() -> Result<()> {
+    let nodes = json!({"ipv4": {"cidrs": ["10.244.0.0/16"], "blockSize": 24}, "ipv6": {"cidrs": ["fd00:244::/56"], "blockSize": 64}});
+    let values = json!({"pools": {"node": {"nodes": nodes}}});
+    let mut scene = Scene::start_with(Cluster::options(), Cadastre::options().values(values)).await?;
+    let viewer = Ipam(user_with_role(&scene, "cadastre-viewer").await?);
+    let page = Manual::open("on-call.md", &scene)?.replacing("POOL", "shop").replacing("NAME", "late");
+
+    scene.add_pool(&service_pool("shop", "10.96.7.7")).await?;
+    scene.create(&service("first")).await?;
+    assert_says(&page.run("First look").await?, &["PoolFull"]);
+    page.run("CadastrePoolNearlyFull").await?;
+    eventually("the pool has room", async || Ok(scene.create(&service("second")).await?)).await?;
+
+    scene.cadastre.kill();
+    viewer.refused("check", &["WebhookUnreachable", "connection refused"]).await?;
+    assert_says(&page.step("CadastreDown", 0)?.output().await?.stdout, &["WebhookUnreachable"]);
+    let taints = json!({"taints": [{"key": "ipam.cadastre.dev/no-block", "effect": "NoSchedule"}]});
+    assert!(scene.born(&node("late").spec(taints)).await?.is_empty());
+    page.run("A node cannot wait").await?;
+    let late = scene.get("Node", "late").await?;
+    assert!(addresses(&late).len() == 2 && !late["spec"].to_string().contains("no-block"), "{late}");
+
+    assert_says(&scene.create(&service("urgent")).await.unwrap_err().message, &["Cadastre did not answer"]);
+    page.run("Nothing can wait").await?;
+    eventually("everything can be created", async || Ok(scene.create(&service("urgent")).await?)).await?;
+
+    scene.cadastre.spawn()?;
+    scene.cadastre.wait_ready().await?;
+    for (part, is_missing) in [("mutating-webhooks", 1.0), ("validating-webhooks", 0.0), ("guard", 1.0)] {
+        scene.until_metric("cadastre_missing_parts", &[("part", part)], is_missing).await?;
+    }
+    viewer.refused("check", &["a webhook configuration named cadastre is not"]).await?;
+    page.run("CadastrePartMissing").await?;
+    scene.cadastre.wait_until_called().await?;
+    viewer.done("check", &["0 errors"]).await?;
+
+    scene.delete("ValidatingAdmissionPolicy", "cadastre-guard").await?;
+    viewer.refused("check", &["GuardMissing"]).await?;
+    let claims = scene.claims().await?;
+    ensure!(claims.values().any(|claim| claim["owner"] == "service/default/urgent"), "{claims:?}");
+    Ok(())
+}
