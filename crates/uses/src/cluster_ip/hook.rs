@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use cadastre_api::keys;
 use cadastre_core::{Address, Kind, PoolKind, Reason, Refusal, Request, list};
-use cadastre_ledger::assign::{Mode, refuse_if_it_exists};
+use cadastre_ledger::assign::{Grant, Mode, refuse_if_it_exists};
 
 use super::{
     demand::ServiceDemand,
@@ -48,7 +48,7 @@ impl Hook for ServiceHook {
         }
         let Some(mut demand) = service.demand(stored.as_ref())? else { return Ok(()) };
         let granted = match service.owners_request(stored.as_ref()) {
-            Ok(request) => call.assign(ledger, request, &mut demand).await,
+            Ok(request) => assign(ledger, call, request, &mut demand).await,
             // A name that exists goes before a fault in our annotations, as it does before our other refusals.
             Err(refusal) if refusal.field.is_none() && stored.is_none() => {
                 let request = Request::new(PoolKind::Service, call.owner(Kind::Service));
@@ -67,6 +67,21 @@ impl Hook for ServiceHook {
             Err(refusal) => answer_as_the_api_server(ledger, call, &demand, refusal).await,
         }
     }
+}
+
+/// Tries once more if an address was freed just as it was being refused, since the API server would then accept it.
+async fn assign(
+    ledger: &Ledger,
+    call: &mut Call,
+    request: Request,
+    demand: &mut ServiceDemand,
+) -> Result<Grant, Refusal> {
+    let granted = call.assign(ledger, request.clone(), demand).await;
+    let is_freed = |refusal: &Refusal| {
+        refusal.reason == Reason::Taken
+            && ledger.read(|index| demand.new_numbers().any(|address| index.space().get(address).is_none()))
+    };
+    if granted.as_ref().is_err_and(is_freed) { call.assign(ledger, request, demand).await } else { granted }
 }
 
 fn joined<'a>(addresses: impl Iterator<Item = &'a Address>) -> String {
