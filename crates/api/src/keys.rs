@@ -38,6 +38,8 @@ pub const GUARD_NAME: &str = "cadastre-guard";
 pub const ON_OUTAGE: &str = "ipam.cadastre.dev/on-outage";
 /// The label of a request that is sent only to see whether it reaches a replica.
 pub const PROBE: &str = "ipam.cadastre.dev/probe";
+/// The hook that such a request is sent to.
+pub const PROBE_HOOK: &str = "probes.ipam.cadastre.dev";
 /// The key of the taint on a Node that has no block.
 pub const NO_BLOCK: &str = "ipam.cadastre.dev/no-block";
 

@@ -5,8 +5,6 @@ use serde_json::json;
 
 use crate::api::Api;
 
-const HOOK: &str = "probes.ipam.cadastre.dev";
-
 pub enum Answer {
     Ready,
     /// A replica answered that it is not ready, for this reason.
@@ -31,7 +29,7 @@ pub async fn send(api: &Api) -> Answer {
 fn read(message: &str) -> Answer {
     let after = |words: &str| message.split_once(words).map(|(_, rest)| rest.to_owned());
     match (after("a replica is not ready: "), after("failed to call webhook: ")) {
-        _ if !message.contains(HOOK) => Answer::Unknown,
+        _ if !message.contains(keys::PROBE_HOOK) => Answer::Unknown,
         (Some(why), _) => Answer::Unready(why),
         // A replica of version 0.1.0 does not have the route.
         (_, Some(cause)) if !cause.contains("could not find the requested resource") => Answer::Failed(cause),

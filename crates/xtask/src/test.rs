@@ -17,12 +17,13 @@ const THREADS_VARIABLE: &str = "RUST_TEST_THREADS";
 /// Bounds the memory used on a machine with many cores.
 const MOST_CONTROL_PLANES: usize = 8;
 /// The version of Kubernetes makes no difference to these end-to-end tests, so they run on one only.
-const ALIKE_ON_EVERY_VERSION: [&str; 11] = [
+const ALIKE_ON_EVERY_VERSION: [&str; 12] = [
     "certificates",
     "demo",
     "harness",
     "logging",
     "monitoring",
+    "on_call",
     "plugin",
     "serving",
     "soak",

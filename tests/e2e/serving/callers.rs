@@ -17,6 +17,7 @@ scenarios! {
     on Scene::start:
     a_caller_is_answered_only_from_where_the_api_server_may_be,
     the_api_server_gets_through_a_tunnel_that_nothing_names,
+    anyone_is_answered_only_while_the_first_version_keeps_probes_from_coming_back,
 }
 
 async fn connect_from(source: &str, to: SocketAddr) -> Result<TcpStream> {
@@ -122,4 +123,24 @@ async fn the_api_server_gets_through_a_tunnel_that_nothing_names(scene: &Scene) 
     point_the_hooks_at(scene, port.address(), direct).await?;
     drop(tunnel);
     scene.cadastre.wait_until_called().await
+}
+
+async fn anyone_is_answered_only_while_the_first_version_keeps_probes_from_coming_back(scene: &Scene) -> Result<()> {
+    let kind = "MutatingWebhookConfiguration";
+    let installed = scene.get(kind, "cadastre").await?["webhooks"].take();
+    let mut without_the_hook = installed.clone();
+    without_the_hook.as_array_mut().unwrap().retain(|hook| hook["name"] != "probes.ipam.cadastre.dev");
+    let route = format!("{}/probe", scene.cadastre.url());
+    let without_the_route = serde_json::from_str(&installed.to_string().replace(&route, &format!("{route}-unknown")))?;
+    for hooks in [without_the_hook, without_the_route] {
+        for (hooks, expected) in [(&hooks, true), (&installed, false)] {
+            scene.patch(kind, "cadastre", &json!({"webhooks": hooks})).await?;
+            eventually(&format!("a stranger being answered is {expected}"), async || {
+                ensure!(is_answered(scene, "127.0.6.1", &review_request("stranger", "2s")).await? == expected);
+                Ok(())
+            })
+            .await?;
+        }
+    }
+    Ok(())
 }

@@ -34,12 +34,29 @@ const MOST_STRANGERS: usize = 4096;
 pub struct Callers {
     /// `None` if the handshake has checked the caller's certificate.
     allowed: Option<RangeSet>,
-    /// Until when each address counts as the API server's.
-    known: watch::Sender<HashMap<IpAddr, Instant>>,
+    known: watch::Sender<Known>,
     strangers: Mutex<HashMap<IpAddr, Stranger>>,
     has_work: Notify,
     /// What the probe that is under way carries.
     secret: Mutex<Option<String>>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// Until when each address counts as the API server's.
+    addresses: HashMap<IpAddr, Instant>,
+    /// Until then anyone is answered, since no probe can come back.
+    open_until: Option<Instant>,
+}
+
+impl Known {
+    fn has(&self, ip: IpAddr) -> bool {
+        self.addresses.get(&ip).is_some_and(|until| Instant::now() < *until)
+    }
+
+    fn admits(&self, ip: IpAddr) -> bool {
+        self.has(ip) || self.open_until.is_some_and(|until| Instant::now() < until)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -61,15 +78,20 @@ impl Callers {
         if is_allowed || peer.is_local || peer.was_accepted.load(Ordering::Relaxed) {
             return true;
         }
-        let is_known =
-            |known: &HashMap<IpAddr, Instant>| known.get(&peer.ip).is_some_and(|until| Instant::now() < *until);
         let mut known = self.known.subscribe();
-        if !is_known(&known.borrow()) {
+        if !known.borrow().admits(peer.ip) {
             self.note_stranger(peer.ip);
         }
-        let is_accepted = timeout(LONGEST_WAIT.min(time_allowed / 2), known.wait_for(is_known)).await.is_ok();
-        peer.was_accepted.fetch_or(is_accepted, Ordering::Relaxed);
-        is_accepted
+        let admitted = known.wait_for(|known| known.admits(peer.ip));
+        let Ok(Ok(known)) = timeout(LONGEST_WAIT.min(time_allowed / 2), admitted).await else { return false };
+        peer.was_accepted.fetch_or(known.has(peer.ip), Ordering::Relaxed);
+        true
+    }
+
+    /// Answers anyone for a moment. This is for a rollout from or to version 0.1.0, whose replicas answer anyone too.
+    fn open(&self, how_long: Duration) {
+        self.known.send_modify(|known| known.open_until = Some(Instant::now() + how_long));
+        self.strangers.lock().clear();
     }
 
     fn note_stranger(&self, ip: IpAddr) {
@@ -97,8 +119,8 @@ impl Callers {
     fn trust(&self, ip: IpAddr, how_long: Duration, why: &str) {
         let now = Instant::now();
         self.known.send_modify(|known| {
-            known.retain(|_, until| now < *until);
-            let until = known.entry(ip).or_insert(now);
+            known.addresses.retain(|_, until| now < *until);
+            let until = known.addresses.entry(ip).or_insert(now);
             *until = (now + how_long).max(*until);
         });
         if self.strangers.lock().remove(&ip).is_some() {
@@ -144,6 +166,15 @@ mod tests {
         tokio::time::sleep(MINUTE).await;
         assert!(callers.accept(&first, MINUTE).await);
         assert!(!callers.accept(&peer("10.2.0.7"), MINUTE).await);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_gains_nothing_from_having_called_while_anyone_was_answered() {
+        let (callers, tenant) = (callers(&[]), peer("10.2.0.7"));
+        callers.open(MINUTE);
+        assert!(callers.accept(&tenant, MINUTE).await);
+        tokio::time::sleep(MINUTE).await;
+        assert!(!callers.accept(&tenant, MINUTE).await);
     }
 
     #[tokio::test(start_paused = true)]

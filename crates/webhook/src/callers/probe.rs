@@ -11,14 +11,18 @@ use axum::{
 };
 use cadastre_api::keys;
 use cadastre_cluster::bounded;
-use k8s_openapi::api::events::v1::Event;
-use kube::api::{Api, ObjectMeta, PostParams};
+use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration, events::v1::Event};
+use kube::{
+    api::{Api, ObjectMeta, PostParams},
+    core::Status,
+};
 use serde_json::{Value, json};
 
 use crate::{context::Context, server::Peer, tls};
 
 /// Probes can take a while to meet the same path again, and a tunnel device keeps its address.
 const TRUST_IN_A_PROBE: Duration = Duration::from_mins(10);
+const OPEN_FOR: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(1);
 /// Anyone may call this route. The review of a probe is a few kilobytes.
 const MOST_BYTES: usize = 64 * 1024;
@@ -37,8 +41,28 @@ pub(super) async fn send(context: &Context) {
         ..Event::default()
     };
     let events = Api::namespaced(context.client.clone(), &context.options.namespace);
-    drop(bounded(TIMEOUT, events.create(&PostParams { dry_run: true, ..PostParams::default() }, &event)).await);
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+    let ending = bounded(TIMEOUT, events.create(&dry_run, &event)).await;
     *context.callers.secret.lock() = None;
+    if let Err(kube::Error::Api(status)) = ending
+        && is_from_the_first_version(context, &status).await
+    {
+        tracing::warn!(
+            "answering every caller, since a replica or the chart of version 0.1.0 stands in the way of probes"
+        );
+        context.callers.open(OPEN_FOR);
+    }
+}
+
+/// Its replicas lack the route, and keep the connection, so that every later probe goes to them too. Its chart lacks the
+/// hook, and the event then reaches validation, which it fails. No tenant can bring either about.
+async fn is_from_the_first_version(context: &Context, status: &Status) -> bool {
+    if status.reason != "Invalid" {
+        return status.message.contains("failed to call webhook: the server could not find the requested resource");
+    }
+    let configurations = Api::<MutatingWebhookConfiguration>::all(context.client.clone());
+    let configuration = bounded(TIMEOUT, configurations.get(keys::OWN_NAME)).await;
+    configuration.is_ok_and(|it| it.webhooks.iter().flatten().all(|hook| hook.name != keys::PROBE_HOOK))
 }
 
 /// Refuses every probe, whoever sent it. Only the API server can know the secret of our own.
