@@ -8,6 +8,7 @@
 #![allow(clippy::wildcard_imports, reason = "Clippy allows them in tests, but knows only the usual harness")]
 
 mod admission;
+mod api_servers;
 mod certificates;
 mod chart;
 mod demo;

@@ -74,7 +74,7 @@ impl ClusterOptions {
             .args(api_server_flags(sandbox.dir(), &etcd_url, &self.service_ranges))
             .args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"])
             .arg("--endpoint-reconciler-type=none")
-            .arg(format!("--secure-port={}", api_port.address().port()))
+            .arg(secure_port_flag(&api_port))
             // Nobody would make the default ServiceAccounts that this plugin asks for.
             .args(self.controller_manager_flags.is_none().then_some("--disable-admission-plugins=ServiceAccount"))
             .args(&self.api_server_flags);
@@ -89,7 +89,7 @@ impl ClusterOptions {
             etcd_url,
             peer_url,
             admin: endpoint.user("admin", Some("system:masters")).await?,
-            _ports: [api_port, etcd_port, peer_port],
+            ports: vec![api_port, etcd_port, peer_port],
         };
         cluster.wait_ready().await?;
         if self.scheduler {
@@ -114,7 +114,7 @@ pub struct Cluster {
     etcd_url: String,
     peer_url: String,
     admin: User,
-    _ports: [Port; 3],
+    ports: Vec<Port>,
 }
 
 /// A snapshot of etcd, from [`Cluster::back_up_etcd`].
@@ -155,6 +155,24 @@ impl Cluster {
         self.api_server.kill();
         self.api_server = self.admin.endpoint.sandbox.spawn("kube-apiserver", &mut self.api_server_command)?;
         self.wait_ready().await
+    }
+
+    /// Starts one more API server on the same etcd, and returns an administrator who talks to that one.
+    pub async fn add_api_server(&mut self) -> Result<User> {
+        let (endpoint, port) = (&self.admin.endpoint, Port::reserve()?);
+        let mut command = go_command(Program::KubeApiserver).await?;
+        // Of two values for one flag, the later counts.
+        command.args(self.api_server_command.get_args()).arg(secure_port_flag(&port));
+        let mut daemon = endpoint.sandbox.spawn(&format!("kube-apiserver-{}", port.address().port()), &mut command)?;
+        let admin = endpoint.user_at(&format!("https://{}", port.address()), "admin", Some("system:masters")).await?;
+        eventually("the added API server is ready", async || {
+            daemon.ensure_running()?;
+            Ok(admin.request("GET", "/readyz", None).await?)
+        })
+        .await?;
+        self.components.push(daemon);
+        self.ports.push(port);
+        Ok(admin)
     }
 
     /// Saves a snapshot of etcd while it runs.
@@ -232,6 +250,10 @@ async fn go_command(program: Program) -> Result<Command> {
     let mut command = Command::new(tools::fetch(program).await?);
     command.envs(GO_ENVIRONMENT);
     Ok(command)
+}
+
+fn secure_port_flag(port: &Port) -> String {
+    format!("--secure-port={}", port.address().port())
 }
 
 async fn start_etcd(sandbox: &Arc<Sandbox>, command: &mut Command, url: &str) -> Result<Daemon> {

@@ -59,7 +59,12 @@ impl Endpoint {
     }
 
     pub async fn user(self: &Arc<Self>, name: &str, group: Option<&str>) -> Result<User> {
-        self.user_with(self.certificate_credentials(name, group)?).await
+        self.user_at(&self.url, name, group).await
+    }
+
+    /// A user of another API server of the same cluster.
+    pub async fn user_at(self: &Arc<Self>, url: &str, name: &str, group: Option<&str>) -> Result<User> {
+        self.user_with(url, self.certificate_credentials(name, group)?).await
     }
 
     pub fn certificate_credentials(&self, name: &str, group: Option<&str>) -> Result<Value> {
@@ -86,14 +91,20 @@ impl Endpoint {
         Ok(path)
     }
 
-    async fn user_with(self: &Arc<Self>, credentials: Value) -> Result<User> {
-        let kubeconfig = self.write_kubeconfig(&self.url, &credentials)?;
+    async fn user_with(self: &Arc<Self>, url: &str, credentials: Value) -> Result<User> {
+        let kubeconfig = self.write_kubeconfig(url, &credentials)?;
         let file = Kubeconfig::read_from(&kubeconfig)?;
         let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
         config.proxy_url = None;
         // A test must see each refusal.
         config.default_retry = false;
-        Ok(User { endpoint: Arc::clone(self), kubeconfig, client: config.try_into()?, helm: self.helm.clone() })
+        Ok(User {
+            endpoint: Arc::clone(self),
+            url: url.to_owned(),
+            kubeconfig,
+            client: config.try_into()?,
+            helm: self.helm.clone(),
+        })
     }
 }
 
@@ -104,6 +115,7 @@ impl Endpoint {
 #[derive(Clone)]
 pub struct User {
     pub(crate) endpoint: Arc<Endpoint>,
+    url: String,
     kubeconfig: PathBuf,
     client: kube::Client,
     helm: PathBuf,
@@ -125,7 +137,7 @@ impl User {
 
     /// Another user, with no rights until a role is bound to the name or the group.
     pub async fn as_user(&self, name: &str, group: Option<&str>) -> Result<User> {
-        self.endpoint.user(name, group).await
+        self.endpoint.user_at(&self.url, name, group).await
     }
 
     /// The identity of a node's kubelet.
@@ -138,7 +150,7 @@ impl User {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
         let request = json!({"spec": {"expirationSeconds": 7 * 24 * 3600}});
         let reply = self.request("POST", &path, Some(&request)).await?;
-        self.endpoint.user_with(json!({"token": reply.object["status"]["token"]})).await
+        self.endpoint.user_with(&self.url, json!({"token": reply.object["status"]["token"]})).await
     }
 
     /// The same identity, with another version of Helm.
