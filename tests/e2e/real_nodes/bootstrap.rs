@@ -1,16 +1,16 @@
-//! From a cluster with no pod network to an upgrade under load and an outage.
+//! From a dual-stack cluster with no pod network to an upgrade under load and an outage.
 
 use std::collections::{HashMap, HashSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Result, ensure};
-use cadastre_testkit::real_nodes::{POD_NETWORK, RealCluster, bridge_network};
+use cadastre_testkit::real_nodes::{API_SERVER, POD_NETWORK, POD_NETWORK_V6, RealCluster, bridge_network};
 use cadastre_testkit::{NAMESPACE, User, eventually};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{bootstrap_values, explain, helm, is_ready, load, parse, wait_for_answer, wait_ready, web_pod};
-use crate::fixtures::{Manifest, node, service};
+use super::{callers, explain, helm, is_ready, load, parse, replicas, tutorial, wait_for_answer, wait_ready, web_pod};
+use crate::fixtures::{Manifest, Manual, addresses, namespace, node, only_namespace, service};
 use crate::harness::stand_alone;
 
 stand_alone! {
@@ -18,30 +18,64 @@ stand_alone! {
 }
 
 const SERVICE_POOL: &str = "10.96.16.0/20";
+const SERVICE_POOL_V6: &str = "fd00:96::1000/116";
+/// How the guard begins its refusals.
+const NO_ANSWER: &str = "Cadastre did not answer";
+
+/// A node's IPv4 and IPv6 blocks.
+type Blocks = [IpNet; 2];
 
 async fn a_new_cluster_boots_on_cadastre_and_outlives_a_crash_an_upgrade_and_an_outage() -> Result<()> {
     let mut cluster = RealCluster::start(&bridge_network()).await?;
     let result = async {
-        let first = the_first_node_gets_its_block(&mut cluster).await?;
-        let second = a_second_node_is_born_with_its_block(&mut cluster).await?;
-        ensure!(!first.contains(&second) && !second.contains(&first), "{first} overlaps {second}");
-        a_service_answers_across_nodes(&cluster, second).await?;
-        helm(&cluster, "upgrade", &values(2)).await?;
+        let manual = Manual::open("install.md", &cluster)?
+            .replacing("registry.example.com", "localhost")
+            .replacing("192.0.2.10", API_SERVER);
+        let values = values(&manual)?;
+        manual.write("values.yaml", &values.to_string())?;
+        let first = the_first_node_gets_its_blocks(&mut cluster, &manual).await?;
+        let second = a_second_node_is_born_with_its_blocks(&mut cluster).await?;
+        for (first, second) in first.iter().zip(&second) {
+            ensure!(!first.contains(second) && !second.contains(first), "{first} overlaps {second}");
+        }
+        a_service_answers_across_nodes_in_both_families(&cluster, second).await?;
+
+        let values = values.with(json!({"replicaCount": null}));
+        manual.write("values.yaml", &values.to_string())?;
+        Manual::open("operations.md", &cluster)?.run("Upgrade").await?;
         a_crash_delays_creates_only(&cluster).await?;
-        an_upgrade_loses_no_create(&cluster, "host-network", values(2)).await?;
-        an_upgrade_loses_no_create(&cluster, "pod-network", default_network(values(2))).await?;
+        callers::start_pods(&cluster).await?;
+        an_upgrade_loses_no_create(&cluster, "host-network", values.clone()).await?;
+        callers::tenants_are_refused(&cluster).await?;
+        an_upgrade_loses_no_create(&cluster, "pod-network", default_network(values)).await?;
+        callers::tenants_are_refused(&cluster).await?;
+        callers::the_api_server_gets_through_a_tunnel(&cluster).await?;
         each_service_has_its_own_address_and_claim(&cluster).await?;
-        the_cluster_works_without_cadastre(&mut cluster, second).await
+        the_cluster_works_without_cadastre(&mut cluster, second).await?;
+
+        Manual::open("operations.md", &cluster)?.run("Uninstall").await?;
+        tutorial::follow(&cluster).await
     }
     .await;
     explain(&cluster, result).await
 }
 
-fn values(replicas: u32) -> Value {
-    let mut values = bootstrap_values();
-    values["replicaCount"] = replicas.into();
-    values["pools"]["service"] = json!({"services": {"ranges": [SERVICE_POOL]}});
-    values
+/// The manual's values for a new cluster, with IPv6 and a pool for the Services of `default`.
+fn values(manual: &Manual) -> Result<Value> {
+    let values: Value = serde_saphyr::from_str(&manual.block("A new cluster", "yaml", 1)?)?;
+    Ok(values.with(json!({"pools": {
+        "node": {"default": {"ipv6": {"cidrs": [POD_NETWORK_V6], "blockSize": 64}}},
+        "service": {"services": only_namespace("default").with(json!({"ranges": [SERVICE_POOL, SERVICE_POOL_V6]}))},
+    }})))
+}
+
+fn blocks(node: &Value) -> Result<Blocks> {
+    let blocks = &node["spec"]["podCIDRs"];
+    let blocks: Blocks = [parse(&blocks[0])?, parse(&blocks[1])?];
+    for (block, network) in blocks.iter().zip([POD_NETWORK, POD_NETWORK_V6]) {
+        ensure!(network.parse::<IpNet>()?.contains(block), "{block} is outside {network}");
+    }
+    Ok(blocks)
 }
 
 /// The chart's defaults, under which replicas have pod IPs and reach the API server through its Service.
@@ -51,18 +85,16 @@ fn default_network(mut values: Value) -> Value {
 }
 
 /// kube-proxy is not running, so the API server cannot even call the webhook.
-async fn the_first_node_gets_its_block(cluster: &mut RealCluster) -> Result<IpNet> {
+async fn the_first_node_gets_its_blocks(cluster: &mut RealCluster, manual: &Manual) -> Result<Blocks> {
     cluster.nodes[0].start_kubelet().await?;
     let node = cluster.get("Node", "n1").await?;
     ensure!(node["spec"]["podCIDR"].is_null() && !is_ready(&node), "{node}");
 
-    helm(cluster, "install", &values(1)).await?;
-    let block = parse(&wait_ready(cluster, "Node", "n1").await?["spec"]["podCIDR"])?;
-    ensure!(POD_NETWORK.parse::<IpNet>()?.contains(&block), "{block}");
-    Ok(block)
+    manual.run("A new cluster").await?;
+    blocks(&wait_ready(cluster, "Node", "n1").await?)
 }
 
-async fn a_second_node_is_born_with_its_block(cluster: &mut RealCluster) -> Result<IpNet> {
+async fn a_second_node_is_born_with_its_blocks(cluster: &mut RealCluster) -> Result<Blocks> {
     cluster.nodes[0].start_kube_proxy().await?;
     let probe = node("probe");
     eventually("the API server calls the webhook", async || {
@@ -74,7 +106,7 @@ async fn a_second_node_is_born_with_its_block(cluster: &mut RealCluster) -> Resu
     cluster.nodes[1].start_kubelet().await?;
     let before = before.as_str().context("no version")?;
     let born = eventually("the watch shows n2", async || first_version_of_n2(cluster, before).await).await?;
-    let block = parse(&born["spec"]["podCIDR"]).context("n2 was born without a block")?;
+    let born_with = blocks(&born).context("n2 was born without its blocks")?;
     wait_ready(cluster, "Node", "n2").await?;
 
     let before = repeated_node_creates(cluster).await?;
@@ -85,11 +117,11 @@ async fn a_second_node_is_born_with_its_block(cluster: &mut RealCluster) -> Resu
     })
     .await?;
     let claims = cluster.list("IPAllocation", "").await?;
-    ensure!(claims.iter().filter(|claim| claim["spec"]["owner"] == "node/n2").count() == 1, "{claims:?}");
+    ensure!(claims.iter().filter(|claim| claim["spec"]["owner"] == "node/n2").count() == 2, "{claims:?}");
     let node = wait_ready(cluster, "Node", "n2").await?;
-    ensure!(node["metadata"]["uid"] == born["metadata"]["uid"] && node["spec"]["podCIDR"] == born["spec"]["podCIDR"]);
+    ensure!(node["metadata"]["uid"] == born["metadata"]["uid"] && blocks(&node)? == born_with);
     cluster.nodes[1].start_kube_proxy().await?;
-    Ok(block)
+    Ok(born_with)
 }
 
 async fn repeated_node_creates(admin: &User) -> Result<f64> {
@@ -107,22 +139,25 @@ async fn first_version_of_n2(admin: &User, since: &str) -> Result<Value> {
     Ok(event["object"].take())
 }
 
-async fn a_service_answers_across_nodes(cluster: &RealCluster, block_of_n2: IpNet) -> Result<()> {
+async fn a_service_answers_across_nodes_in_both_families(cluster: &RealCluster, blocks_of_n2: Blocks) -> Result<()> {
     cluster.route_pod_networks().await?;
     cluster.create(&web_pod("default", "web", "n2")).await?;
-    let pod_ip: IpAddr = parse(&wait_ready(cluster, "Pod", "web").await?["status"]["podIP"])?;
-    ensure!(block_of_n2.contains(&pod_ip), "{pod_ip} is outside {block_of_n2}");
-
-    let web = service("web").spec(json!({"selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": 8080}]}));
-    let cluster_ip: IpAddr = parse(&cluster.create(&web).await?["spec"]["clusterIP"])?;
-    ensure!(SERVICE_POOL.parse::<IpNet>()?.contains(&cluster_ip), "{cluster_ip} is outside the pool");
-    wait_for_answer(|| cluster.nodes[0].run("busybox"), &format!("http://{cluster_ip}/"), "n2").await
-}
-
-async fn replicas(admin: &User) -> Result<Vec<Value>> {
-    let mut pods = admin.list("Pod", "labelSelector=pod-template-hash").await?;
-    pods.retain(|pod| pod["metadata"]["namespace"] == NAMESPACE);
-    Ok(pods)
+    let pod = wait_ready(cluster, "Pod", "web").await?;
+    let web = service("web").spec(json!({
+        "selector": {"app": "web"},
+        "ports": [{"port": 80, "targetPort": 8080}],
+        "ipFamilyPolicy": "RequireDualStack",
+    }));
+    let web = cluster.create(&web).await?;
+    for (family, (block, pool)) in blocks_of_n2.iter().zip([SERVICE_POOL, SERVICE_POOL_V6]).enumerate() {
+        let pod_ip: IpAddr = parse(&pod["status"]["podIPs"][family]["ip"])?;
+        ensure!(block.contains(&pod_ip), "{pod_ip} is outside {block}");
+        let cluster_ip: IpAddr = parse(&web["spec"]["clusterIPs"][family])?;
+        ensure!(pool.parse::<IpNet>()?.contains(&cluster_ip), "{cluster_ip} is outside {pool}");
+        let url = format!("http://{}/", SocketAddr::new(cluster_ip, 80));
+        wait_for_answer(|| cluster.nodes[0].run("busybox"), &url, "n2").await?;
+    }
+    Ok(())
 }
 
 /// Kills each replica in turn, since the API server calls only one of them.
@@ -147,7 +182,7 @@ async fn a_crash_delays_creates_only(cluster: &RealCluster) -> Result<()> {
         Ok(())
     };
     for failure in load::during(cluster, "crash", crash).await? {
-        ensure!(failure.contains("failed calling webhook"), "a create was refused: {failure}");
+        ensure!(failure.contains(NO_ANSWER), "a create was refused: {failure}");
     }
     Ok(())
 }
@@ -190,7 +225,7 @@ async fn each_service_has_its_own_address_and_claim(admin: &User) -> Result<()> 
     Ok(())
 }
 
-async fn the_cluster_works_without_cadastre(cluster: &mut RealCluster, block_of_n2: IpNet) -> Result<()> {
+async fn the_cluster_works_without_cadastre(cluster: &mut RealCluster, blocks_of_n2: Blocks) -> Result<()> {
     let scale = |count: &str| format!("scale deployment cadastre -n {NAMESPACE} --replicas={count}");
     cluster.kubectl(scale("0").split(' ')).ok().await?;
     eventually("no replica is left", async || {
@@ -199,11 +234,18 @@ async fn the_cluster_works_without_cadastre(cluster: &mut RealCluster, block_of_
     })
     .await?;
     let late = service("late");
-    let refusal = cluster.create(&late).await.err().context("a Service was admitted during the outage")?;
-    ensure!(refusal.message.contains("failed calling webhook"), "{refusal}");
+    let refusal = cluster.create(&late).await.err().context("a pooled Service was admitted during the outage")?;
+    ensure!(refusal.message.contains(NO_ANSWER) && refusal.message.contains("ServiceIPPool services"), "{refusal}");
+    cluster.create(&namespace("unpooled")).await?;
+    let unpooled = service("unpooled/web").spec(json!({"ipFamilyPolicy": "RequireDualStack"}));
+    // The guard refuses the API server's pick if that falls in the pool.
+    let unpooled = eventually("an unpooled Service is created", async || Ok(cluster.create(&unpooled).await?)).await?;
+    for (address, pool) in addresses(&unpooled).iter().zip([SERVICE_POOL, SERVICE_POOL_V6]) {
+        ensure!(!pool.parse::<IpNet>()?.contains(&address.parse::<IpAddr>()?), "{address} is in the pool");
+    }
 
     cluster.nodes[1].start_kubelet().await?;
-    ensure!(parse::<IpNet>(&wait_ready(cluster, "Node", "n2").await?["spec"]["podCIDR"])? == block_of_n2);
+    ensure!(blocks(&wait_ready(cluster, "Node", "n2").await?)? == blocks_of_n2);
     cluster.create(&service("kube-system/dns")).await?;
     for namespace in ["kube-system", "default"] {
         cluster.create(&web_pod(namespace, "meanwhile", "n2")).await?;

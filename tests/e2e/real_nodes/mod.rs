@@ -2,8 +2,10 @@
 //! unless `cargo xtask test real-nodes` runs them.
 
 mod bootstrap;
+mod callers;
 mod floating_ip;
 mod load;
+mod tutorial;
 
 use anyhow::{Context, Result, ensure};
 use cadastre_testkit::real_nodes::{API_SERVER, BUSYBOX, POD_NETWORK, RealCluster};
@@ -43,6 +45,12 @@ fn web_pod(namespace: &str, name: &str, node: &str) -> Value {
         "metadata": {"namespace": namespace, "name": name, "labels": {"app": name}},
         "spec": {"nodeSelector": {"kubernetes.io/hostname": node}, "containers": [web_container()]},
     })
+}
+
+async fn replicas(admin: &User) -> Result<Vec<Value>> {
+    let mut pods = admin.list("Pod", "labelSelector=pod-template-hash").await?;
+    pods.retain(|pod| pod["metadata"]["namespace"] == NAMESPACE);
+    Ok(pods)
 }
 
 fn is_ready(object: &Value) -> bool {

@@ -1,7 +1,7 @@
 //! A cluster of real kubelets, in private namespaces. Needs root, but no Docker.
 //!
-//! The nodes `n1` and `n2` are 10.200.0.1 and 10.200.0.2, on a switch that leads nowhere else. The
-//! control plane runs on `n1`, with the built-in node allocator off.
+//! The nodes `n1` and `n2` are 10.200.0.1 and 10.200.0.2, and `fd00:200::1` and `fd00:200::2`, on a switch that leads
+//! nowhere else. The control plane runs on `n1`, with both Service families and the built-in node allocator off.
 
 mod host;
 mod node;
@@ -41,6 +41,8 @@ pub const DEBIAN_PACKAGES: &[&str] = &[
 pub const API_SERVER: &str = "10.200.0.1";
 /// The range that kube-proxy takes for the pod network.
 pub const POD_NETWORK: &str = "10.244.0.0/16";
+/// The same for IPv6.
+pub const POD_NETWORK_V6: &str = "fd00:244::/56";
 /// Where each node's containerd looks for CNI plugins.
 pub const CNI_BIN_DIR: &str = "/var/lib/cni-bin";
 /// An image on every node, which holds `/busybox`.
@@ -69,14 +71,17 @@ pub fn obstacle() -> Option<String> {
         .then(|| "real nodes need namespaces, which this machine does not let us make".to_owned())
 }
 
-/// The usual CNI plugin: a bridge on each node, with addresses from the node's podCIDR.
+/// The usual CNI plugin: a bridge on each node, with addresses from both of the node's podCIDRs.
 pub fn bridge_network() -> Value {
     json!({
         "type": "bridge",
         "bridge": "cni0",
         "isDefaultGateway": true,
         "hairpinMode": true,
-        "ipam": {"type": "host-local", "subnet": "{{.PodCIDR}}"},
+        "ipam": {
+            "type": "host-local",
+            "ranges": [[{"subnet": "{{index .PodCIDRRanges 0}}"}], [{"subnet": "{{index .PodCIDRRanges 1}}"}]],
+        },
     })
 }
 
@@ -92,7 +97,7 @@ pub struct RealCluster {
 impl RealCluster {
     /// Starts all but the kubelets and kube-proxies.
     ///
-    /// `cni` configures the pods' CNI plugin. In it, `{{.PodCIDR}}` stands for the node's block.
+    /// `cni` configures the pods' CNI plugin. In it, `{{.PodCIDR}}` stands for the node's first block.
     pub async fn start(cni: &Value) -> Result<Self> {
         if let Some(reason) = obstacle() {
             bail!(reason);
@@ -110,11 +115,11 @@ impl RealCluster {
         switch.ip("address add 10.200.0.254/24 dev br0").await?;
         let mut nodes = Vec::new();
         for number in 1..=2 {
-            let address = format!("10.200.0.{number}");
+            let addresses = [format!("10.200.0.{number}"), format!("fd00:200::{number}")];
             let host = Host::start(&sandbox, &format!("n{number}")).await?;
             host.isolate().await?;
-            plug_in(&host, &address, &switch).await?;
-            nodes.push(RealNode::start(host, address, &admin, cni)?);
+            plug_in(&host, &addresses, &switch).await?;
+            nodes.push(RealNode::start(host, addresses, &admin, cni)?);
         }
         let forwarder = nodes[0].host.forward(listener, API_PORT)?;
         let mut cluster = Self { control_plane: Vec::new(), nodes, switch, admin, _forwarder: forwarder };
@@ -133,14 +138,17 @@ impl RealCluster {
         self.switch.run(program)
     }
 
-    /// Routes each node's podCIDR to it, as a CNI's daemon would.
+    /// Routes each node's podCIDRs to it, as a CNI's daemon would.
     pub async fn route_pod_networks(&self) -> Result<()> {
         for node in &self.nodes {
             let object = self.get("Node", node.name()).await?;
-            let block =
-                object["spec"]["podCIDR"].as_str().with_context(|| format!("{} has no podCIDR", node.name()))?;
-            for other in self.nodes.iter().filter(|other| other.name() != node.name()) {
-                other.host.ip(&format!("route replace {block} via {}", node.address)).await?;
+            let blocks = object["spec"]["podCIDRs"].as_array();
+            let blocks = blocks.with_context(|| format!("{} has no podCIDR", node.name()))?;
+            for block in blocks.iter().filter_map(Value::as_str) {
+                let gateway = &node.addresses[usize::from(block.contains(':'))];
+                for other in self.nodes.iter().filter(|other| other.name() != node.name()) {
+                    other.host.ip(&format!("route replace {block} via {gateway}")).await?;
+                }
             }
         }
         Ok(())
@@ -150,7 +158,7 @@ impl RealCluster {
         let dir = self.dir().to_owned();
         let etcd = "http://127.0.0.1:2379";
         self.spawn(Program::Etcd, etcd_flags(&dir, etcd, "http://127.0.0.1:2380")).await?;
-        let mut flags = api_server_flags(&dir, etcd, "10.96.0.0/16");
+        let mut flags = api_server_flags(&dir, etcd, "10.96.0.0/16,fd00:96::/112");
         flags.extend([
             format!("--advertise-address={API_SERVER}"),
             format!("--kubelet-client-certificate={}/pki/apiserver.crt", dir.display()),
@@ -194,17 +202,22 @@ fn api_server_url() -> String {
     format!("https://{API_SERVER}:{API_PORT}")
 }
 
-async fn plug_in(host: &Host, address: &str, switch: &Host) -> Result<()> {
+async fn plug_in(host: &Host, [ipv4, ipv6]: &[String; 2], switch: &Host) -> Result<()> {
     // `ip` looks a pid up in its own namespace, where the other host's is unknown.
     let mut ip = std::process::Command::new("nsenter");
     ip.args(["--net", &format!("--target={}", switch.pid()), "ip"]);
     let link = format!("link add {} up master br0 type veth peer name eth0 netns {}", host.name, host.pid());
     Run::from(ip).args(link.split(' ')).ok().await?;
-    host.ip(&format!("address add {address}/24 dev eth0")).await?;
+    // A new IPv6 address would be unusable for a second, while the kernel looks for a duplicate.
+    let no_wait = ["all", "default", "eth0"].map(|link| format!("net.ipv6.conf.{link}.accept_dad=0"));
+    let forwarding = ["net.ipv4.ip_forward=1", "net.ipv6.conf.all.forwarding=1"];
+    host.run("busybox").args(["sysctl", "-w"]).args(no_wait).args(forwarding).ok().await?;
+    host.ip(&format!("address add {ipv4}/24 dev eth0")).await?;
+    host.ip(&format!("address add {ipv6}/64 dev eth0")).await?;
     host.ip("link set eth0 up").await?;
     // A ClusterIP needs a route before kube-proxy's rules see it.
     host.ip("route add default dev eth0").await?;
-    host.run("busybox").args(["sysctl", "-w", "net.ipv4.ip_forward=1"]).ok().await.map(drop)
+    host.ip("-6 route add default dev eth0").await
 }
 
 /// It serves as the pause image too.

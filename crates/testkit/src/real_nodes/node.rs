@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::host::Host;
-use super::{API_SERVER, BUSYBOX, CNI_BIN_DIR, DEBIAN_CNI_DIR, POD_NETWORK, api_server_url};
+use super::{API_SERVER, BUSYBOX, CNI_BIN_DIR, DEBIAN_CNI_DIR, POD_NETWORK, POD_NETWORK_V6, api_server_url};
 use crate::sandbox::Daemon;
 use crate::tools::{self, Program};
 use crate::{Run, User, eventually};
@@ -19,12 +19,13 @@ pub struct RealNode {
     kube_proxy: Option<Daemon>,
     containerd: Daemon,
     pub(super) host: Host,
-    pub(super) address: String,
+    /// IPv4, then IPv6.
+    pub(super) addresses: [String; 2],
     admin: User,
 }
 
 impl RealNode {
-    pub(super) fn start(host: Host, address: String, admin: &User, cni: &Value) -> Result<Self> {
+    pub(super) fn start(host: Host, addresses: [String; 2], admin: &User, cni: &Value) -> Result<Self> {
         // The folder is each node's own, so that the chart has to install on each.
         let plugins = host.dir().join(CNI_BIN_DIR.trim_start_matches('/'));
         fs::create_dir_all(&plugins)?;
@@ -34,7 +35,7 @@ impl RealNode {
         }
         let config = write_containerd_config(&host, cni)?;
         let containerd = host.spawn("containerd", host.command("containerd").arg("--config").arg(config))?;
-        Ok(Self { kubelet: None, kube_proxy: None, containerd, host, address, admin: admin.clone() })
+        Ok(Self { kubelet: None, kube_proxy: None, containerd, host, addresses, admin: admin.clone() })
     }
 
     pub fn name(&self) -> &str {
@@ -85,7 +86,7 @@ impl RealNode {
         let kubeconfig = self.kubeconfig(&format!("system:node:{}", self.name()), Some("system:nodes"))?;
         let mut command = self.host.command(tools::fetch(Program::Kubelet).await?);
         command.arg("--config").arg(self.host.write("kubelet.json", config.to_string())?);
-        command.arg("--kubeconfig").arg(kubeconfig).args(["--node-ip", &self.address]);
+        command.arg("--kubeconfig").arg(kubeconfig).args(["--node-ip", &self.addresses.join(",")]);
         let kubelet = self.kubelet.insert(self.host.spawn("kubelet", &mut command)?);
         eventually("the kubelet has registered", async || {
             kubelet.ensure_running()?;
@@ -102,7 +103,7 @@ impl RealNode {
             "kind": "KubeProxyConfiguration",
             "mode": "nftables",
             "clientConnection": {"kubeconfig": self.kubeconfig("system:kube-proxy", None)?},
-            "clusterCIDR": POD_NETWORK,
+            "clusterCIDR": format!("{POD_NETWORK},{POD_NETWORK_V6}"),
             "oomScoreAdj": 0,
             // The size of the table is the real machine's setting.
             "conntrack": {"maxPerCore": 0},
