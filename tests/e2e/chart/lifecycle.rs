@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use cadastre_testkit::tools::{self, HELM_3, Program};
+use cadastre_testkit::tools::{self, HELM_3, OLDEST_KUBERNETES, Program};
 use cadastre_testkit::{Cluster, NAMESPACE, Port, User, eventually, workspace};
 use serde_json::{Value, json};
 use tokio::process::Child;
@@ -130,6 +130,10 @@ async fn whole_life(helm_version: &str, wait: &str, release: &str, home: &str) -
     deploy("upgrade", &next).ok().await?;
     assert!(has_new_column(&cluster).await?);
 
+    // The remaining steps are slow, and depend on the version of Helm rather than on that of Kubernetes.
+    if Program::KubeApiserver.version() == OLDEST_KUBERNETES {
+        return Ok(());
+    }
     webhook.kill().await?;
     let mark = async || {
         let mut webhook = run_deployment(&cluster, home, &listen).await?;
