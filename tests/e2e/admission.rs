@@ -55,8 +55,8 @@ async fn malformed_and_oversized_calls_are_refused_and_write_nothing(scene: &Sce
         }
     }
 
-    // One is refused by its header alone, and the other as soon as it has gone on for too long.
-    let declared = send(scene, ROUTES[0], &format!("content-length: {}", LIMIT + 1), b"").await?;
+    // One is refused at its first byte, and the other as soon as it has gone on for too long.
+    let declared = send(scene, ROUTES[0], &format!("content-length: {}", LIMIT + 1), b"{").await?;
     let chunk = format!("{:x}\r\n{}", LIMIT + 1, " ".repeat(LIMIT + 1));
     let chunked = send(scene, ROUTES[0], "transfer-encoding: chunked", chunk.as_bytes()).await?;
     for (head, text) in [declared, chunked] {

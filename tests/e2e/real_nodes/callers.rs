@@ -50,6 +50,7 @@ pub async fn tenants_are_refused(cluster: &RealCluster) -> Result<()> {
         .await
     };
     tokio::try_join!(all_refused(ON_WORKER), all_refused(ON_CONTROL_PLANE))?;
+    the_api_servers_proxy_is_refused(cluster).await?;
 
     for node in &cluster.nodes {
         nft(node, MASQUERADE).await?;
@@ -62,6 +63,22 @@ pub async fn tenants_are_refused(cluster: &RealCluster) -> Result<()> {
         nft(node, "delete table inet masq").await?;
     }
     Ok(())
+}
+
+/// A tenant writes a replica's address into its own pod's status, and has the API server pass a review on to that pod.
+async fn the_api_servers_proxy_is_refused(admin: &User) -> Result<()> {
+    let mut decoy = web_pod("default", "decoy", "");
+    // No kubelet gets it, so none corrects its status.
+    decoy["spec"]["schedulerName"] = json!("none");
+    admin.create(&decoy).await?;
+    let ip = replica_on(admin, "n2").await?[0].ip();
+    admin.patch_status("Pod", "decoy", &json!({"status": {"podIP": ip, "podIPs": [{"ip": ip}]}})).await?;
+
+    let path = format!("/api/v1/namespaces/default/pods/https:decoy:{WEBHOOK_PORT}/proxy/mutate/services");
+    let answer = admin.request("POST", &path, Some(&service_review("proxied", &service("default/proxied")))).await;
+    let refusal = answer.err().context("a review that came through the proxy was answered")?;
+    ensure!(refusal.code == 403 && refusal.message.contains("not its proxy"), "{refusal:?}");
+    Ok(admin.force_delete("Pod", "decoy").await.map(drop)?)
 }
 
 /// A relay in a pod of `kube-system` stands in for an agent of konnectivity, whose address a replica sees likewise.

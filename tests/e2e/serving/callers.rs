@@ -16,6 +16,7 @@ use crate::harness::scenarios;
 scenarios! {
     on Scene::start:
     a_caller_is_answered_only_from_where_the_api_server_may_be,
+    a_request_that_the_api_server_only_passes_on_is_refused,
     the_api_server_gets_through_a_tunnel_that_nothing_names,
     anyone_is_answered_only_while_the_first_version_keeps_probes_from_coming_back,
 }
@@ -81,6 +82,19 @@ async fn a_caller_is_answered_only_from_where_the_api_server_may_be(scene: &mut 
     assert!(strangers.iter().all(|source| !claims.contains(&source.replace('.', "-"))), "{claims}");
     assert!(scene.cadastre.metrics().await?.get("cadastre_refused_callers_total", &[]) >= Some(4.0));
     assert_says(&scene.cadastre.log(), &["refused a caller"]);
+    Ok(())
+}
+
+async fn a_request_that_the_api_server_only_passes_on_is_refused(scene: &Scene) -> Result<()> {
+    let request = String::from_utf8(review_request("passed-on", "10s"))?;
+    for header in ["X-Forwarded-Uri: /api/v1/namespaces/a/pods/b/proxy", "Connection: keep-alive, Upgrade"] {
+        let stream = connect_from("127.0.0.1", scene.cadastre.address()).await?;
+        let mut connection = Connection::over(stream, &published_cas(scene).await?, None).await?;
+        connection.send(request.replacen("\r\n", &format!("\r\n{header}\r\n"), 1).as_bytes()).await?;
+        let (head, answer) = connection.answer().await?;
+        assert!(head.contains(" 403 "), "{header}: {head}{answer}");
+    }
+    assert!(is_answered(scene, "127.0.0.1", request.as_bytes()).await?);
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! Admission: decode, decide within the API server's deadline, and encode.
 
+mod body;
 #[cfg(test)]
 mod parser_tests;
 mod review;
@@ -8,30 +9,24 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
-    body::to_bytes,
     extract::{Request, State},
-    http::{
-        HeaderValue, StatusCode, Uri,
-        header::{CONNECTION, CONTENT_LENGTH},
-    },
+    http::{HeaderValue, StatusCode, Uri, header::CONNECTION},
     response::{IntoResponse, Response},
     routing::post,
 };
 use cadastre_core::Reason;
 use cadastre_uses::admission::{Call, Hook, Outcome};
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout_at},
-};
-
+use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
 
-use crate::{callers::answer_probe, context::Context, server::Peer};
+use self::body::Unread;
+use crate::{
+    callers::{answer_probe, is_proxied},
+    context::Context,
+    server::Peer,
+};
 
-const MOST_BYTES: usize = 8 * 1024 * 1024;
-/// Larger bodies take turns, so that slow clients can neither fill memory with them nor delay the usual ones.
-const USUAL_BYTES: usize = 128 * 1024;
-static LARGE_BODIES: Semaphore = Semaphore::const_new(8);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -46,6 +41,11 @@ pub fn router(context: Arc<Context>) -> Router {
 async fn serve(hook: Arc<dyn Hook>, context: Arc<Context>, request: Request) -> Response {
     let span = tracing::info_span!("admission", hook = hook.route().name, uid = tracing::field::Empty);
     let (began, peer) = (Instant::now(), request.extensions().get::<Peer>().cloned());
+    if is_proxied(request.headers()) {
+        context.metrics.refused_callers.inc();
+        return (StatusCode::FORBIDDEN, "Cadastre answers only the API server's own calls, not its proxy\n")
+            .into_response();
+    }
     if let Some(peer) = peer
         && !context.callers.accept(&peer, time_allowed(request.uri())).await
     {
@@ -81,32 +81,11 @@ fn time_allowed(uri: &Uri) -> Duration {
     timeout.saturating_sub(Duration::from_millis(1500)).max(timeout / 2)
 }
 
-async fn receive(request: Request, deadline: Instant) -> Result<Call, (StatusCode, String)> {
-    let too_large =
-        || (StatusCode::PAYLOAD_TOO_LARGE, format!("the request is over the limit of {} MiB\n", MOST_BYTES >> 20));
-    let declared = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
-    if declared.is_some_and(|length| length > MOST_BYTES) {
-        return Err(too_large());
-    }
-    let read = async {
-        let is_large = declared.is_none_or(|length| length > USUAL_BYTES);
-        let _turn = if is_large { LARGE_BODIES.acquire().await.ok() } else { None };
-        to_bytes(request.into_body(), MOST_BYTES).await
-    };
-    let body = timeout_at(deadline, read).await;
-    let body = body.map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the request's body came too slowly\n".into()))?;
-    review::decode(&body.map_err(|_| too_large())?).map_err(|problem| (StatusCode::BAD_REQUEST, problem + "\n"))
-}
-
 async fn answer(hook: &dyn Hook, context: &Context, request: Request, began: Instant) -> Response {
     let (name, allowed) = (hook.route().name, time_allowed(request.uri()));
-    let mut call = match receive(request, began + allowed).await {
+    let mut call = match body::receive(request, began + allowed).await {
         Ok(call) => call,
-        Err((status, problem)) => {
-            tracing::info!(hook = name, problem = problem.trim_end(), "bad request");
-            context.metrics.refused(name, Reason::Invalid);
-            return (status, problem).into_response();
-        }
+        Err(unread) => return answer_unread(hook, context, unread),
     };
     tracing::Span::current().record("uid", &call.uid);
     let received = call.object.clone();
@@ -126,9 +105,26 @@ async fn answer(hook: &dyn Hook, context: &Context, request: Request, began: Ins
         |()| Outcome::Admit,
     );
     context.metrics.answered(name, began.elapsed());
+    respond(&call, &received, outcome)
+}
+
+/// A failed call would admit the object unchecked, and a tenant can write one that we cannot read. So the hook decides
+/// as for any other invalid object, if the call can be answered at all.
+fn answer_unread(hook: &dyn Hook, context: &Context, Unread { status, problem, uid }: Unread) -> Response {
+    tracing::info!(hook = hook.route().name, problem, "bad request");
+    context.metrics.refused(hook.route().name, Reason::Invalid);
+    let Some(uid) = uid else { return (status, problem + "\n").into_response() };
+    let mut call = Call::default();
+    call.uid = uid;
+    let refusal = Reason::Invalid.because(format!("Cadastre cannot read this object: {problem}"));
+    let outcome = hook.outcome(&context.ledger, &mut call, refusal);
+    respond(&call, &call.object, outcome)
+}
+
+fn respond(call: &Call, received: &Value, outcome: Outcome) -> Response {
     match outcome {
-        Outcome::Admit => Json(review::admit(&call, &received)).into_response(),
-        Outcome::Deny(refusal) => Json(review::deny(&call, &refusal)).into_response(),
+        Outcome::Admit => Json(review::admit(call, received)).into_response(),
+        Outcome::Deny(refusal) => Json(review::deny(call, &refusal)).into_response(),
         Outcome::Fail(refusal) => {
             (StatusCode::INTERNAL_SERVER_ERROR, format!("{}: {refusal}", refusal.reason)).into_response()
         }

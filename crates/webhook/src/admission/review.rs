@@ -22,6 +22,13 @@ pub fn decode(body: &[u8]) -> Result<Call, String> {
     Ok(request)
 }
 
+/// The UID of a review that cannot be decoded, or that is not all there. The API server writes it first.
+pub fn uid_at_the_start(body: &[u8]) -> Option<String> {
+    let start = String::from_utf8_lossy(&body[..body.len().min(256)]);
+    let (uid, _) = start.split_once(r#""request":{"uid":""#)?.1.split_once('"')?;
+    Some(uid.into())
+}
+
 pub fn admit(call: &Call, received: &Value) -> Value {
     let patch = json_patch::diff(received, &call.object);
     let mut response = json!({"allowed": true});

@@ -15,6 +15,7 @@ mod probe;
 
 use std::{collections::HashMap, net::IpAddr, sync::atomic::Ordering, time::Duration};
 
+use axum::http::{HeaderMap, HeaderValue, header::CONNECTION};
 use cadastre_core::{Address, RangeSet};
 pub use inquiry::inquire;
 use parking_lot::Mutex;
@@ -63,6 +64,14 @@ impl Known {
 struct Stranger {
     called: Instant,
     looked_up: Option<Instant>,
+}
+
+/// Whether the API server is passing on a user's request, as it does for `pods/proxy` and `services/proxy`. It names the
+/// original path on an ordinary one. One that asks for an upgrade goes on as it came, and no admission call does that.
+pub fn is_proxied(headers: &HeaderMap) -> bool {
+    let asks_for_an_upgrade =
+        |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).to_lowercase().contains("upgrade");
+    headers.contains_key("x-forwarded-uri") || headers.get_all(CONNECTION).iter().any(asks_for_an_upgrade)
 }
 
 impl Callers {
