@@ -69,6 +69,9 @@ webhook:
   maxConnections: 1024
   # Only the API server is answered, and a replica finds out where that calls from. These ranges are answered too.
   allowFrom: []
+  # Labels and annotations that other mutating webhooks add to whatever is edited. Cadastre's own edits may change only
+  # its own keys and these.
+  keysOfOtherWebhooks: []
 
 # Turn this on wherever Cadastre must start before any node has a podCIDR. Each replica then needs a node of its own.
 hostNetwork: false

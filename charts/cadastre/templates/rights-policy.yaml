@@ -4,6 +4,7 @@
 now.filter(key, was[?key] != now[?key]) + was.filter(key, !(key in now)))[0])[0]
 {{- end }}
 {{- $account := printf "system:serviceaccount:%s:cadastre" .Release.Namespace }}
+{{- $stamped := .Values.webhook.keysOfOtherWebhooks }}
 # RBAC grants a whole object or nothing. This narrows our own rights to the fields that Cadastre writes.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -43,6 +44,9 @@ spec:
     - name: {{ $name }}
       expression: >-
         {{- include "cadastre.changedKeys" $path | nindent 8 }}
+        {{- if and $stamped (has $name (list "labels" "annotations")) }}
+        .filter(key, !(key in {{ toJson $stamped }}))
+        {{- end }}
     {{- end }}
     # An owner reference would have the garbage collector delete the object, and a finalizer would keep it for ever.
     - name: otherMetadata

@@ -13,6 +13,7 @@ scenarios! {
     on Scene::start:
     each_right_is_held_to_what_the_threat_model_states,
     the_account_of_helm_test_can_store_no_pool,
+    the_keys_that_other_webhooks_add_can_be_let_through,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -276,4 +277,21 @@ async fn the_account_of_helm_test_can_store_no_pool(scene: &Scene) -> Result<()>
     tester.dry_run(&pool).await?;
     assert_says(&tester.create(&pool).await.unwrap_err().message, &["'cadastre-rights'"]);
     Ok(())
+}
+
+/// The policy sees only the result, so a key in the patch stands for one that a webhook has added.
+async fn the_keys_that_other_webhooks_add_can_be_let_through(scene: &Scene) -> Result<()> {
+    let account = scene.as_user("system:serviceaccount:ipam-system:cadastre", None).await?;
+    let mut replica = Thief { account, tried: BTreeSet::new() };
+    scene.create(&node("stamped")).await?;
+    let stamp = |key: &str| [json!({}).annotated(key, "someone")];
+    replica.patches("Node", "stamped", StoppedByThePolicy, &stamp("example.com/by")).await?;
+
+    scene.cadastre.upgrade(&json!({"webhook": {"keysOfOtherWebhooks": ["example.com/by"]}})).ok().await?;
+    eventually("the key is let through", async || {
+        replica.patches("Node", "stamped", Succeeds, &stamp("example.com/by")).await
+    })
+    .await?;
+    replica.patches("Node", "stamped", StoppedByThePolicy, &stamp("example.com/other")).await?;
+    scene.cadastre.upgrade(&json!({})).ok().await.map(drop)
 }
