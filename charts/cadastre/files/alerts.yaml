@@ -83,7 +83,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The outage guard is {{ $labels.state }}."
-          description: "`kubectl ipam check` says why. It matters only once no replica is ready."
+          description: "The webhook's log says why. It matters only once no replica is ready."
           runbook_url: "docs/on-call.md#cadastreguarddegraded"
       - alert: CadastreCallersRefused
         expr: sum(increase(cadastre_refused_callers_total[10m])) > 0

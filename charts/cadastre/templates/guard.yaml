@@ -1,16 +1,20 @@
 {{- $onOutage := include "cadastre.onOutage" . }}
 {{- /*
 Until a replica has written the guard, this decides. Where Cadastre has never run there is nothing to protect but the
-chart's own pools. Anywhere else, replicas of version 0.1.0 may be serving, and they leave no voucher.
+chart's own pools. Replicas of version 0.1.0 leave no voucher, so they are trusted wherever they may be serving: in an
+upgrade, and where `helm template` cannot look.
 */}}
 {{- $crds := include "cadastre.crdOwnership" . | fromJson }}
+{{- $isBlind := not (or $crds.owned $crds.unowned) }}
+{{- /* A replica's first start marks the CRDs as kept and as its release's, whatever that was called. */}}
+{{- $claims := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "ipallocations.ipam.cadastre.dev" }}
+{{- $hasRun := or $crds.owned (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $claims) }}
+{{- $before := dig "metadata" "annotations" "ipam.cadastre.dev/before-first-start" "" (lookup "v1" "ServiceAccount" .Release.Namespace "cadastre-guard") }}
 {{- $atFirst := "trusting" }}
-{{- if and $crds.unowned (not $crds.owned) }}
-  {{- if not (.Values.pools | default dict).service }}
-    {{- $atFirst = "open" }}
-  {{- else if .Release.IsInstall }}
-    {{- $atFirst = "refusing" }}
-  {{- end }}
+{{- if not (or $isBlind $hasRun (.Values.pools | default dict).service) }}
+  {{- $atFirst = "open" }}
+{{- else if and (not $isBlind) (or .Release.IsInstall (has $before (list "open" "refusing"))) }}
+  {{- $atFirst = "refusing" }}
 {{- end }}
 # The replicas keep the guard's rules in this object's annotations. It has no rights, and no pod uses it.
 #
@@ -26,9 +30,9 @@ metadata:
     ipam.cadastre.dev/on-outage: {{ $onOutage | quote }}
     ipam.cadastre.dev/before-first-start: {{ $atFirst }}
 automountServiceAccountToken: false
-{{- if eq $onOutage "guard" }}
 ---
 # Judges the Services that no replica has seen. crates/uses/src/cluster_ip/guard.rs writes what it reads.
+# It is there in every mode, so that a tool that prunes nothing can still switch it off.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -45,6 +49,12 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [services]}
   # Nothing below is evaluated for what a replica has given, so rules that are a moment old cannot refuse that.
   matchConditions:
+    {{- if ne $onOutage "guard" }}
+    # Helm writes the ServiceAccount, then the hooks, and then this. So in either direction, the guard is on for as long
+    # as the hook fails open.
+    - name: is-being-switched-on
+      expression: params.metadata.?annotations[?'ipam.cadastre.dev/on-outage'].orValue('') == 'guard'
+    {{- end }}
     - name: gains-an-address-without-a-voucher
       expression: >-
         !{{ include "cadastre.hasVoucher" . }} &&
@@ -125,4 +135,3 @@ spec:
     namespace: {{ .Release.Namespace | quote }}
     # Deny would also refuse what a replica has given, as in the second after a rollback has removed the object.
     parameterNotFoundAction: Allow
-{{- end }}

@@ -7,7 +7,7 @@ use cadastre_api::keys;
 use cadastre_core::Kind;
 use cadastre_uses::{
     Feed,
-    cluster_ip::guard::{Guard, GuardRules},
+    cluster_ip::guard::{Guard, GuardRules, installed_at},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
@@ -46,7 +46,7 @@ impl Holder {
 
     /// The rules that it should have.
     pub fn wanted(&self, session: &Session) -> GuardRules {
-        let installed = self.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second());
+        let installed = installed_at(&self.metadata);
         session.ledger.read(|index| Guard::of(index, installed).rules(index, output::now()))
     }
 

@@ -10,7 +10,7 @@ use cadastre_cluster::bounded;
 use cadastre_ledger::Changed;
 use cadastre_uses::{
     Ledger,
-    cluster_ip::guard::{Guard, GuardRules},
+    cluster_ip::guard::{Guard, GuardRules, installed_at},
 };
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ServiceAccount;
@@ -141,8 +141,7 @@ impl GuardKeeper {
         }
         if matches!(state.stored, Stored::Unknown) {
             let account = self.api.get_opt(keys::GUARD_NAME).await?;
-            let installed =
-                account.as_ref().and_then(ResourceExt::creation_timestamp).map_or(0, |time| time.0.as_second());
+            let installed = account.as_ref().map_or(0, |account| installed_at(&account.metadata));
             if installed != state.guard.installed() {
                 (state.guard, state.rules) = (ledger.read(|index| Guard::of(index, installed)), None);
             }

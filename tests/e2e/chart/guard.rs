@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
-use cadastre_testkit::{Cadastre, Cluster, NAMESPACE, Refusal, User, eventually};
+use cadastre_testkit::{Cadastre, Cluster, NAMESPACE, Refusal, User, eventually, workspace};
 use futures::future::try_join_all;
 use ipnet::IpNet;
 use serde_json::{Value, json};
@@ -16,6 +16,7 @@ scenarios! {
     on with_a_small_range:
     with_every_replica_killed_under_load_only_the_right_creates_fail,
     no_way_of_asking_gets_another_owners_address,
+    an_object_that_a_replica_cannot_read_is_not_left_to_the_guard,
     the_guard_reads_selectors_as_the_replicas_do,
     rules_that_are_behind_refuse_nothing_that_a_replica_gives,
     edits_during_an_outage_reach_the_guard_through_the_plugin,
@@ -24,6 +25,8 @@ scenarios! {
 
 stand_alone! {
     a_first_install_that_never_starts_stops_no_service,
+    a_reinstall_takes_no_annotations_word,
+    the_mode_switches_the_policy_without_a_gap_or_a_deletion,
 }
 
 const GUARD: &str = "ipam-system/cadastre-guard";
@@ -307,6 +310,20 @@ async fn rules_that_are_behind_refuse_nothing_that_a_replica_gives(scene: &mut S
     until_the_rules_have(scene, &["is ,plain,"]).await
 }
 
+async fn an_object_that_a_replica_cannot_read_is_not_left_to_the_guard(scene: &mut Scene) -> Result<()> {
+    scene.start_afresh().await?;
+    let fields = (0..140).fold(json!({}), |inner, _| json!({"f:a": inner}));
+    let manager = json!({"manager": "m", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": fields});
+    let deep = json!({"metadata": {"managedFields": [manager]}});
+    // The API server writes each of these as six bytes.
+    let huge = json!({"status": {"conditions": [{"type": "A", "status": "True", "message": "<".repeat(1_500_000)}]}});
+    for (part, cause) in [(deep, "recursion limit"), (huge, "over the limit of 8 MiB")] {
+        let refusal = scene.create(&service_at("hostile/unread", "10.96.0.50").with(part)).await.unwrap_err();
+        assert_says(&refusal.message, &["Cadastre cannot read this object", cause]);
+    }
+    Ok(())
+}
+
 async fn edits_during_an_outage_reach_the_guard_through_the_plugin(scene: &mut Scene) -> Result<()> {
     scene.start_afresh().await?;
     let editor = Ipam(super::access::user_with_role(scene, "cadastre-editor").await?);
@@ -373,6 +390,7 @@ async fn a_first_install_that_never_starts_stops_no_service() -> Result<()> {
     }
 
     // The API server must go on reading the rules after the policy has been away.
+    cluster.delete("ValidatingAdmissionPolicyBinding", "cadastre-guard").await?;
     cadastre.upgrade(&json!({"services": {"onOutage": "refuse"}})).ok().await?;
     until_admitted_is(&cluster, &service("web"), false).await?;
     cadastre.restart().await?;
@@ -385,4 +403,62 @@ async fn a_first_install_that_never_starts_stops_no_service() -> Result<()> {
     cadastre.shut_down().await?;
     until_admitted_is(&cluster, &service_at("web", "10.96.7.7"), false).await?;
     until_admitted_is(&cluster, &service_at("web", "10.96.8.8"), true).await
+}
+
+async fn a_reinstall_takes_no_annotations_word() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let mut cadastre = Cadastre::start(&cluster).await?;
+    let selector = json!({"serviceSelector": {"matchLabels": {"pooled": ""}}});
+    cluster.create(&service_pool("p", "10.96.7.0/24").spec(selector)).await?;
+    cluster.create(&reservation("10.96.8.8", None)).await?;
+    cadastre.shut_down().await?;
+    let forged = forging(service_at("web", "10.96.7.7").labelled("pooled", ""), "10.96.7.7");
+
+    let mut release = "cadastre";
+    for name in ["cadastre", "renamed"] {
+        cluster.helm(["uninstall", release, "-n", NAMESPACE]).ok().await?;
+        until_admitted_is(&cluster, &forged, true).await?;
+        release = name;
+        cluster.helm(["install", release, "-n", NAMESPACE]).args([workspace::chart()]).ok().await?;
+        eventually("the guard refuses", async || {
+            let outcome = cluster.dry_run(&forged).await;
+            ensure!(outcome.is_err_and(|refusal| refusal.message.contains("no replica has run yet")));
+            Ok(())
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+async fn the_mode_switches_the_policy_without_a_gap_or_a_deletion() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let pools = json!({"service": {"all": {"ranges": ["10.96.7.0/24"]}}});
+    let observing = json!({"services": {"mode": "observe"}, "pools": pools});
+    let cadastre = Cadastre::options().values(json!({"pools": pools})).install(&cluster).await?;
+    let uid = async || {
+        anyhow::Ok(cluster.get("ValidatingAdmissionPolicy", "cadastre-guard").await?["metadata"]["uid"].take())
+    };
+    let (first, web) = (uid().await?, service("web"));
+    until_admitted_is(&cluster, &web, false).await?;
+
+    let is_done = Cell::new(false);
+    let switch = async {
+        for mode in ["refuse", "guard"] {
+            cadastre.upgrade(&json!({"services": {"onOutage": mode}, "pools": pools})).ok().await?;
+        }
+        is_done.set(true);
+        anyhow::Ok(())
+    };
+    let create = async {
+        while !is_done.get() {
+            ensure!(cluster.dry_run(&web).await.is_err(), "a pooled Service was admitted with no replica up");
+        }
+        Ok(())
+    };
+    tokio::try_join!(switch, create)?;
+
+    cadastre.upgrade(&observing).ok().await?;
+    until_admitted_is(&cluster, &web, true).await?;
+    assert_eq!(uid().await?, first);
+    Ok(())
 }

@@ -16,6 +16,7 @@ use cadastre_core::{
     Address, ClaimState, Kind, Operator, Owner, Pool, PoolKind, Range, RangeSet, Requirement, Rules, UnixTime,
 };
 use cadastre_ledger::{Changed, Slot};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::watched::Index;
 
@@ -23,6 +24,7 @@ const STATE: &str = "ipam.cadastre.dev/guard";
 const POOLS: &str = "ipam.cadastre.dev/guard-pools";
 const RANGES: &str = "ipam.cadastre.dev/guard-ranges";
 const ADDRESSES: &str = "ipam.cadastre.dev/guard-addresses";
+const BEFORE_FIRST_START: &str = "ipam.cadastre.dev/before-first-start";
 
 /// An object's annotations may have 256 KiB in all.
 pub const MOST_BYTES: usize = 240 * 1024;
@@ -34,7 +36,7 @@ const LONGEST_ROLLOUT: UnixTime = 30 * 60;
 /// What the guard must protect beside the pools. It follows the index, so that a change to one claim costs one look-up.
 #[derive(Debug, Default)]
 pub struct Guard {
-    /// When the object that holds the rules was created.
+    /// See [`installed_at`].
     installed: UnixTime,
     /// The ranges of every ServiceCIDR.
     space: RangeSet,
@@ -50,6 +52,14 @@ pub struct GuardRules {
     pub annotations: BTreeMap<&'static str, String>,
     /// Why the guard refuses every Service, if it does.
     pub fallback: Option<String>,
+}
+
+/// When the object that holds the rules was created. It is 0, and so before every claim, where the chart has seen that
+/// no earlier version is serving, as in a reinstall.
+pub fn installed_at(metadata: &ObjectMeta) -> UnixTime {
+    let at_first = metadata.annotations.as_ref().and_then(|annotations| annotations.get(BEFORE_FIRST_START));
+    let created = metadata.creation_timestamp.as_ref().filter(|_| at_first.is_none_or(|state| state != "refusing"));
+    created.map_or(0, |time| time.0.as_second())
 }
 
 impl Guard {

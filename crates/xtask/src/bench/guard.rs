@@ -14,6 +14,18 @@ use super::{Args, bursts};
 /// The pool that serves the burst, and a /28 for each other tenant.
 async fn with_pools(on_outage: &str, count: usize) -> Result<Plane> {
     let mut plane = Plane::with(Cadastre::options().values(json!({"services": {"onOutage": on_outage}}))).await?;
+    if on_outage == "refuse" {
+        // The chart has this policy and this hook in either mode, but they count as a part of the guard's cost.
+        plane.cluster.delete("ValidatingAdmissionPolicyBinding", "cadastre-guard").await?;
+        let hooks = plane.cluster.get("MutatingWebhookConfiguration", "cadastre").await?["webhooks"].take();
+        let others: Vec<_> = hooks
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|hook| hook["name"] != "vouchers.ipam.cadastre.dev")
+            .collect();
+        plane.cluster.patch("MutatingWebhookConfiguration", "cadastre", &json!({"webhooks": others})).await?;
+    }
     for number in 0..count {
         let (range, tenant) = match number {
             0 => ("10.96.128.0-10.96.255.254".into(), objects::NAMESPACE.into()),

@@ -89,3 +89,12 @@ fn pools_list_their_ranges_only_for_a_while_after_an_upgrade() {
         );
     }
 }
+
+#[test]
+fn no_claim_is_older_than_a_guard_that_the_chart_installed_beside_no_earlier_version() {
+    for (at_first, expected) in [("trusting", 60), ("open", 60), ("refusing", 0)] {
+        let metadata =
+            json!({"creationTimestamp": "1970-01-01T00:01:00Z", "annotations": {BEFORE_FIRST_START: at_first}});
+        assert_eq!(installed_at(&serde_json::from_value(metadata).unwrap()), expected, "{at_first}");
+    }
+}
