@@ -17,7 +17,8 @@ const THREADS_VARIABLE: &str = "RUST_TEST_THREADS";
 /// Bounds the memory used on a machine with many cores.
 const MOST_CONTROL_PLANES: usize = 8;
 /// The version of Kubernetes makes no difference to these end-to-end tests, so they run on one only.
-const ALIKE_ON_EVERY_VERSION: [&str; 12] = [
+const ALIKE_ON_EVERY_VERSION: [&str; 13] = [
+    "api_servers",
     "certificates",
     "demo",
     "harness",
