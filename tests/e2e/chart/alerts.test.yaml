@@ -166,7 +166,7 @@ tests:
           - exp_labels: {severity: warning, state: refusing}
             exp_annotations:
               summary: The outage guard is refusing.
-              description: "`kubectl ipam check` says why. It matters only once no replica is ready."
+              description: "The webhook's log says why. It matters only once no replica is ready."
               runbook_url: "https://docs.example.com/on-call#cadastreguarddegraded"
       - eval_time: 60m
         alertname: CadastreCallersRefused

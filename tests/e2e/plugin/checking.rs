@@ -79,7 +79,7 @@ async fn faults_are_found_and_only_the_safe_ones_fixed(scene: &mut Scene) -> Res
         ("10.96.1.5", json!({"origin": "Assigned", "token": "01", "updatedAt": long_ago})),
         ("10.96.1.6", json!({"origin": "Assigned", "token": "02"})),
     ] {
-        scene.create(&reservation(address, Some("service/shop/gone")).spec(spec)).await?;
+        scene.create(&reservation(address, Some("service/shop/gone")).spec(spec).spec(json!({"pool": "shop"}))).await?;
     }
     let mut expected = vec![
         "error AddressMismatch pod/shop/db-0",
