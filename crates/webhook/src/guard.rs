@@ -141,7 +141,7 @@ impl GuardKeeper {
         }
         if matches!(state.stored, Stored::Unknown) {
             let account = self.api.get_opt(keys::GUARD_NAME).await?;
-            let installed = account.as_ref().map_or(0, |account| installed_at(&account.metadata));
+            let installed = account.as_ref().and_then(|account| installed_at(&account.metadata));
             if installed != state.guard.installed() {
                 (state.guard, state.rules) = (ledger.read(|index| Guard::of(index, installed)), None);
             }

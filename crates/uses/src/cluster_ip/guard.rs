@@ -37,7 +37,7 @@ const LONGEST_ROLLOUT: UnixTime = 30 * 60;
 #[derive(Debug, Default)]
 pub struct Guard {
     /// See [`installed_at`].
-    installed: UnixTime,
+    installed: Option<UnixTime>,
     /// The ranges of every ServiceCIDR.
     space: RangeSet,
     /// What is reserved or held, or will be held when its owner goes, and for which Service.
@@ -54,27 +54,28 @@ pub struct GuardRules {
     pub fallback: Option<String>,
 }
 
-/// When the object that holds the rules was created. It is 0, and so before every claim, where the chart has seen that
-/// no earlier version is serving, as in a reinstall.
-pub fn installed_at(metadata: &ObjectMeta) -> UnixTime {
+/// When the object that holds the rules was created, if that may have been in an upgrade. It is `None` where the chart
+/// has seen that no earlier version is serving, as in a reinstall.
+pub fn installed_at(metadata: &ObjectMeta) -> Option<UnixTime> {
     let at_first = metadata.annotations.as_ref().and_then(|annotations| annotations.get(BEFORE_FIRST_START));
     let created = metadata.creation_timestamp.as_ref().filter(|_| at_first.is_none_or(|state| state != "refusing"));
-    created.map_or(0, |time| time.0.as_second())
+    created.map(|time| time.0.as_second())
 }
 
 impl Guard {
     /// It goes through the claims in the ServiceCIDRs.
-    pub fn of(index: &Index, installed: UnixTime) -> Self {
+    pub fn of(index: &Index, installed: Option<UnixTime>) -> Self {
         let space: RangeSet = index.uses.services.cidrs().flat_map(|cidr| cidr.cidrs.iter().copied()).collect();
         let mut guard = Self { installed, space: space.clone(), ..Self::default() };
         for (address, slot) in index.slots_in(&space) {
-            guard.was_upgraded |= slot.stored().is_some_and(|stored| stored.created < installed);
+            guard.was_upgraded |=
+                slot.stored().zip(installed).is_some_and(|(stored, installed)| stored.created < installed);
             guard.note(index, address, Some(slot));
         }
         guard
     }
 
-    pub fn installed(&self) -> UnixTime {
+    pub fn installed(&self) -> Option<UnixTime> {
         self.installed
     }
 
@@ -110,7 +111,7 @@ impl Guard {
 
     /// Whether replicas that leave no voucher may be serving.
     pub fn is_rolling_out(&self, now: UnixTime) -> bool {
-        self.was_upgraded && now < self.installed.saturating_add(LONGEST_ROLLOUT)
+        self.was_upgraded && self.installed.is_some_and(|installed| now < installed.saturating_add(LONGEST_ROLLOUT))
     }
 
     pub fn rules(&self, index: &Index, now: UnixTime) -> GuardRules {

@@ -9,7 +9,7 @@ fn cluster() -> World {
 }
 
 fn rules_of(world: &World) -> GuardRules {
-    world.ledger.read(|index| Guard::of(index, NOW).rules(index, NOW))
+    world.ledger.read(|index| Guard::of(index, None).rules(index, NOW))
 }
 
 fn kept(address: &str, owner: &str) -> Claim {
@@ -55,7 +55,7 @@ fn text_that_no_label_can_have_does_not_break_up_a_line() {
 #[test]
 fn a_change_to_an_ordinary_claim_asks_for_no_new_rules() {
     let world = cluster();
-    let mut guard = world.ledger.read(|index| Guard::of(index, NOW));
+    let mut guard = world.ledger.read(|index| Guard::of(index, None));
     let world =
         world.claim(claim("10.96.3.1", "service/a/plain", Origin::Assigned)).claim(kept("10.96.3.2", "service/a/b"));
     let mut follow =
@@ -80,9 +80,12 @@ fn owners_are_left_out_before_the_guard_gives_up() {
 fn pools_list_their_ranges_only_for_a_while_after_an_upgrade() {
     let world = cluster().pool(PoolKind::Service, "p", &json!({"ranges": ["10.96.1.0/24"]}));
     let world = world.claim(claim("10.96.0.1", "service/default/kubernetes", Origin::Adopted));
-    for (installed, now, expected) in
-        [(NOW, NOW, "p;"), (NOW + 1, NOW + 60, "p;10.96.1.0/24"), (NOW + 1, NOW + 1 + LONGEST_ROLLOUT, "p;")]
-    {
+    for (installed, now, expected) in [
+        (None, NOW, "p;"),
+        (Some(NOW), NOW, "p;"),
+        (Some(NOW + 1), NOW + 60, "p;10.96.1.0/24"),
+        (Some(NOW + 1), NOW + 1 + LONGEST_ROLLOUT, "p;"),
+    ] {
         assert_eq!(
             world.ledger.read(|index| Guard::of(index, installed).rules(index, now)).annotations[POOLS],
             expected
@@ -92,7 +95,7 @@ fn pools_list_their_ranges_only_for_a_while_after_an_upgrade() {
 
 #[test]
 fn no_claim_is_older_than_a_guard_that_the_chart_installed_beside_no_earlier_version() {
-    for (at_first, expected) in [("trusting", 60), ("open", 60), ("refusing", 0)] {
+    for (at_first, expected) in [("trusting", Some(60)), ("open", Some(60)), ("refusing", None)] {
         let metadata =
             json!({"creationTimestamp": "1970-01-01T00:01:00Z", "annotations": {BEFORE_FIRST_START: at_first}});
         assert_eq!(installed_at(&serde_json::from_value(metadata).unwrap()), expected, "{at_first}");
