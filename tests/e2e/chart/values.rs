@@ -22,6 +22,7 @@ async fn typos_and_contradictions_are_refused_by_name_on_helm_3_and_4() -> Resul
         (json!({"replicas": 3}), "replicas"),
         (json!({"webhook": {"ulr": "https://a"}}), "ulr"),
         (json!({"webhook": {"url": "http://a"}}), "/webhook/url"),
+        (json!({"webhook": {"allowFrom": ["10.0.0.0/8", "fd00::1-fd00::9", "10.1.2"]}}), "/webhook/allowFrom/2"),
         (json!({"nodes": {"mode": "audit"}}), "/nodes/mode"),
         (json!({"claimGrace": 90}), "/claimGrace"),
         (json!({"claimGrace": "30s"}), "/claimGrace"),
