@@ -75,7 +75,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A part of Cadastre's chart has been deleted: {{ $labels.part }}."
-          description: Pools are not enforced without it. Run `helm upgrade` with your usual values.
+          description: Something is not enforced without it. Run `helm upgrade` with your usual values.
           runbook_url: "docs/on-call.md#cadastrepartmissing"
       - alert: CadastreGuardDegraded
         expr: max by (state) (cadastre_outage_guard{state=~"refusing|stale"}) > 0

@@ -58,10 +58,10 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [cadastre]
     verbs: [get, list, watch{{ if ne (include "cadastre.tlsMode" .) "external" }}, patch{{ end }}]
-  # To report that the guard is missing.
+  # To report that a policy is missing.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [cadastre-guard]
+    resourceNames: [cadastre, cadastre-claims, cadastre-guard, cadastre-rights]
     verbs: [get]
   # To know the API servers' addresses.
   - apiGroups: [discovery.k8s.io]

@@ -32,6 +32,12 @@ pub const OWN_NAME: &str = "cadastre";
 /// The name of the summary of the default range. That of a pool's summary is the pool's UID.
 pub const DEFAULT_RANGE_SUMMARY: &str = "default";
 
+/// The chart's other admission policies, each with what it does. A policy's binding has the same name.
+pub const POLICIES: [(&str, &str); 3] = [
+    ("cadastre", "stops a pod from forging its addresses"),
+    ("cadastre-claims", "stops an edit by hand from taking a live object's claim"),
+    ("cadastre-rights", "narrows the replicas' rights"),
+];
 /// The name of the guard's policy, of its binding, and of the ServiceAccount whose annotations hold its rules.
 pub const GUARD_NAME: &str = "cadastre-guard";
 /// On that ServiceAccount: the chart's `services.onOutage`, or `off` while Services are only observed.

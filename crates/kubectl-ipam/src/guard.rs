@@ -17,7 +17,7 @@ use crate::{
     api::{Api, ApiError},
     connection::Connection,
     hooks::Hooks,
-    output,
+    output, policy,
     probe::{self, Answer},
     session::{POOLS, Session},
 };
@@ -31,12 +31,7 @@ pub struct Holder {
 impl Holder {
     /// `None` if it, the policy or the policy's binding is missing.
     pub async fn read(api: &Api) -> Result<Option<Self>, ApiError> {
-        let read = async |resource: &str| {
-            api.get(&format!("/apis/admissionregistration.k8s.io/v1/{resource}"), keys::GUARD_NAME).await
-        };
-        let (policy, binding) =
-            tokio::try_join!(read("validatingadmissionpolicies"), read("validatingadmissionpolicybindings"))?;
-        let binding = policy.and(binding).unwrap_or_default();
+        let binding = policy::binding(api, keys::GUARD_NAME).await?.unwrap_or_default();
         let Some(namespace) = binding["spec"]["paramRef"]["namespace"].as_str() else { return Ok(None) };
         let collection = format!("/api/v1/namespaces/{namespace}/serviceaccounts");
         let account = api.get(&collection, keys::GUARD_NAME).await?;
@@ -76,8 +71,8 @@ pub async fn follow_an_edit(connection: &Connection) {
 async fn update(connection: &Connection) -> Result<()> {
     let mut session = Session::connect(connection).await?;
     let api = session.api.without_warnings();
-    if matches!(probe::send(&api).await, Answer::Ready | Answer::Unknown) || !Hooks::read(&api).await?.guards_services()
-    {
+    let is_down = matches!(probe::send(&api).await, Answer::Unready(_) | Answer::Failed(_));
+    if !is_down || !Hooks::read(&api).await?.guards_services() {
         return Ok(());
     }
     for tries_left in (0..MOST_TRIES).rev() {

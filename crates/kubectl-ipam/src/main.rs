@@ -21,6 +21,7 @@ mod manifest;
 mod names;
 mod next_range;
 mod output;
+mod policy;
 mod probe;
 mod replica_flags;
 mod selector;

@@ -7,6 +7,8 @@ use crate::api::Api;
 
 pub enum Answer {
     Ready,
+    /// A replica is ready, but cannot write the rules of the outage guard.
+    GuardIsStale,
     /// A replica answered that it is not ready, for this reason.
     Unready(String),
     /// The API server's call failed, for this reason.
@@ -33,6 +35,7 @@ fn read(message: &str) -> Answer {
         (Some(why), _) => Answer::Unready(why),
         // A replica of version 0.1.0 does not have the route.
         (_, Some(cause)) if !cause.contains("could not find the requested resource") => Answer::Failed(cause),
+        _ if message.contains("cannot write the guard's rules") => Answer::GuardIsStale,
         _ => Answer::Ready,
     }
 }

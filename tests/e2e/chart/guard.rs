@@ -297,6 +297,12 @@ async fn rules_that_are_behind_refuse_nothing_that_a_replica_gives(scene: &mut S
         )
         .await?;
     scene.until_metric("cadastre_outage_guard", &[("state", "stale")], 1.0).await?;
+    eventually("the replica that answers says so", async || {
+        let report = Ipam(scene.cluster.clone()).run("check").output().await?;
+        ensure!(report.stdout.contains("warning: GuardStale"), "{}", report.stdout);
+        Ok(())
+    })
+    .await?;
     for (path, address) in [("plain/a", "10.96.0.150"), ("shop/a", "10.96.0.50")] {
         eventually("both replicas have the edit", async || Ok(scene.create(&service_at(path, address)).await?)).await?;
     }

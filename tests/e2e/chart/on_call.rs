@@ -55,7 +55,9 @@ async fn the_page_leads_through_a_full_pool_an_outage_and_back() -> Result<()> {
 
     scene.cadastre.spawn()?;
     scene.cadastre.wait_ready().await?;
-    for (part, is_missing) in [("mutating-webhooks", 1.0), ("validating-webhooks", 0.0), ("guard", 1.0)] {
+    for (part, is_missing) in
+        [("mutating-webhooks", 1.0), ("validating-webhooks", 0.0), ("guard", 1.0), ("policies", 0.0)]
+    {
         scene.until_metric("cadastre_missing_parts", &[("part", part)], is_missing).await?;
     }
     viewer.refused("check", &["a webhook configuration named cadastre is not"]).await?;
@@ -64,7 +66,9 @@ async fn the_page_leads_through_a_full_pool_an_outage_and_back() -> Result<()> {
     viewer.done("check", &["0 errors"]).await?;
 
     scene.delete("ValidatingAdmissionPolicy", "cadastre-guard").await?;
-    viewer.refused("check", &["GuardMissing"]).await?;
+    scene.delete("ValidatingAdmissionPolicyBinding", "cadastre-rights").await?;
+    viewer.refused("check", &["GuardMissing", "PolicyMissing", "nothing narrows the replicas' rights"]).await?;
+    scene.until_metric("cadastre_missing_parts", &[("part", "policies")], 1.0).await?;
     let claims = scene.claims().await?;
     ensure!(claims.values().any(|claim| claim["owner"] == "service/default/urgent"), "{claims:?}");
     Ok(())

@@ -3,6 +3,7 @@
 mod body;
 #[cfg(test)]
 mod parser_tests;
+mod probe;
 mod review;
 
 use std::{sync::Arc, time::Duration};
@@ -21,11 +22,7 @@ use tokio::time::{Instant, timeout_at};
 use tracing::Instrument;
 
 use self::body::Unread;
-use crate::{
-    callers::{answer_probe, is_proxied},
-    context::Context,
-    server::Peer,
-};
+use crate::{callers::is_proxied, context::Context, server::Peer};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,23 +32,24 @@ pub fn router(context: Arc<Context>) -> Router {
     let add = |router: Router<Arc<Context>>, hook: Arc<dyn Hook>| {
         router.route(hook.route().path, post(move |State(context), request| serve(hook, context, request)))
     };
-    hooks.fold(Router::new(), add).route("/probe", post(answer_probe)).with_state(context)
+    hooks.fold(Router::new(), add).route("/probe", post(probe::answer)).with_state(context)
 }
 
 async fn serve(hook: Arc<dyn Hook>, context: Arc<Context>, request: Request) -> Response {
     let span = tracing::info_span!("admission", hook = hook.route().name, uid = tracing::field::Empty);
     let (began, peer) = (Instant::now(), request.extensions().get::<Peer>().cloned());
+    let allowed = time_allowed(request.uri());
     if is_proxied(request.headers()) {
         context.metrics.refused_callers.inc();
         return (StatusCode::FORBIDDEN, "Cadastre answers only the API server's own calls, not its proxy\n")
             .into_response();
     }
     if let Some(peer) = peer
-        && !context.callers.accept(&peer, time_allowed(request.uri())).await
+        && !context.callers.accept(&peer, allowed).await
     {
         return turn_away(&context, &peer);
     }
-    let mut response = answer(hook.as_ref(), &context, request, began).instrument(span).await;
+    let mut response = answer(hook.as_ref(), &context, request, began, allowed).instrument(span).await;
     // Readiness steers only new connections, and the API server would go on reusing this one.
     if context.unready_because().is_some() {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
@@ -81,8 +79,8 @@ fn time_allowed(uri: &Uri) -> Duration {
     timeout.saturating_sub(Duration::from_millis(1500)).max(timeout / 2)
 }
 
-async fn answer(hook: &dyn Hook, context: &Context, request: Request, began: Instant) -> Response {
-    let (name, allowed) = (hook.route().name, time_allowed(request.uri()));
+async fn answer(hook: &dyn Hook, context: &Context, request: Request, began: Instant, allowed: Duration) -> Response {
+    let name = hook.route().name;
     let mut call = match body::receive(request, began + allowed).await {
         Ok(call) => call,
         Err(unread) => return answer_unread(hook, context, unread),

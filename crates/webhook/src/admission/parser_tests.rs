@@ -128,7 +128,13 @@ async fn send(path: &str, body: String) -> (StatusCode, String, Vec<Address>) {
     let hook =
         cadastre_uses::hooks(&context.options.for_uses()).into_iter().find(|hook| hook.route().path == path).unwrap();
     let (reply, ()) = tokio::join!(
-        answer(hook.as_ref(), &context, Request::new(Body::from(body)), tokio::time::Instant::now()),
+        answer(
+            hook.as_ref(),
+            &context,
+            Request::new(Body::from(body)),
+            tokio::time::Instant::now(),
+            super::DEFAULT_TIMEOUT
+        ),
         watch
     );
     let (reply, body) = reply.into_parts();

@@ -61,7 +61,7 @@ pub fn deny(call: &Call, refusal: &Refusal) -> Value {
     respond(call, json!({"allowed": false, "status": status}))
 }
 
-fn respond(call: &Call, mut response: Value) -> Value {
+pub fn respond(call: &Call, mut response: Value) -> Value {
     response["uid"] = json!(call.uid);
     if !call.warnings.is_empty() {
         response["warnings"] = json!(call.warnings);

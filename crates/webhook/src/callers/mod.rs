@@ -19,7 +19,6 @@ use axum::http::{HeaderMap, HeaderValue, header::CONNECTION};
 use cadastre_core::{Address, RangeSet};
 pub use inquiry::inquire;
 use parking_lot::Mutex;
-pub use probe::answer_probe;
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, timeout},
@@ -31,6 +30,8 @@ use crate::server::{self, Peer};
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
 /// A flood from ever new addresses must not fill the memory.
 const MOST_STRANGERS: usize = 4096;
+/// Probes can take a while to meet the same path again, and a tunnel device keeps its address.
+const TRUST_IN_A_PROBE: Duration = Duration::from_mins(10);
 
 pub struct Callers {
     /// `None` if the handshake has checked the caller's certificate.
@@ -95,6 +96,13 @@ impl Callers {
         let Ok(Ok(known)) = timeout(LONGEST_WAIT.min(time_allowed / 2), admitted).await else { return false };
         peer.was_accepted.fetch_or(known.has(peer.ip), Ordering::Relaxed);
         true
+    }
+
+    /// Trusts the sender of a probe that carries the secret of our own, which only the API server can know.
+    pub fn note_probe(&self, ip: IpAddr, carried: &str) {
+        if self.secret.lock().as_deref() == Some(carried) {
+            self.trust(ip, TRUST_IN_A_PROBE, "it brought our probe back");
+        }
     }
 
     /// Answers anyone for a moment. This is for a rollout from or to version 0.1.0, whose replicas answer anyone too.

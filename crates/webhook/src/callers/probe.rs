@@ -1,14 +1,7 @@
 //! A request that we send to the API server, in order to see from which address it comes back as a call.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use axum::{
-    Extension, Json,
-    body::{Body, to_bytes},
-    extract::State,
-    http::header::CONNECTION,
-    response::IntoResponse,
-};
 use cadastre_api::keys;
 use cadastre_cluster::bounded;
 use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration, events::v1::Event};
@@ -16,16 +9,11 @@ use kube::{
     api::{Api, ObjectMeta, PostParams},
     core::Status,
 };
-use serde_json::{Value, json};
 
-use crate::{context::Context, server::Peer, tls};
+use crate::{context::Context, tls};
 
-/// Probes can take a while to meet the same path again, and a tunnel device keeps its address.
-const TRUST_IN_A_PROBE: Duration = Duration::from_mins(10);
 const OPEN_FOR: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(1);
-/// Anyone may call this route. The review of a probe is a few kilobytes.
-const MOST_BYTES: usize = 64 * 1024;
 
 /// It is a dry run, and the hook refuses it, so nothing is stored.
 pub(super) async fn send(context: &Context) {
@@ -63,27 +51,4 @@ async fn is_from_the_first_version(context: &Context, status: &Status) -> bool {
     let configurations = Api::<MutatingWebhookConfiguration>::all(context.client.clone());
     let configuration = bounded(TIMEOUT, configurations.get(keys::OWN_NAME)).await;
     configuration.is_ok_and(|it| it.webhooks.iter().flatten().all(|hook| hook.name != keys::PROBE_HOOK))
-}
-
-/// Refuses every probe, whoever sent it. Only the API server can know the secret of our own.
-pub async fn answer_probe(
-    State(context): State<Arc<Context>>,
-    Extension(peer): Extension<Peer>,
-    body: Body,
-) -> impl IntoResponse {
-    let body = tokio::time::timeout(TIMEOUT, to_bytes(body, MOST_BYTES)).await.ok().and_then(Result::ok);
-    let review: Value = serde_json::from_slice(&body.unwrap_or_default()).unwrap_or_default();
-    let carried = review["request"]["object"]["metadata"]["labels"][keys::PROBE].as_str();
-    if carried.is_some() && context.callers.secret.lock().as_deref() == carried {
-        context.callers.trust(peer.ip, TRUST_IN_A_PROBE, "it brought our probe back");
-    }
-    let message =
-        context.unready_because().map_or("a replica is ready".into(), |why| format!("a replica is not ready: {why}"));
-    let response =
-        json!({"uid": review["request"]["uid"], "allowed": false, "status": {"code": 403, "message": message}});
-    // A new connection for each probe lets the next one take another path.
-    (
-        [(CONNECTION, "close")],
-        Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})),
-    )
 }

@@ -32,19 +32,31 @@ pub async fn run(context: Arc<Context>) {
     }
 }
 
-async fn look(context: &Context) -> kube::Result<[(&'static str, bool); 3]> {
+async fn look(context: &Context) -> kube::Result<[(&'static str, bool); 4]> {
     let client = || context.client.clone();
     let mutating = Api::<MutatingWebhookConfiguration>::all(client()).get_metadata_opt(keys::OWN_NAME).await?;
     let validating = Api::<ValidatingWebhookConfiguration>::all(client()).get_metadata_opt(keys::OWN_NAME).await?;
     let accounts = Api::<ServiceAccount>::namespaced(client(), &context.options.namespace);
     let has_guard = match accounts.get_metadata_opt(keys::GUARD_NAME).await? {
         Some(account) if account.annotations().get(keys::ON_OUTAGE).is_some_and(|mode| mode == "guard") => {
-            let policy = Api::<ValidatingAdmissionPolicy>::all(client()).get_metadata_opt(keys::GUARD_NAME).await?;
-            let binding =
-                Api::<ValidatingAdmissionPolicyBinding>::all(client()).get_metadata_opt(keys::GUARD_NAME).await?;
-            policy.is_some() && binding.is_some()
+            has_policy(context, keys::GUARD_NAME).await?
         }
         account => account.is_some(),
     };
-    Ok([("mutating-webhooks", mutating.is_some()), ("validating-webhooks", validating.is_some()), ("guard", has_guard)])
+    let mut has_policies = true;
+    for (name, _) in keys::POLICIES {
+        has_policies &= has_policy(context, name).await?;
+    }
+    Ok([
+        ("mutating-webhooks", mutating.is_some()),
+        ("validating-webhooks", validating.is_some()),
+        ("guard", has_guard),
+        ("policies", has_policies),
+    ])
+}
+
+async fn has_policy(context: &Context, name: &str) -> kube::Result<bool> {
+    let policy = Api::<ValidatingAdmissionPolicy>::all(context.client.clone()).get_metadata_opt(name).await?;
+    let binding = Api::<ValidatingAdmissionPolicyBinding>::all(context.client.clone()).get_metadata_opt(name).await?;
+    Ok(policy.is_some() && binding.is_some())
 }

@@ -9,11 +9,20 @@ use crate::{guard::Holder, session::Session};
 
 #[derive(Clone, Copy)]
 pub enum Replicas {
-    /// They keep the rules, and a difference would only be a moment's.
+    /// They keep the rules, and say so if they cannot. Any other difference would only be a moment's.
     Answer,
     Down {
         fix: bool,
     },
+}
+
+/// For when a replica reports that its writes of the rules fail.
+pub fn stale() -> Finding {
+    Warning.finding(
+        "GuardStale",
+        "a replica cannot write the rules of the outage guard, so in an outage it may miss pools and holds",
+        "look for `cannot write the rules` in the replicas' log, which gives the API server's reason",
+    )
 }
 
 pub async fn findings(session: &Session, replicas: Replicas) -> Vec<Finding> {

@@ -8,6 +8,7 @@ mod finding;
 mod guard;
 mod network;
 mod pods;
+mod policies;
 mod pools;
 mod tenants;
 mod webhook;
@@ -94,7 +95,10 @@ impl Args {
                     "`kubectl ipam import --from-cluster --dry-run -o yaml` proposes pools for it",
                 )]
             }
-            (Installed::Whole, Ok(hooks)) => webhook::findings(&api.without_warnings(), hooks).await,
+            (Installed::Whole, Ok(hooks)) => {
+                let api = api.without_warnings();
+                <[_; 2]>::from(tokio::join!(webhook::findings(&api, hooks), policies::findings(&api, hooks))).concat()
+            }
             (Installed::Whole, Err(error)) => vec![not_checked(&format!("the webhook: {error}"))],
         };
         if is_installed {

@@ -7,10 +7,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use x509_parser::pem::Pem;
 
-use super::finding::{
-    Finding,
-    Severity::{Error, Warning},
-    not_checked,
+use super::{
+    finding::{
+        Finding,
+        Severity::{Error, Warning},
+        not_checked,
+    },
+    guard,
 };
 use crate::{
     api::{Api, pools_path},
@@ -97,6 +100,7 @@ async fn endpoints(api: &Api, hooks: &Hooks) -> Option<Finding> {
 async fn call(api: &Api) -> Option<Finding> {
     let cause = match probe::send(api).await {
         Answer::Ready => return None,
+        Answer::GuardIsStale => return Some(guard::stale()),
         Answer::Unknown => return call_with_a_pool(api).await,
         Answer::Unready(why) => {
             return Some(Error.finding(
