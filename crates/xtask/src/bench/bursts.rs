@@ -57,7 +57,7 @@ pub async fn warmed_up(mut plane: Plane, kind: Kind, present: usize) -> Result<P
 }
 
 /// So that what an allocator puts off does not weigh on the next one's turn.
-async fn let_rest(plane: &mut Plane) -> Result<()> {
+pub async fn let_rest(plane: &mut Plane) -> Result<()> {
     if plane.cadastre().is_ok() {
         tokio::time::sleep(AFTERMATH).await;
     }

@@ -31,17 +31,28 @@ type Sighting = (String, Instant);
 
 /// Creates `PREFIX-0` and so on. Fails if any is refused, or if two get the same address.
 pub async fn create(user: &User, kind: Kind, prefix: &str, count: usize, clients: usize) -> Result<Timing> {
+    create_each(user, kind, count, clients, |number| kind.object(&format!("{prefix}-{number}"))).await
+}
+
+/// The same, for objects that the caller makes from their numbers.
+pub async fn create_each(
+    user: &User,
+    kind: Kind,
+    count: usize,
+    clients: usize,
+    make: impl Fn(usize) -> Value,
+) -> Result<Timing> {
     // The built-in allocator's blocks come later, by watch. Every allocator bears the same watch.
     let version =
         user.request("GET", "/api/v1/nodes?limit=1", None).await?.object["metadata"]["resourceVersion"].take();
     let watched = watch_blocks(user, version, if kind == Kind::Node { count } else { 0 });
     let began = Instant::now();
-    let create = |number| async move {
-        let (name, sent) = (format!("{prefix}-{number}"), Instant::now());
-        let object = user.create(&kind.object(&name)).await.with_context(|| format!("cannot create {name}"))?;
+    let create = |object: Value| async move {
+        let (name, sent) = (object["metadata"]["name"].as_str().unwrap_or_default().to_owned(), Instant::now());
+        let object = user.create(&object).await.with_context(|| format!("cannot create {name}"))?;
         anyhow::Ok((name, sent, kind.address(&object).map(|address| (address.to_owned(), Instant::now()))))
     };
-    let created = stream::iter(0..count).map(create).buffer_unordered(clients).try_collect::<Vec<_>>();
+    let created = stream::iter(0..count).map(make).map(create).buffer_unordered(clients).try_collect::<Vec<_>>();
     let both = tokio::time::timeout(PATIENCE, async { tokio::try_join!(created, watched) });
     let (created, mut watched) = both.await.context("not every object got an address")??;
 

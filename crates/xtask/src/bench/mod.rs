@@ -37,7 +37,7 @@ pub struct Args {
     /// The size of each work, in percent of the size that its target is set for
     #[arg(long, value_name = "PERCENT", default_value = "100", value_parser = value_parser!(u16).range(1..=100))]
     scale: u16,
-    /// After the last round of `nodes`, `services` and `crowded`, save the API servers' CPU profiles here
+    /// After the last round of `nodes`, `services`, `crowded` and `guard`, save the API servers' CPU profiles here
     #[arg(long, value_name = "DIR")]
     profiles: Option<PathBuf>,
     /// In place of the works, compare bursts with another version, whose `ipam-webhook` and `chart` are in this folder
@@ -55,7 +55,7 @@ enum Work {
     Services,
     /// The same with 9,000 Services present
     Crowded,
-    /// What the outage guard adds to a Service, with 30 pools and with 1,000
+    /// What the outage guard adds to a Service, with 30 pools and with 1,000, and with the replica up and down
     Guard,
     /// Writes per address through two replicas
     Writes,

@@ -38,6 +38,12 @@ impl Series {
         self.0.iter().sum::<f64>() / float(self.0.len())
     }
 
+    /// Of the mean. It takes two figures.
+    pub fn standard_error(&self) -> f64 {
+        let (mean, count) = (self.mean(), float(self.0.len()));
+        (self.0.iter().map(|figure| (figure - mean).powi(2)).sum::<f64>() / (count - 1.0) / count).sqrt()
+    }
+
     /// By nearest rank.
     pub fn percentile(&self, percent: usize) -> f64 {
         self.sorted()[(self.0.len() * percent).div_ceil(100).saturating_sub(1)]
@@ -114,6 +120,11 @@ mod tests {
                 "| time | 1.00 (0.50–1.50) | ≤ 1 | met | 1 of 2 |"
             ]
         );
+    }
+
+    #[test]
+    fn the_standard_error_is_the_samples_deviation_over_the_root_of_its_size() {
+        assert_eq!(Series(vec![2.0, 2.0, 2.0, 6.0]).standard_error().to_string(), "1");
     }
 
     #[test]
