@@ -43,8 +43,7 @@ pub(super) async fn catch_up<U: Uses>(ledger: &Ledger<U>, request: &Request) {
         // A twin create that is about to be stored should end in 409 for this one.
         (Landing::UntilDeadline, None) => ledger.read(|index| {
             let claims = index.claims_of(owner);
-            let unanswered =
-                claims.filter(|(_, claim)| !claim.is_at_rest() && index.departure(claim.address).is_none());
+            let unanswered = claims.filter(|(_, claim)| !claim.is_at_rest() && index.departure(claim).is_none());
             unanswered.map(|(slot, _)| TIME_TO_LAND.saturating_sub(slot.age())).max().unwrap_or_default()
         }),
         _ => Duration::ZERO,

@@ -4,6 +4,7 @@
 //! however large the cluster is.
 
 mod circles;
+mod departures;
 mod requests;
 mod slot;
 mod tallies;
@@ -12,7 +13,7 @@ mod tallies;
 mod tests;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
@@ -23,6 +24,7 @@ use cadastre_core::{
 };
 use circles::Circles;
 pub use circles::{Circle, Standing};
+use departures::Departures;
 pub(crate) use requests::Requests;
 pub use slot::Slot;
 use tallies::Step;
@@ -83,10 +85,7 @@ pub struct Index<U> {
     /// The claims that no stored object has backed yet.
     pending: BTreeMap<Allowance, BTreeSet<Address>>,
     counts: [usize; ClaimState::ALL.len()],
-    /// The object that last gave up each address. It outlives the slot, because the owners' watch can run ahead of
-    /// the claims'.
-    departures: BTreeMap<Address, (Arc<Live>, Instant)>,
-    departure_order: VecDeque<(Address, Instant)>,
+    departures: Departures,
     /// The claims' watch has delivered every write up to here.
     claims_revision: Revision,
     /// The store is known to have gone back, and the claims have not been listed since.
@@ -229,13 +228,14 @@ impl<U> Index<U> {
         })
     }
 
-    pub(crate) fn departure(&self, address: Address) -> Option<&Arc<Live>> {
-        self.departures.get(&address).map(|(live, _)| live)
+    /// An object of the claim's owner that has lately given up the address.
+    pub(crate) fn departure(&self, claim: &Claim) -> Option<&Arc<Live>> {
+        self.departures.witness_for(claim)
     }
 
     /// The requests for a claim whose owner does not have the address.
     pub(crate) fn requests<'a>(&'a self, slot: &Slot, claim: &'a Claim) -> Requests<'a> {
-        Requests { claim, age: slot.age(), witness: self.departure(claim.address).map(Arc::as_ref) }
+        Requests { claim, age: slot.age(), witness: self.departure(claim).map(Arc::as_ref) }
     }
 
     pub(crate) fn pending_of(
@@ -353,9 +353,7 @@ impl<U> Index<U> {
             if let Some(old) =
                 old.as_ref().filter(|old| old.holds(address) && holder.is_none_or(|new| new.uid != old.uid))
             {
-                let now = Instant::now();
-                self.departures.insert(address, (old.clone(), now));
-                self.departure_order.push_back((address, now));
+                self.departures.record(address, old.clone());
             }
             self.change_slot(address, |slot| slot.set_holder(owner, holder));
         }
@@ -399,7 +397,7 @@ impl<U> Index<U> {
             self.circles.insert(slot, claim);
             self.tallies.change(Step::Add, slot, claim);
             self.changes.extend(idle_namespace(slot, claim));
-            let witness = self.departures.get(&address).map(|(live, _)| live.as_ref());
+            let witness = self.departures.witness_for(claim).map(Arc::as_ref);
             let has_landed = Requests { claim, age: slot.age(), witness }.last_has_landed();
             if slot.state() == ClaimState::Pending
                 && !has_landed
@@ -418,10 +416,6 @@ impl<U> Index<U> {
     }
 
     pub(crate) fn forget_departures_older_than(&mut self, age: Duration) {
-        while let Some((address, at)) = self.departure_order.pop_front_if(|(_, at)| at.elapsed() > age) {
-            if self.departures.get(&address).is_some_and(|(_, latest)| *latest == at) {
-                self.departures.remove(&address);
-            }
-        }
+        self.departures.forget_older_than(age);
     }
 }

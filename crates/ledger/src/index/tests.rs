@@ -170,7 +170,7 @@ fn a_departure_is_the_loss_of_an_address_by_one_object() {
         ("it is only changed", Came(with_token(live("a", IT))), false),
     ] {
         let index = after([Came(live("a", IT)), event]);
-        assert_eq!(index.departure(at(IT)).map(|live| live.uid.as_str()), expected.then_some("first"), "{label}");
+        assert_eq!(index.departure(&claim(IT)).map(|live| live.uid.as_str()), expected.then_some("first"), "{label}");
     }
 }
 
@@ -178,7 +178,7 @@ fn a_departure_is_the_loss_of_an_address_by_one_object() {
 async fn a_departure_is_remembered_beyond_the_grace_and_then_forgotten() {
     let world = world().departed(live("a", IT)).departed(live("a", "10.0.0.2"));
     advance(Duration::from_mins(1)).await;
-    let world = world.departed(live("b", "10.0.0.2"));
+    let world = world.departed(live("a", "10.0.0.2"));
     for (label, seconds, expected) in [
         ("just after the grace of the first", 31, [true, true]),
         ("a later departure from one address stays", 30, [false, true]),
@@ -186,10 +186,11 @@ async fn a_departure_is_remembered_beyond_the_grace_and_then_forgotten() {
     ] {
         advance(Duration::from_secs(seconds)).await;
         world.ledger.update(|_| ());
-        let known = world.ledger.read(|index| [IT, "10.0.0.2"].map(|address| index.departure(at(address)).is_some()));
+        let known =
+            world.ledger.read(|index| [IT, "10.0.0.2"].map(|address| index.departure(&claim(address)).is_some()));
         assert_eq!(known, expected, "{label}");
     }
-    assert!(world.ledger.read(|index| index.departure_order.is_empty()));
+    assert!(world.ledger.read(|index| index.departures.is_empty()));
 }
 
 #[test]

@@ -35,7 +35,7 @@ pub(super) struct Snapshot {
     pub address: Address,
     pub slot: Slot,
     pub age: Duration,
-    /// The object that last gave up the address.
+    /// An object of the claim's owner that has lately given up the address.
     pub departure: Option<Arc<Live>>,
     pub now: UnixTime,
     pub reads: BTreeMap<Owner, Option<Arc<Live>>>,
@@ -46,7 +46,8 @@ pub(super) struct Snapshot {
 
 impl Snapshot {
     pub fn take<U>(index: &Index<U>, address: Address, now: UnixTime) -> Option<Self> {
-        let (slot, departure) = (index.space().get(address)?.clone(), index.departure(address).cloned());
+        let slot = index.space().get(address)?.clone();
+        let departure = slot.claim().and_then(|claim| index.departure(claim)).cloned();
         let (reads, scales) = Default::default();
         Some(Self { address, age: slot.age(), slot, departure, now, reads, is_fenced: false, scales })
     }
@@ -207,8 +208,7 @@ impl<'a, U: Uses> Decider<'a, U> {
     fn last_user(&self, claim: &Claim) -> Option<&'a Live> {
         let (index, snapshot) = (self.index, self.snapshot);
         let holder = index.space().get(claim.address).and_then(Slot::rightful_holder);
-        let witnesses =
-            [holder, index.departure(claim.address), snapshot.slot.rightful_holder(), snapshot.departure.as_ref()];
+        let witnesses = [holder, index.departure(claim), snapshot.slot.rightful_holder(), snapshot.departure.as_ref()];
         witnesses.into_iter().flatten().map(Arc::as_ref).find(|witness| {
             let is_tied = !claim.is_at_rest()
                 && claim.owner_uid.as_ref() == Some(&witness.uid)

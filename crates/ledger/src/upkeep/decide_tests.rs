@@ -193,6 +193,8 @@ async fn a_hold_is_earned_by_use_and_ends_on_time() {
         ("a rejected create earns none", with(claim(IT).requested().under(Never)), GRACE, "read a, release"),
         ("a rejected create loses none", with(claim(IT).held().requested()), GRACE, "read a, hold"),
         ("an owner that came and went", used(claim(IT).requested()), 0, "read a, hold"),
+        ("the same, and then an intruder", used(claim(IT).requested()).departed(live("b", IT)), GRACE, "read a, hold"),
+        ("the same, and then a namesake", used(claim(IT).requested()).departed(live("a", IT)), GRACE, "read a, hold"),
         ("the same, while other requests are out", used(claim(IT).reissued()), 0, "confirm"),
         ("holdFor begins", with(claim(IT).tenure(Tenure::Confirmed)).pools(vec![holding()]), 0, "read a, hold"),
         ("the wall clock is read each minute", held(10), 0, "wait 60s"),
