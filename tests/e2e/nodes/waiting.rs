@@ -121,10 +121,11 @@ async fn a_node_waits_for_its_labels(scene: &mut Scene) -> Result<()> {
 
 async fn a_refused_patch_is_reported_and_tried_again(scene: &Scene) -> Result<()> {
     scene.create(&node("a")).await?;
-    scene.forbid("nodes", "object.?spec.?podCIDR.hasValue()", &node_with_blocks("probe", &["10.47.0.0/24"])).await?;
+    let probe = node_with_blocks("probe", &["10.47.0.0/24"]);
+    scene.forbid("nodes", "object.?spec.?podCIDR.hasValue()", &probe).await?;
     scene.add_pool(&node_pool("p", "10.46.0.0/22", 24)).await?;
     scene.until_event("a", "CIDRAssignmentFailed", &["node/a", "not in this cluster"]).await?;
-    scene.permit("nodes").await?;
+    scene.permit("nodes", &probe).await?;
     let block = scene.served("Node", "a").await?;
     scene.until_claimed(&block).await
 }

@@ -89,12 +89,13 @@ async fn each_refusal_of_a_number_has_its_own_reason(scene: &Scene) -> Result<()
 }
 
 async fn a_pool_outside_every_service_cidr_brings_its_own(scene: &Scene) -> Result<()> {
-    scene.forbid("servicecidrs", "object.metadata.name != 'kubernetes'", &service_cidr("probe", "10.9.0.0/24")).await?;
+    let probe = service_cidr("probe", "10.9.0.0/24");
+    scene.forbid("servicecidrs", "object.metadata.name != 'kubernetes'", &probe).await?;
     scene.add_pool(&service_pool("far", "10.200.0.0/29").spec(only_namespace("a"))).await?;
     scene.until_reason(SERVICE_POOL, "far", "NoServiceCIDR", &["10.200.0.0/29", "not in this cluster"]).await?;
     assert_refused(scene.create(&service("a/early")).await, "Exhausted", &["far"]);
 
-    scene.permit("servicecidrs").await?;
+    scene.permit("servicecidrs", &probe).await?;
     scene.until_reason(SERVICE_POOL, "far", "Ready", &[]).await?;
     let made = scene.list("ServiceCIDR", "labelSelector=ipam.cadastre.dev/service-pool%3Dfar").await?;
     assert_eq!(made[0]["spec"]["cidrs"], json!(["10.200.0.0/29"]));
