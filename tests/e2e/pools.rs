@@ -15,6 +15,7 @@ scenarios! {
     ranges_can_be_cut_around_holders_but_not_through_them,
     a_deleted_pool_drains_across_a_restart,
     a_deleted_pool_waits_for_no_bystander_and_blocks_no_service,
+    a_range_can_be_taken_from_under_a_bystander,
     a_node_pools_exclusion_binds_only_blocks,
     a_rejected_create_neither_reorders_pools_nor_opens_a_closed_one,
 }
@@ -211,6 +212,24 @@ async fn a_deleted_pool_waits_for_no_bystander_and_blocks_no_service(scene: &mut
     assert_eq!(scene.born(&service("meanwhile")).await?, ["10.96.1.1"]);
     scene.delete("Service", "holder").await?;
     scene.until_gone(SERVICE_POOL, "low").await
+}
+
+async fn a_range_can_be_taken_from_under_a_bystander(scene: &mut Scene) -> Result<()> {
+    scene.start_afresh().await?;
+    let bystander = scene.create(&service_at("kube-public/bystander", "10.96.0.70")).await?;
+    // The API server rejects the port after admission, which leaves a pending claim.
+    let rejected = service_at("kube-public/rejected", "10.96.0.71").spec(json!({"ports": [{"port": 0}]}));
+    scene.create(&rejected).await.unwrap_err();
+    scene.until_claimed(&["10.96.0.70", "10.96.0.71"]).await?;
+    scene.add_pool(&service_pool("p", "10.96.0.64/27").spec(only_namespace("default"))).await?;
+    scene.create(&service_at("holder", "10.96.0.80")).await?;
+
+    let without_the_holder = json!({"spec": {"ranges": ["10.96.0.64/28"]}});
+    assert_refused(scene.patch(SERVICE_POOL, "p", &without_the_holder).await, "InUse", &["service/default/holder"]);
+    scene.edit_pool(SERVICE_POOL, "p", json!({"ranges": ["10.96.0.80/28"]})).await?;
+    assert_eq!(scene.get("Service", "kube-public/bystander").await?, bystander);
+    assert!(scene.create(&service_at("kube-public/thief", "10.96.0.70")).await.is_err());
+    Ok(())
 }
 
 async fn a_node_pools_exclusion_binds_only_blocks(scene: &mut Scene) -> Result<()> {

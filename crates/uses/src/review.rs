@@ -89,10 +89,10 @@ pub fn review_pool(index: &Index, new: &Pool, old: Option<&Pool>) -> Result<Vec<
     Ok(warnings)
 }
 
-/// Says so, if a pool of single addresses has some that are nodes' own. A pool of blocks is often laid around them.
+/// Says so, if a pool has addresses that are nodes' own.
 fn over_nodes(index: &Index, pool: &Pool) -> Option<String> {
     let danger = match pool.id.kind {
-        PoolKind::Node => return None,
+        PoolKind::Node => "its blocks skip those, but one may cover the address of a node that has yet to join",
         PoolKind::Service => "no Service gets those, but one may get the address of a node that has yet to join",
         PoolKind::Pod => "no pod gets those, but one may get the address of a node that has yet to join",
     };
@@ -111,8 +111,9 @@ fn over_nodes(index: &Index, pool: &Pool) -> Option<String> {
 fn cut_off(index: &Index, new: &Pool, old: Option<&Pool>) -> Option<String> {
     let excluded = old.map_or(new.fenced_off(), |old| new.fenced_off().without(&old.fenced_off()));
     let removed: RangeSet = old.map(|old| old.ranges.without(&new.ranges)).unwrap_or_default();
-    let filed_here =
-        index.slots_in(&removed).filter(|(address, _)| index.pool_of(*address).is_some_and(|pool| pool.id == new.id));
+    let filed_here = index
+        .slots_in(&removed)
+        .filter(|(address, slot)| old.is_some_and(|old| belongs_to(index, old, *address, slot)));
     let fenced_in = index.slots_in(&excluded).filter(|(address, _)| {
         (address.is_block() || !new.id.kind.takes_blocks()) && index.layout().api_server_address != Some(*address)
     });
@@ -128,11 +129,17 @@ fn cut_off(index: &Index, new: &Pool, old: Option<&Pool>) -> Option<String> {
 
 /// What keeps a deleted pool from going: everything filed under it but idle reservations and bystanders.
 pub fn holders_of<'a>(index: &'a Index, pool: &'a Pool) -> impl Iterator<Item = (Address, &'a Slot)> {
-    index.slots_in(&pool.ranges).filter(|(address, slot)| {
-        slot.state() != ClaimState::Reserved
-            && index.pool_of(*address).is_some_and(|filed| filed.id == pool.id)
-            && !slot.holders().first().is_some_and(|holder| index.is_bystander(pool, holder, slot.claim()))
-    })
+    let slots = index.slots_in(&pool.ranges);
+    slots.filter(|(address, slot)| slot.state() != ClaimState::Reserved && belongs_to(index, pool, *address, slot))
+}
+
+/// Whether the address is filed under the pool, and is neither a bystander's nor on its way to one.
+fn belongs_to(index: &Index, pool: &Pool, address: Address, slot: &Slot) -> bool {
+    let stands_by = match slot.holders().first() {
+        Some(holder) => index.is_bystander(pool, holder, slot.claim()),
+        None => slot.state() == ClaimState::Pending && slot.claim().is_some_and(|claim| claim.pool.is_none()),
+    };
+    !stands_by && index.pool_of(address).is_some_and(|filed| filed.id == pool.id)
 }
 
 /// A pool's `Ready` condition.

@@ -38,6 +38,8 @@ async fn a_pool_over_the_nodes_is_warned_of_as_kubectl_warns(scene: &mut Scene) 
     let pods = "create pod-pool pods --subnet 10.163.0.0/24 --dry-run";
     ipam.done(pods, &["Warning: PodIPPool pods includes 10.163.0.5, the address of node/a"]).await?;
     assert_eq!(warnings(&ipam.done(&format!("{pods} --exclude 10.163.0.0/28"), &[]).await?), [""; 0]);
+    let nodes = "create node-pool nodes --cidr 10.163.0.0/24 --block-size 26 --dry-run";
+    ipam.done(nodes, &["Warning: NodeCIDRPool nodes includes 10.163.0.5", "its blocks skip those"]).await?;
 
     // Inside the cluster's own ServiceCIDR, nothing else stands in the way.
     let inside = "10.96.163.1, the address of node/c";
@@ -64,8 +66,9 @@ async fn the_warnings_of_other_policies_are_shown(scene: &mut Scene) -> Result<(
         .spec(json!({"policyName": "tickets", "validationActions": ["Warn"]}));
     scene.create(&policy).await?;
     scene.create(&binding).await?;
+    let probe = reservation("10.96.164.1", None);
     eventually("the policy is in force", async || {
-        anyhow::ensure!(!scene.create_with(&reservation("10.96.164.1", None), "dryRun=All").await?.warnings.is_empty());
+        anyhow::ensure!(!scene.create_with(&probe, "dryRun=All").await?.warnings.is_empty());
         Ok(())
     })
     .await?;
@@ -85,7 +88,7 @@ async fn the_warnings_of_other_policies_are_shown(scene: &mut Scene) -> Result<(
         let output = ipam.fed(file.clone(), line, 0, &[]).await?;
         assert_eq!(output.stderr.matches("name a \"ticket\"").count(), times, "{line}: {}", output.stderr);
     }
-    scene.permit("tickets").await
+    scene.permit("tickets", &probe).await
 }
 
 async fn bystanders_are_judged_by_their_namespace(scene: &mut Scene) -> Result<()> {

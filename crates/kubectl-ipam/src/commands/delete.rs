@@ -55,9 +55,9 @@ impl Args {
         declared::warn_of_deletion(id, object);
         if holders > 0 {
             output::warn(format!(
-                "{id} drains, and stays until its last holder has gone; `kubectl ipam list --pool {}` shows the {}",
-                self.pool,
-                output::count(holders, "holder")
+                "{id} drains, and stays until it has no holder left; it has {}, and `kubectl ipam list --pool {}` shows all that lies in it",
+                output::count(holders, "holder"),
+                self.pool
             ));
         }
         flags.report_pool(id, object, "deleted")?;
