@@ -306,7 +306,7 @@ async fn rules_that_are_behind_refuse_nothing_that_a_replica_gives(scene: &mut S
     for (path, address) in [("plain/a", "10.96.0.150"), ("shop/a", "10.96.0.50")] {
         eventually("both replicas have the edit", async || Ok(scene.create(&service_at(path, address)).await?)).await?;
     }
-    scene.permit("serviceaccounts").await?;
+    scene.permit("serviceaccounts", &probe).await?;
     scene.until_metric("cadastre_outage_guard", &[("state", "guarding")], 1.0).await?;
 
     // What someone wipes, as a GitOps tool that replaces the object would, comes back.
@@ -325,7 +325,7 @@ async fn an_object_that_a_replica_cannot_read_is_not_left_to_the_guard(scene: &m
     let huge = json!({"status": {"conditions": [{"type": "A", "status": "True", "message": "<".repeat(1_500_000)}]}});
     for (part, cause) in [(deep, "recursion limit"), (huge, "over the limit of 8 MiB")] {
         let refusal = scene.create(&service_at("hostile/unread", "10.96.0.50").with(part)).await.unwrap_err();
-        assert_says(&refusal.message, &["Cadastre cannot read this object", cause]);
+        assert_says(&refusal.message, &["Cadastre cannot read this object", cause, "simplify it"]);
     }
     Ok(())
 }

@@ -114,7 +114,8 @@ fn answer_unread(hook: &dyn Hook, context: &Context, Unread { status, problem, u
     let Some(uid) = uid else { return (status, problem + "\n").into_response() };
     let mut call = Call::default();
     call.uid = uid;
-    let refusal = Reason::Invalid.because(format!("Cadastre cannot read this object: {problem}"));
+    let refusal = Reason::Invalid
+        .because(format!("Cadastre cannot read this object: {problem}; if it is huge or deeply nested, simplify it"));
     let outcome = hook.outcome(&context.ledger, &mut call, refusal);
     respond(&call, &call.object, outcome)
 }

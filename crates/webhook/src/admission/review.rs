@@ -15,8 +15,8 @@ pub fn decode(body: &[u8]) -> Result<Call, String> {
     struct Review {
         request: Call,
     }
-    let Review { mut request } =
-        serde_json::from_slice(body).map_err(|error| format!("this is not an AdmissionReview request: {error}"))?;
+    let Review { mut request } = serde_json::from_slice(body)
+        .map_err(|error| format!("the call is not an AdmissionReview that can be decoded: {error}"))?;
     // It is about half of an object. No hook reads it, so the patch comes out the same without it.
     remove(&mut request.object, "/metadata", "managedFields");
     Ok(request)
