@@ -74,7 +74,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "A part of Cadastre's chart has been deleted: {{ $labels.part }}."
+          summary: "A part of Cadastre's chart is missing: {{ $labels.part }}."
           description: Something is not enforced without it. Run `helm upgrade` with your usual values.
           runbook_url: "docs/on-call.md#cadastrepartmissing"
       - alert: CadastreGuardDegraded

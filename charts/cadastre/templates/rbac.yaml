@@ -61,7 +61,7 @@ rules:
   # To report that a policy is missing.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [cadastre, cadastre-claims, cadastre-guard, cadastre-rights]
+    resourceNames: [cadastre, cadastre-claims, cadastre-crds, cadastre-guard, cadastre-rights]
     verbs: [get]
   # To know the API servers' addresses.
   - apiGroups: [discovery.k8s.io]

@@ -42,7 +42,7 @@ rules:
     verbs: [get]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [cadastre, cadastre-claims, cadastre-guard, cadastre-rights]
+    resourceNames: [cadastre, cadastre-claims, cadastre-crds, cadastre-guard, cadastre-rights]
     verbs: [get]
   # It holds the outage guard's rules, which an editor's plugin updates while no replica can.
   - apiGroups: [""]

@@ -33,9 +33,10 @@ pub const OWN_NAME: &str = "cadastre";
 pub const DEFAULT_RANGE_SUMMARY: &str = "default";
 
 /// The chart's other admission policies, each with what it does. A policy's binding has the same name.
-pub const POLICIES: [(&str, &str); 3] = [
+pub const POLICIES: [(&str, &str); 4] = [
     ("cadastre", "stops a pod from forging its addresses"),
     ("cadastre-claims", "stops an edit by hand from taking a live object's claim"),
+    ("cadastre-crds", "stops Helm from deleting a CRD that another tool has replaced"),
     ("cadastre-rights", "narrows the replicas' rights"),
 ];
 /// The name of the guard's policy, of its binding, and of the ServiceAccount whose annotations hold its rules.

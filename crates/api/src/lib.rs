@@ -2,6 +2,7 @@
 //! workspace: the stable interface is the CRDs themselves.
 
 mod crd;
+pub mod hooks;
 pub mod keys;
 #[cfg(test)]
 mod parser_tests;

@@ -29,7 +29,7 @@ pub struct Holder {
 }
 
 impl Holder {
-    /// `None` if it, the policy or the policy's binding is missing.
+    /// `None` if it is missing, or the policy is not in force.
     pub async fn read(api: &Api) -> Result<Option<Self>, ApiError> {
         let binding = policy::binding(api, keys::GUARD_NAME).await?.unwrap_or_default();
         let Some(namespace) = binding["spec"]["paramRef"]["namespace"].as_str() else { return Ok(None) };

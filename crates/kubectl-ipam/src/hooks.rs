@@ -26,6 +26,10 @@ impl Hooks {
         [&self.mutating, &self.validating].into_iter().filter_map(|hooks| hooks["webhooks"].as_array()).flatten()
     }
 
+    pub fn names(&self) -> Vec<&str> {
+        self.all().filter_map(|hook| hook["name"].as_str()).collect()
+    }
+
     fn of(&self, kind: Kind) -> &Value {
         self.all().find(|hook| hook["name"] == format!("{kind}s.ipam.cadastre.dev")).unwrap_or(&Value::Null)
     }

@@ -4,10 +4,20 @@ use serde_json::Value;
 
 use crate::api::{Api, ApiError};
 
-/// The binding of the policy, which has the same name. It is `None` unless both exist.
+/// What to do about a policy that is not in force. An upgrade alone does not undo an edit of the binding.
+pub fn advice(name: &str) -> String {
+    format!(
+        "run `kubectl delete --ignore-not-found validatingadmissionpolicybinding {name}`, and then `helm upgrade` with your usual values"
+    )
+}
+
+/// The binding of the policy, which has the same name. It is `None` unless both exist and the binding denies.
 pub async fn binding(api: &Api, name: &str) -> Result<Option<Value>, ApiError> {
     let read = async |resource: &str| api.get(&format!("/apis/admissionregistration.k8s.io/v1/{resource}"), name).await;
     let (policy, binding) =
         tokio::try_join!(read("validatingadmissionpolicies"), read("validatingadmissionpolicybindings"))?;
-    Ok(policy.and(binding))
+    let denies = |binding: &Value| {
+        binding["spec"]["validationActions"].as_array().is_some_and(|actions| actions.contains(&"Deny".into()))
+    };
+    Ok(policy.and(binding).filter(denies))
 }

@@ -157,7 +157,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, part: mutating-webhooks}
             exp_annotations:
-              summary: "A part of Cadastre's chart has been deleted: mutating-webhooks."
+              summary: "A part of Cadastre's chart is missing: mutating-webhooks."
               description: Something is not enforced without it. Run `helm upgrade` with your usual values.
               runbook_url: "https://docs.example.com/on-call#cadastrepartmissing"
       - eval_time: 60m

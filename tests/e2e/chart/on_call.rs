@@ -11,6 +11,7 @@ use crate::harness::stand_alone;
 
 stand_alone! {
     the_page_leads_through_a_full_pool_an_outage_and_back,
+    a_part_that_was_edited_away_is_reported_and_put_back,
     every_alert_links_to_its_section,
 }
 
@@ -60,7 +61,7 @@ async fn the_page_leads_through_a_full_pool_an_outage_and_back() -> Result<()> {
     {
         scene.until_metric("cadastre_missing_parts", &[("part", part)], is_missing).await?;
     }
-    viewer.refused("check", &["a webhook configuration named cadastre is not"]).await?;
+    viewer.refused("check", &["the MutatingWebhookConfiguration named cadastre is not"]).await?;
     page.run("CadastrePartMissing").await?;
     scene.cadastre.wait_until_called().await?;
     viewer.done("check", &["0 errors"]).await?;
@@ -71,5 +72,44 @@ async fn the_page_leads_through_a_full_pool_an_outage_and_back() -> Result<()> {
     scene.until_metric("cadastre_missing_parts", &[("part", "policies")], 1.0).await?;
     let claims = scene.claims().await?;
     ensure!(claims.values().any(|claim| claim["owner"] == "service/default/urgent"), "{claims:?}");
+    Ok(())
+}
+
+async fn a_part_that_was_edited_away_is_reported_and_put_back() -> Result<()> {
+    const BINDING: &str = "ValidatingAdmissionPolicyBinding";
+    let scene = Scene::start_with(Cluster::options(), Cadastre::options()).await?;
+    let viewer = Ipam(user_with_role(&scene, "cadastre-viewer").await?);
+    let until_each_part_is = async |value| {
+        for part in ["mutating-webhooks", "validating-webhooks", "guard", "policies"] {
+            scene.until_metric("cadastre_missing_parts", &[("part", part)], value).await?;
+        }
+        anyhow::Ok(())
+    };
+    until_each_part_is(0.0).await?;
+
+    let removal = json!({"webhooks": [{"name": "pods.ipam.cadastre.dev", "$patch": "delete"}]}).to_string();
+    scene.kubectl(["patch", "mutatingwebhookconfiguration", "cadastre", "-p", &removal]).ok().await?;
+    scene.delete("ValidatingWebhookConfiguration", "cadastre").await?;
+    let disarmed = ["cadastre-guard", "cadastre-crds"];
+    for name in disarmed {
+        scene.patch(BINDING, name, &json!({"spec": {"validationActions": ["Warn"]}})).await?;
+    }
+    let expected = [
+        "HookMissing",
+        "lacks the hook pods.ipam.cadastre.dev",
+        "a faulty edit of a pool is admitted",
+        "GuardMissing",
+        "cadastre-crds is missing or has no binding that denies",
+        "4 errors",
+    ];
+    viewer.refused("check", &expected).await?;
+    until_each_part_is(1.0).await?;
+
+    for name in disarmed {
+        scene.delete(BINDING, name).await?;
+    }
+    Manual::open("on-call.md", &scene)?.run("CadastrePartMissing").await?;
+    until_each_part_is(0.0).await?;
+    eventually("nothing is missing", async || viewer.done("check", &["0 errors"]).await).await?;
     Ok(())
 }

@@ -1,8 +1,8 @@
-//! Reports the parts of the chart that someone has deleted. Without them a replica is ready, and nobody calls it.
+//! Reports the parts of the chart that someone has deleted or disarmed. Without them a replica is ready, and nobody calls it.
 
 use std::{sync::Arc, time::Duration};
 
-use cadastre_api::keys;
+use cadastre_api::{hooks, keys};
 use cadastre_cluster::{TIMEOUT, bounded};
 use k8s_openapi::api::{
     admissionregistration::v1::{
@@ -24,7 +24,7 @@ pub async fn run(context: Arc<Context>) {
             for (part, is_there) in parts {
                 let gauge = context.metrics.missing_parts.get_or_create(&vec![("part", part.into())]);
                 if gauge.set(u8::from(!is_there).into()) < 1.0 && !is_there {
-                    tracing::warn!(part, "a part of the chart is missing; run helm upgrade");
+                    tracing::warn!(part, "a part of the chart is missing; kubectl ipam check says how to put it back");
                 }
             }
         }
@@ -34,8 +34,11 @@ pub async fn run(context: Arc<Context>) {
 
 async fn look(context: &Context) -> kube::Result<[(&'static str, bool); 4]> {
     let client = || context.client.clone();
-    let mutating = Api::<MutatingWebhookConfiguration>::all(client()).get_metadata_opt(keys::OWN_NAME).await?;
-    let validating = Api::<ValidatingWebhookConfiguration>::all(client()).get_metadata_opt(keys::OWN_NAME).await?;
+    let mutating = Api::<MutatingWebhookConfiguration>::all(client()).get_opt(keys::OWN_NAME).await?;
+    let mutating = mutating.and_then(|configuration| configuration.webhooks).unwrap_or_default();
+    let mutating: Vec<_> = mutating.iter().map(|hook| hook.name.as_str()).collect();
+    let validating = Api::<ValidatingWebhookConfiguration>::all(client()).get_opt(keys::OWN_NAME).await?;
+    let validating = validating.and_then(|configuration| configuration.webhooks).unwrap_or_default();
     let accounts = Api::<ServiceAccount>::namespaced(client(), &context.options.namespace);
     let has_guard = match accounts.get_metadata_opt(keys::GUARD_NAME).await? {
         Some(account) if account.annotations().get(keys::ON_OUTAGE).is_some_and(|mode| mode == "guard") => {
@@ -48,8 +51,8 @@ async fn look(context: &Context) -> kube::Result<[(&'static str, bool); 4]> {
         has_policies &= has_policy(context, name).await?;
     }
     Ok([
-        ("mutating-webhooks", mutating.is_some()),
-        ("validating-webhooks", validating.is_some()),
+        ("mutating-webhooks", hooks::missing_mutating(&mutating).is_empty()),
+        ("validating-webhooks", validating.iter().any(|hook| hook.name == hooks::POOLS)),
         ("guard", has_guard),
         ("policies", has_policies),
     ])
@@ -57,6 +60,7 @@ async fn look(context: &Context) -> kube::Result<[(&'static str, bool); 4]> {
 
 async fn has_policy(context: &Context, name: &str) -> kube::Result<bool> {
     let policy = Api::<ValidatingAdmissionPolicy>::all(context.client.clone()).get_metadata_opt(name).await?;
-    let binding = Api::<ValidatingAdmissionPolicyBinding>::all(context.client.clone()).get_metadata_opt(name).await?;
-    Ok(policy.is_some() && binding.is_some())
+    let binding = Api::<ValidatingAdmissionPolicyBinding>::all(context.client.clone()).get_opt(name).await?;
+    let actions = binding.and_then(|binding| binding.spec?.validation_actions).unwrap_or_default();
+    Ok(policy.is_some() && actions.iter().any(|action| action == "Deny"))
 }

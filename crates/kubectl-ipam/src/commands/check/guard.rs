@@ -1,11 +1,13 @@
 //! Whether the outage guard would do its job.
 
+use cadastre_api::keys;
+
 use super::finding::{
     Finding,
     Severity::{Error, Fixed, Warning},
     not_checked,
 };
-use crate::{guard::Holder, session::Session};
+use crate::{guard::Holder, policy, session::Session};
 
 #[derive(Clone, Copy)]
 pub enum Replicas {
@@ -29,9 +31,8 @@ pub async fn findings(session: &Session, replicas: Replicas) -> Vec<Finding> {
     let holder = match Holder::read(&session.api).await {
         Ok(Some(holder)) => holder,
         Ok(None) => {
-            let message =
-                "a part of the outage guard is missing, so Services can take pooled addresses while no replica answers";
-            return vec![Error.finding("GuardMissing", message, "run `helm upgrade` with your usual values")];
+            let message = "a part of the outage guard is missing or does not deny, so Services can take pooled addresses while no replica answers";
+            return vec![Error.finding("GuardMissing", message, policy::advice(keys::GUARD_NAME))];
         }
         Err(error) => return vec![not_checked(&format!("the outage guard: {error}"))],
     };

@@ -1,5 +1,6 @@
 //! Whether the API server reaches the webhook and trusts it, as far as the user's rights can show.
 
+use cadastre_api::hooks::{POOLS, missing_mutating};
 use cadastre_core::{PoolId, PoolKind, UnixTime};
 use k8s_openapi::ByteString;
 use kube::api::ListParams;
@@ -30,11 +31,11 @@ const LOOK_AT_PODS: &str =
 const LAST_PART_OF_LIFE: i64 = 10;
 
 pub async fn findings(api: &Api, hooks: &Hooks) -> Vec<Finding> {
-    if hooks.mutating.is_null() || hooks.validating.is_null() {
+    if hooks.mutating.is_null() {
         let advice = "install or upgrade the Helm chart; until then nothing is assigned from the pools";
         return vec![Error.finding(
             UNREACHABLE,
-            "the CRDs are installed, but a webhook configuration named cadastre is not",
+            "the CRDs are installed, but the MutatingWebhookConfiguration named cadastre is not",
             advice,
         )];
     }
@@ -44,7 +45,21 @@ pub async fn findings(api: &Api, hooks: &Hooks) -> Vec<Finding> {
     found.dedup_by(|a, b| a.message == b.message);
     let (serving, endpoints, call) = tokio::join!(serving_certificate(api, hooks), endpoints(api, hooks), call(api));
     found.extend([serving, endpoints, call].into_iter().flatten());
+    found.extend(missing_hooks(&hooks.names()));
     found
+}
+
+fn missing_hooks(present: &[&str]) -> impl Iterator<Item = Finding> {
+    let mutating = missing_mutating(present).into_iter().map(|name| {
+        format!("the MutatingWebhookConfiguration lacks the hook {name}, so no replica sees the requests for it")
+    });
+    let validating = (!present.contains(&POOLS)).then(|| {
+        format!(
+            "the ValidatingWebhookConfiguration or its hook {POOLS} is missing, so a faulty edit of a pool is admitted"
+        )
+    });
+    let advice = "run `helm upgrade` with your usual values";
+    mutating.chain(validating).map(move |message| Error.finding("HookMissing", message, advice))
 }
 
 fn decoded(base64: &Value) -> Vec<u8> {

@@ -1,0 +1,45 @@
+//! The entries of the chart's two webhook configurations. The chart keeps every entry whatever its values, so one that
+//! is absent has been removed by hand.
+
+use crate::keys;
+
+const VOUCHERS: &str = "vouchers.ipam.cadastre.dev";
+/// The mutating hooks of every version of the chart.
+const MUTATING: [&str; 5] = [
+    "nodes.ipam.cadastre.dev",
+    "services.ipam.cadastre.dev",
+    "exempt-services.ipam.cadastre.dev",
+    "pods.ipam.cadastre.dev",
+    "bindings.ipam.cadastre.dev",
+];
+/// The chart of version 0.1.0 has neither of these.
+const LATER_MUTATING: [&str; 2] = [VOUCHERS, keys::PROBE_HOOK];
+
+/// The only hook of the validating configuration.
+pub const POOLS: &str = "pools.ipam.cadastre.dev";
+
+/// Whether a mutating configuration with these hooks comes from a chart later than 0.1.0.
+pub fn are_of_a_later_chart(present: &[&str]) -> bool {
+    LATER_MUTATING.iter().any(|name| present.contains(name))
+}
+
+/// What a mutating configuration with these hooks lacks.
+pub fn missing_mutating(present: &[&str]) -> Vec<&'static str> {
+    let later: &[&str] = if are_of_a_later_chart(present) { &LATER_MUTATING } else { &[] };
+    MUTATING.iter().chain(later).copied().filter(|name| !present.contains(name)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_removed_hook_is_missed_and_the_first_chart_is_whole() {
+        let all = [&MUTATING[..], &LATER_MUTATING].concat();
+        for removed in &all {
+            let rest: Vec<_> = all.iter().copied().filter(|name| name != removed).collect();
+            assert_eq!(missing_mutating(&rest), [*removed]);
+        }
+        assert_eq!([missing_mutating(&all), missing_mutating(&MUTATING)], [[""; 0]; 2]);
+    }
+}
