@@ -111,9 +111,12 @@ fn over_nodes(index: &Index, pool: &Pool) -> Option<String> {
 fn cut_off(index: &Index, new: &Pool, old: Option<&Pool>) -> Option<String> {
     let excluded = old.map_or(new.fenced_off(), |old| new.fenced_off().without(&old.fenced_off()));
     let removed: RangeSet = old.map(|old| old.ranges.without(&new.ranges)).unwrap_or_default();
+    // Even a bystander's claim must not be left naming a pool that lacks its address, since no limit would apply to it.
+    let names_it =
+        |slot: &Slot| slot.claim().and_then(|claim| index.named_pool(claim)).is_some_and(|pool| pool.id == new.id);
     let filed_here = index
         .slots_in(&removed)
-        .filter(|(address, slot)| old.is_some_and(|old| belongs_to(index, old, *address, slot)));
+        .filter(|(address, slot)| names_it(slot) || old.is_some_and(|old| belongs_to(index, old, *address, slot)));
     let fenced_in = index.slots_in(&excluded).filter(|(address, _)| {
         (address.is_block() || !new.id.kind.takes_blocks()) && index.layout().api_server_address != Some(*address)
     });
@@ -135,9 +138,14 @@ pub fn holders_of<'a>(index: &'a Index, pool: &'a Pool) -> impl Iterator<Item = 
 
 /// Whether the address is filed under the pool, and is neither a bystander's nor on its way to one.
 fn belongs_to(index: &Index, pool: &Pool, address: Address, slot: &Slot) -> bool {
-    let stands_by = match slot.holders().first() {
-        Some(holder) => index.is_bystander(pool, holder, slot.claim()),
-        None => slot.state() == ClaimState::Pending && slot.claim().is_some_and(|claim| claim.pool.is_none()),
+    let (holders, claim) = (slot.holders(), slot.claim());
+    let stands_by = if holders.is_empty() {
+        slot.state() == ClaimState::Pending && claim.is_some_and(|claim| claim.pool.is_none())
+    } else {
+        // An intruder must not hide the owner that the address is kept for.
+        let claimant = claim.and_then(|claim| claim.owner.as_ref());
+        claimant.is_none_or(|owner| holders.iter().any(|holder| holder.owner == *owner))
+            && holders.iter().all(|holder| index.is_bystander(pool, holder, claim))
     };
     !stands_by && index.pool_of(address).is_some_and(|filed| filed.id == pool.id)
 }
@@ -207,4 +215,40 @@ pub fn remarks_on(index: &Index, claim: &Claim) -> Vec<String> {
         format!("{} has {}, and gets {address} only when it is created again", live.owner, list(&live.addresses))
     });
     astray.map(|how| format!("{address} {how}")).into_iter().chain(numbered).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use cadastre_core::Origin::{self, Adopted, Assigned, Reserved};
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixture::{claim, object, ranges, world};
+
+    #[test]
+    fn a_range_can_be_removed_only_if_nothing_but_bystanders_has_a_stake_in_it() {
+        const IT: &str = "10.96.1.9";
+        let (inside, outside) = ("service/team/web", "service/other/web");
+        let filed = |owner, origin: Origin, pool: Option<&str>| Claim {
+            pool: pool.map(Into::into),
+            ..claim(IT, owner, origin)
+        };
+        for (label, claim, holders, is_allowed) in [
+            ("a bystander", filed(outside, Assigned, None), vec![outside], true),
+            ("one whose claim names the pool", filed(outside, Adopted, Some("p")), vec![outside], false),
+            ("one on another's reservation", filed(inside, Reserved, None), vec![outside], false),
+            ("one beside a selected holder", filed(outside, Adopted, None), vec![outside, inside], false),
+            ("a selected holder", filed(inside, Assigned, None), vec![inside], false),
+        ] {
+            let selector = json!({"matchExpressions": [{"key": "team", "operator": "Exists"}]});
+            let spec = json!({"ranges": ["10.96.1.0/24"], "namespaceSelector": selector});
+            let world =
+                world().namespace("team", &["team"]).namespace("other", &[]).pool(PoolKind::Service, "p", &spec);
+            let world =
+                holders.iter().fold(world.claim(claim), |world, holder| world.object(&object(holder).having(IT)));
+            let old = Pool::clone(&world.layout().pools()[0]);
+            let new = Pool { ranges: ranges("10.96.1.128/25"), ..old.clone() };
+            assert_eq!(world.ledger.read(|index| cut_off(index, &new, Some(&old))).is_none(), is_allowed, "{label}");
+        }
+    }
 }
