@@ -75,7 +75,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A part of Cadastre's chart is missing: {{ $labels.part }}."
-          description: Something is not enforced without it. Run `helm upgrade` with your usual values.
+          description: Something is not enforced without it. `kubectl ipam check` says how to put it back.
           runbook_url: "docs/on-call.md#cadastrepartmissing"
       - alert: CadastreGuardDegraded
         expr: max by (state) (cadastre_outage_guard{state=~"refusing|stale"}) > 0

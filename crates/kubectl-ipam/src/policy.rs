@@ -4,10 +4,11 @@ use serde_json::Value;
 
 use crate::api::{Api, ApiError};
 
-/// What to do about a policy that is not in force. An upgrade alone does not undo an edit of the binding.
+/// What to do about a policy that is not in force. An upgrade alone may not undo an edit of the binding, and
+/// makes no binding for a policy that a release of another name has left behind.
 pub fn advice(name: &str) -> String {
     format!(
-        "run `kubectl delete --ignore-not-found validatingadmissionpolicybinding {name}`, and then `helm upgrade` with your usual values"
+        "run `kubectl delete --ignore-not-found validatingadmissionpolicybinding,validatingadmissionpolicy {name}`, and then `helm upgrade` with your usual values"
     )
 }
 

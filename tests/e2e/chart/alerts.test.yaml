@@ -158,7 +158,7 @@ tests:
           - exp_labels: {severity: critical, part: mutating-webhooks}
             exp_annotations:
               summary: "A part of Cadastre's chart is missing: mutating-webhooks."
-              description: Something is not enforced without it. Run `helm upgrade` with your usual values.
+              description: Something is not enforced without it. `kubectl ipam check` says how to put it back.
               runbook_url: "https://docs.example.com/on-call#cadastrepartmissing"
       - eval_time: 60m
         alertname: CadastreGuardDegraded

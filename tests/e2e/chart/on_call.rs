@@ -106,7 +106,7 @@ async fn a_part_that_was_edited_away_is_reported_and_put_back() -> Result<()> {
     until_each_part_is(1.0).await?;
 
     for name in disarmed {
-        scene.delete(BINDING, name).await?;
+        scene.kubectl(["delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", name]).ok().await?;
     }
     Manual::open("on-call.md", &scene)?.run("CadastrePartMissing").await?;
     until_each_part_is(0.0).await?;
