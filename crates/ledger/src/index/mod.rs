@@ -397,10 +397,12 @@ impl<U> Index<U> {
             self.circles.insert(slot, claim);
             self.tallies.change(Step::Add, slot, claim);
             self.changes.extend(idle_namespace(slot, claim));
-            let witness = self.departures.witness_for(claim).map(Arc::as_ref);
-            let has_landed = Requests { claim, age: slot.age(), witness }.last_has_landed();
+            let has_landed = || {
+                let witness = self.departures.witness_for(claim).map(Arc::as_ref);
+                Requests { claim, age: slot.age(), witness }.last_has_landed()
+            };
             if slot.state() == ClaimState::Pending
-                && !has_landed
+                && !has_landed()
                 && let Some(allowance) = allowance(claim)
             {
                 self.pending.entry(allowance).or_default().insert(address);
