@@ -111,12 +111,13 @@ fn over_nodes(index: &Index, pool: &Pool) -> Option<String> {
 fn cut_off(index: &Index, new: &Pool, old: Option<&Pool>) -> Option<String> {
     let excluded = old.map_or(new.fenced_off(), |old| new.fenced_off().without(&old.fenced_off()));
     let removed: RangeSet = old.map(|old| old.ranges.without(&new.ranges)).unwrap_or_default();
-    // Even a bystander's claim must not be left naming a pool that lacks its address, since no limit would apply to it.
-    let names_it =
-        |slot: &Slot| slot.claim().and_then(|claim| index.named_pool(claim)).is_some_and(|pool| pool.id == new.id);
-    let filed_here = index
-        .slots_in(&removed)
-        .filter(|(address, slot)| names_it(slot) || old.is_some_and(|old| belongs_to(index, old, *address, slot)));
+    let filed_here = old.into_iter().flat_map(|old| {
+        filed_under(index, old, &removed).filter(move |(_, slot)| {
+            // Even a bystander's claim must not be left naming a pool that lacks its address: no limit would apply to it.
+            let names_the_pool = slot.claim().is_some_and(|claim| index.named_pool(claim).is_some());
+            names_the_pool || !stands_by(index, old, slot)
+        })
+    });
     let fenced_in = index.slots_in(&excluded).filter(|(address, _)| {
         (address.is_block() || !new.id.kind.takes_blocks()) && index.layout().api_server_address != Some(*address)
     });
@@ -132,22 +133,29 @@ fn cut_off(index: &Index, new: &Pool, old: Option<&Pool>) -> Option<String> {
 
 /// What keeps a deleted pool from going: everything filed under it but idle reservations and bystanders.
 pub fn holders_of<'a>(index: &'a Index, pool: &'a Pool) -> impl Iterator<Item = (Address, &'a Slot)> {
-    let slots = index.slots_in(&pool.ranges);
-    slots.filter(|(address, slot)| slot.state() != ClaimState::Reserved && belongs_to(index, pool, *address, slot))
+    filed_under(index, pool, &pool.ranges)
+        .filter(|(_, slot)| slot.state() != ClaimState::Reserved && !stands_by(index, pool, slot))
 }
 
-/// Whether the address is filed under the pool, and is neither a bystander's nor on its way to one.
-fn belongs_to(index: &Index, pool: &Pool, address: Address, slot: &Slot) -> bool {
+fn filed_under<'a>(
+    index: &'a Index,
+    pool: &'a Pool,
+    within: &'a RangeSet,
+) -> impl Iterator<Item = (Address, &'a Slot)> {
+    index.slots_in(within).filter(|(address, _)| index.pool_of(*address).is_some_and(|filed| filed.id == pool.id))
+}
+
+/// Whether the address is only a bystander's, or on its way to one.
+fn stands_by(index: &Index, pool: &Pool, slot: &Slot) -> bool {
     let (holders, claim) = (slot.holders(), slot.claim());
-    let stands_by = if holders.is_empty() {
+    if holders.is_empty() {
         slot.state() == ClaimState::Pending && claim.is_some_and(|claim| claim.pool.is_none())
     } else {
         // An intruder must not hide the owner that the address is kept for.
         let claimant = claim.and_then(|claim| claim.owner.as_ref());
         claimant.is_none_or(|owner| holders.iter().any(|holder| holder.owner == *owner))
             && holders.iter().all(|holder| index.is_bystander(pool, holder, claim))
-    };
-    !stands_by && index.pool_of(address).is_some_and(|filed| filed.id == pool.id)
+    }
 }
 
 /// A pool's `Ready` condition.
