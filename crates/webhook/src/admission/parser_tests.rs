@@ -127,16 +127,10 @@ async fn send(path: &str, body: String) -> (StatusCode, String, Vec<Address>) {
     };
     let hook =
         cadastre_uses::hooks(&context.options.for_uses()).into_iter().find(|hook| hook.route().path == path).unwrap();
-    let (reply, ()) = tokio::join!(
-        answer(
-            hook.as_ref(),
-            &context,
-            Request::new(Body::from(body)),
-            tokio::time::Instant::now(),
-            super::DEFAULT_TIMEOUT
-        ),
-        watch
-    );
+    let request = Request::new(Body::from(body));
+    let allowed = super::time_allowed(request.uri());
+    let (reply, ()) =
+        tokio::join!(answer(hook.as_ref(), &context, request, tokio::time::Instant::now(), allowed), watch);
     let (reply, body) = reply.into_parts();
     let body = String::from_utf8(to_bytes(body, usize::MAX).await.unwrap().into()).unwrap();
     (reply.status, body, claimed.lock().clone())
