@@ -3,7 +3,8 @@
 
 use crate::keys;
 
-const VOUCHERS: &str = "vouchers.ipam.cadastre.dev";
+/// The hook that removes a voucher which arrives with a request.
+pub const VOUCHERS: &str = "vouchers.ipam.cadastre.dev";
 /// The mutating hooks of every version of the chart.
 const MUTATING: [&str; 5] = [
     "nodes.ipam.cadastre.dev",

@@ -47,6 +47,10 @@ pub const ON_OUTAGE: &str = "ipam.cadastre.dev/on-outage";
 pub const PROBE: &str = "ipam.cadastre.dev/probe";
 /// The hook that such a request is sent to.
 pub const PROBE_HOOK: &str = "probes.ipam.cadastre.dev";
+/// In the answer to a probe, before the reason. Plugins of other versions rely on these words.
+pub const PROBE_UNREADY: &str = "a replica is not ready: ";
+/// The same, in the answer of a replica that is ready.
+pub const PROBE_GUARD_STALE: &str = "cannot write the guard's rules";
 /// The key of the taint on a Node that has no block.
 pub const NO_BLOCK: &str = "ipam.cadastre.dev/no-block";
 

@@ -30,12 +30,12 @@ pub async fn send(api: &Api) -> Answer {
 
 fn read(message: &str) -> Answer {
     let after = |words: &str| message.split_once(words).map(|(_, rest)| rest.to_owned());
-    match (after("a replica is not ready: "), after("failed to call webhook: ")) {
+    match (after(keys::PROBE_UNREADY), after("failed to call webhook: ")) {
         _ if !message.contains(keys::PROBE_HOOK) => Answer::Unknown,
         (Some(why), _) => Answer::Unready(why),
         // A replica of version 0.1.0 does not have the route.
         (_, Some(cause)) if !cause.contains("could not find the requested resource") => Answer::Failed(cause),
-        _ if message.contains("cannot write the guard's rules") => Answer::GuardIsStale,
+        _ if message.contains(keys::PROBE_GUARD_STALE) => Answer::GuardIsStale,
         _ => Answer::Ready,
     }
 }

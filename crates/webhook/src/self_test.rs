@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use cadastre_api::hooks::POOLS;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, PostParams};
 use serde_json::json;
 
 /// A replica that has just turned ready may not be behind the Service yet.
 const PATIENCE: Duration = Duration::from_secs(20);
-const DENIAL: &str = r#""pools.ipam.cadastre.dev" denied the request"#;
 
 /// Dry-runs a pool that only the webhook refuses. That hook is on in every mode, and nothing is written.
 pub async fn run(client: kube::Client) -> anyhow::Result<()> {
@@ -20,7 +20,7 @@ pub async fn run(client: kube::Client) -> anyhow::Result<()> {
     let started = Instant::now();
     loop {
         match api.create(&dry_run, &pool).await {
-            Err(kube::Error::Api(status)) if status.message.contains(DENIAL) => {
+            Err(kube::Error::Api(status)) if status.message.contains(&format!(r#""{POOLS}" denied the request"#)) => {
                 tracing::info!("the API server reaches the webhook");
                 return Ok(());
             }

@@ -29,10 +29,9 @@ pub async fn answer(
     if let Some(carried) = call.object["metadata"]["labels"][keys::PROBE].as_str() {
         context.callers.note_probe(peer.ip, carried);
     }
-    // The plugin reads these words.
     let message = match (context.unready_because(), context.guard.standing()) {
-        (Some(why), _) => format!("a replica is not ready: {why}"),
-        (None, Standing::Stale) => "a replica is ready, but cannot write the guard's rules".into(),
+        (Some(why), _) => format!("{}{why}", keys::PROBE_UNREADY),
+        (None, Standing::Stale) => format!("a replica is ready, but {}", keys::PROBE_GUARD_STALE),
         (None, _) => "a replica is ready".into(),
     };
     let refusal = review::respond(&call, json!({"allowed": false, "status": {"code": 403, "message": message}}));

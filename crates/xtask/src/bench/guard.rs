@@ -4,6 +4,7 @@
 //! So two planes work at the same time, one with the guard and one without, and they swap after each turn.
 
 use anyhow::{Result, ensure};
+use cadastre_api::{hooks::VOUCHERS, keys::GUARD_NAME};
 use cadastre_testkit::{Cadastre, User, eventually};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
@@ -17,8 +18,6 @@ use super::{Args, bursts, profile};
 
 const BINDING: &str = "ValidatingAdmissionPolicyBinding";
 const HOOKS: &str = "MutatingWebhookConfiguration";
-const POLICY: &str = "cadastre-guard";
-const VOUCHER_HOOK: &str = "vouchers.ipam.cadastre.dev";
 const UNPOOLED: &str = "unpooled";
 const CREATES_PER_TURN: usize = 250;
 
@@ -59,20 +58,20 @@ struct GuardedPlane {
 impl GuardedPlane {
     async fn start(pools: usize) -> Result<Self> {
         let plane = with_pools(pools).await?;
-        let mut binding = plane.cluster.get(BINDING, POLICY).await?;
-        binding["metadata"] = json!({"name": POLICY});
+        let mut binding = plane.cluster.get(BINDING, GUARD_NAME).await?;
+        binding["metadata"] = json!({"name": GUARD_NAME});
         let hooks = serde_json::from_value(plane.cluster.get(HOOKS, "cadastre").await?["webhooks"].take())?;
         Ok(Self { plane, binding, hooks })
     }
 
     async fn switch(&self, is_on: bool) -> Result<()> {
         let admin = &self.plane.cluster;
-        match (is_on, admin.get(BINDING, POLICY).await.is_ok()) {
+        match (is_on, admin.get(BINDING, GUARD_NAME).await.is_ok()) {
             (true, false) => drop(admin.create(&self.binding).await?),
-            (false, true) => drop(admin.delete(BINDING, POLICY).await?),
+            (false, true) => drop(admin.delete(BINDING, GUARD_NAME).await?),
             _ => {}
         }
-        let hooks: Vec<_> = self.hooks.iter().filter(|hook| is_on || hook["name"] != VOUCHER_HOOK).collect();
+        let hooks: Vec<_> = self.hooks.iter().filter(|hook| is_on || hook["name"] != VOUCHERS).collect();
         admin.patch(HOOKS, "cadastre", &json!({"webhooks": hooks})).await?;
         // Each Service that is present makes a create dearer, which would flatter the guard.
         for namespace in [objects::NAMESPACE, UNPOOLED] {
@@ -101,7 +100,7 @@ async fn parts_in_force(admin: &User) -> Result<[bool; 2]> {
         let metrics = admin.api_server_metrics().await?;
         let count =
             |name| metrics.get("apiserver_admission_match_condition_evaluation_seconds_count", &[("name", name)]);
-        anyhow::Ok([VOUCHER_HOOK, POLICY].map(count))
+        anyhow::Ok([VOUCHERS, GUARD_NAME].map(count))
     };
     let mut headless = Kind::Service.object("headless");
     headless["spec"]["clusterIP"] = "None".into();

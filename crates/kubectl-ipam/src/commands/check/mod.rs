@@ -97,7 +97,9 @@ impl Args {
             }
             (Installed::Whole, Ok(hooks)) => {
                 let api = api.without_warnings();
-                <[_; 2]>::from(tokio::join!(webhook::findings(&api, hooks), policies::findings(&api, hooks))).concat()
+                let (of_webhook, of_policies) =
+                    tokio::join!(webhook::findings(&api, hooks), policies::findings(&api, hooks));
+                [of_webhook, of_policies].concat()
             }
             (Installed::Whole, Err(error)) => vec![not_checked(&format!("the webhook: {error}"))],
         };

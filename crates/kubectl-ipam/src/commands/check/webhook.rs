@@ -139,7 +139,7 @@ async fn call_with_a_pool(api: &Api) -> Option<Finding> {
     let id = PoolId { kind: PoolKind::Service, name: "kubectl-ipam-check".into() };
     let backwards = manifest::pool(&id, json!({"ranges": ["192.0.2.9-192.0.2.1"]}));
     match api.create(&pools_path(id.kind), &backwards, true).await {
-        Err(error) if error.to_string().contains(r#""pools.ipam.cadastre.dev" denied"#) => None,
+        Err(error) if error.to_string().contains(&format!(r#""{POOLS}" denied"#)) => None,
         Err(error) => Some(not_checked(&format!("whether the API server reaches the webhook: {error}"))),
         Ok(_) => Some(Error.finding(UNREACHABLE, NO_ANSWER, LOOK_AT_PODS)),
     }
