@@ -18,6 +18,7 @@ pools:
   node: {}
   service: {}
   pod: {}
+  loadBalancer: {}
 
 nodes:
   # `observe` records and reports but assigns nothing. Use it while another allocator still runs.
@@ -37,6 +38,11 @@ services:
   # For the Services that no pool selects. It takes quota, maxHold and lockReleasePolicy, as a pool does:
   #   {quota: {perNamespace: 100, namespaces: {shop: 500}}, maxHold: 30d, lockReleasePolicy: true}
   defaultRange: {}
+
+loadBalancers:
+  # An address of a LoadBalancerIPPool is always refused in another Service's externalIPs. `refuse` also refuses every
+  # other new entry, except in kube-system, in the release's namespace and in services.exemptNamespaces.
+  externalIPs: allow
 
 pods:
   # Also serve pods that ask with Galaxy's annotations and resource request.

@@ -15,6 +15,7 @@ mod demo;
 mod fixtures;
 mod harness;
 mod later_webhooks;
+mod load_balancers;
 mod nodes;
 mod plugin;
 mod pods;

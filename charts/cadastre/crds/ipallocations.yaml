@@ -155,6 +155,34 @@ spec:
                   Makes it a reservation, whatever its origin. Unlike origin, it can be applied
                   server-side to a claim that exists.
                 type: boolean
+              sharers:
+                description: The Services that have the address under that key, or have been given it.
+                items:
+                  properties:
+                    owner:
+                      description: As service/NAMESPACE/NAME.
+                      type: string
+                    ports:
+                      description: >-
+                        The ports that it has or has asked for, as TCP/80,UDP/5000-5010. While they are
+                        not known, all.
+                      type: string
+                    reissued:
+                      description: Earlier requests of its own may still be stored.
+                      type: boolean
+                    token:
+                      description: Marks its last request, until that request is known to be over.
+                      nullable: true
+                      type: string
+                  required:
+                  - owner
+                  - ports
+                  type: object
+                type: array
+              sharingKey:
+                description: Services of the owner's namespace that have this key may share the address.
+                nullable: true
+                type: string
               token:
                 description: >-
                   Marks the last request that was given the address, until that request is known
@@ -164,6 +192,13 @@ spec:
               updatedAt:
                 description: When the claim was last written.
                 format: date-time
+                nullable: true
+                type: string
+              use:
+                description: "Set on the claim of a load-balancer address. A reservation needs none: the pool around the address decides."
+                enum:
+                - LoadBalancer
+                - null
                 nullable: true
                 type: string
               workload:

@@ -128,6 +128,16 @@ sideEffects: NoneOnDryRun
 object.metadata.?selfLink.orValue('').startsWith('cadastre:')
 {{- end }}
 
+{{/* The annotations that ask for a load-balancer address, as a JSON list. */}}
+{{- define "cadastre.addressAnnotations" -}}
+{{ list "ipam.cadastre.dev/load-balancer-ips" "metallb.io/loadBalancerIPs" "metallb.universe.tf/loadBalancerIPs" "kube-vip.io/loadbalancerIPs" "lbipam.cilium.io/ips" "io.cilium/lb-ipam-ips" "projectcalico.org/loadBalancerIPs" | toJson }}
+{{- end }}
+
+{{/* The load balancers' own annotations for a sharing key, as a JSON list. */}}
+{{- define "cadastre.sharingAnnotations" -}}
+{{ list "metallb.io/allow-shared-ip" "metallb.universe.tf/allow-shared-ip" "lbipam.cilium.io/sharing-key" "io.cilium/lb-ipam-sharing-key" | toJson }}
+{{- end }}
+
 {{- define "cadastre.floatingIPNamespaces" -}}
 matchLabels:
   ipam.cadastre.dev/pod-ips: enabled

@@ -1,5 +1,11 @@
 {{- $onOutage := include "cadastre.onOutage" . }}
 {{- /*
+Helm writes the ServiceAccount, then the hooks, and then the policy. So in either direction, ClusterIPs are guarded for as
+long as their hook fails open.
+*/}}
+{{- $guardsClusterIPs := ternary "true" "params.metadata.?annotations[?'ipam.cadastre.dev/on-outage'].orValue('') == 'guard'" (eq $onOutage "guard") }}
+{{- $refusesExternalIPs := eq ((.Values.loadBalancers | default dict).externalIPs | default "allow") "refuse" }}
+{{- /*
 Until a replica has written the guard, this decides. Where Cadastre has never run there is nothing to protect but the
 chart's own pools. Replicas of version 0.1.0 leave no voucher, so they are trusted wherever they may be serving: in an
 upgrade, and where `helm template` cannot look.
@@ -31,8 +37,8 @@ metadata:
     ipam.cadastre.dev/before-first-start: {{ $atFirst }}
 automountServiceAccountToken: false
 ---
-# Judges the Services that no replica has seen. crates/uses/src/cluster_ip/guard.rs writes what it reads.
-# It is there in every mode, so that a tool that prunes nothing can still switch it off.
+# Judges the Services that no replica has seen. The guard.rs of each use in crates/uses writes what it reads.
+# The rules for load-balancer addresses are part of it, since each further policy would add to the cost of every create.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -46,22 +52,23 @@ spec:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ include "cadastre.exemptNamespaces" . }}}
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [services]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [services, services/status]}
   # Nothing below is evaluated for what a replica has given, so rules that are a moment old cannot refuse that.
   matchConditions:
-    {{- if ne $onOutage "guard" }}
-    # Helm writes the ServiceAccount, then the hooks, and then this. So in either direction, the guard is on for as long
-    # as the hook fails open.
-    - name: is-being-switched-on
-      expression: params.metadata.?annotations[?'ipam.cadastre.dev/on-outage'].orValue('') == 'guard'
-    {{- end }}
-    - name: gains-an-address-without-a-voucher
+    # No hook sees a write to the status, which can change annotations too, so there a voucher counts for nothing.
+    - name: has-no-voucher
       expression: >-
-        !{{ include "cadastre.hasVoucher" . }} &&
+        {{- if $refusesExternalIPs }}
+        has(object.spec.externalIPs) ||
+        {{- end }}
+        (!{{ include "cadastre.hasVoucher" . }} || has(request.subResource)) &&
         (request.namespace != 'default' || object.metadata.name != 'kubernetes') &&
-        object.spec.?clusterIPs.orValue([]).exists(address,
-        address != 'None' && (oldObject == null || !(address in oldObject.spec.?clusterIPs.orValue([]))))
+        (object.spec.?type.orValue('') == 'LoadBalancer' || has(object.spec.externalIPs) ||
+        {{ $guardsClusterIPs }} && object.spec.?clusterIPs.orValue([]).exists(address,
+        address != 'None' && (oldObject == null || !(address in oldObject.spec.?clusterIPs.orValue([])))))
   variables:
+    - name: isVouchedFor
+      expression: "{{ include "cadastre.hasVoucher" . }} && !has(request.subResource)"
     - name: rules
       expression: params.metadata.?annotations.orValue({})
     - name: state
@@ -70,7 +77,8 @@ spec:
         variables.rules[?'ipam.cadastre.dev/before-first-start'].orValue('refusing'))
     - name: gained
       expression: >-
-        object.spec.clusterIPs.filter(address, oldObject == null || !(address in oldObject.spec.?clusterIPs.orValue([])))
+        object.spec.?clusterIPs.orValue([]).filter(address,
+        address != 'None' && (oldObject == null || !(address in oldObject.spec.?clusterIPs.orValue([]))))
     - name: labels
       expression: >-
         {'namespace': dyn(namespaceObject.metadata.?labels.orValue({})), 'service': dyn(object.metadata.?labels.orValue({}))}
@@ -97,11 +105,13 @@ spec:
     # Version 0.1.0 leaves only an annotation, which anyone can write. Pools list their ranges only while it may be serving.
     - name: isAdmitted
       expression: >-
+        variables.isVouchedFor || !({{ $guardsClusterIPs }}) || size(variables.gained) == 0 ||
         variables.state == 'open' || object.metadata.?annotations[?'ipam.cadastre.dev/claim'].hasValue() &&
         (variables.state == 'trusting' || variables.pools.exists(pool, pool[1] != '') && variables.gained.all(address,
         address in variables.own || address != object.spec.clusterIP && !(address in variables.foreign) ||
         variables.pools.exists(pool, pool[1].split(' ').exists(range, range != '' && cidr(range).containsIP(address))) &&
         !variables.kept.contains(' ' + address + '=')))
+    {{- include "cadastre.loadBalancerVariables" . | nindent 4 }}
   validations:
     - expression: variables.isAdmitted || variables.state == 'guarding'
       reason: Forbidden
@@ -121,6 +131,7 @@ spec:
       messageExpression: >-
         'Cadastre did not answer, and ' + variables.foreign[0] + ' is in a pool, or is reserved or held; if the API server ' +
         'picked it, just try again, and otherwise leave clusterIP out or choose another address'
+    {{- include "cadastre.loadBalancerValidations" $refusesExternalIPs | nindent 4 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -1,4 +1,4 @@
-{{- range $key, $kind := dict "node" "NodeCIDRPool" "service" "ServiceIPPool" "pod" "PodIPPool" }}
+{{- range $key, $kind := dict "node" "NodeCIDRPool" "service" "ServiceIPPool" "pod" "PodIPPool" "loadBalancer" "LoadBalancerIPPool" }}
 {{- range $name, $spec := get ($.Values.pools | default dict) $key | default dict }}
 {{- if $spec }}
 ---

@@ -16,10 +16,10 @@ rules:
     resources: [ipallocations]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [ipam.cadastre.dev]
-    resources: [nodecidrpools, serviceippools, podippools]
+    resources: [nodecidrpools, serviceippools, podippools, loadbalancerippools]
     verbs: [get, list, watch, patch]
   - apiGroups: [ipam.cadastre.dev]
-    resources: [nodecidrpools/status, serviceippools/status, podippools/status]
+    resources: [nodecidrpools/status, serviceippools/status, podippools/status, loadbalancerippools/status]
     verbs: [patch]
   - apiGroups: [ipam.cadastre.dev]
     resources: [ipnamespacesummaries, ippoolsummaries]
@@ -30,6 +30,10 @@ rules:
   - apiGroups: [""]
     resources: [services, namespaces, pods]
     verbs: [get, list, watch]
+  # To serve a Service that is stored already, and for the delivery Status.
+  - apiGroups: [""]
+    resources: [services, services/status]
+    verbs: [patch]
   - apiGroups: [networking.k8s.io]
     resources: [ipaddresses]
     verbs: [get, list, watch]
@@ -75,6 +79,7 @@ rules:
       - ipallocations.ipam.cadastre.dev
       - ipnamespacesummaries.ipam.cadastre.dev
       - ippoolsummaries.ipam.cadastre.dev
+      - loadbalancerippools.ipam.cadastre.dev
       - nodecidrpools.ipam.cadastre.dev
       - podippools.ipam.cadastre.dev
       - serviceippools.ipam.cadastre.dev

@@ -15,7 +15,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, services, services/status]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [serviceaccounts], resourceNames: [cadastre-guard]}
       - apiGroups: [""]
         apiVersions: [v1]
@@ -32,7 +32,7 @@ spec:
       - apiGroups: [ipam.cadastre.dev]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
-        resources: [nodecidrpools, serviceippools, podippools]
+        resources: [nodecidrpools, serviceippools, podippools, loadbalancerippools]
   # Nothing below is evaluated for anyone else, so nothing below can block them.
   matchConditions:
     - name: is-cadastre
@@ -54,6 +54,9 @@ spec:
         variables.metadata.filter(key, !(key in ['labels', 'annotations', 'managedFields', 'generation', 'resourceVersion']))
     - name: marks
       expression: variables.labels + variables.annotations
+    - name: status
+      expression: >-
+        {{- include "cadastre.changedKeys" ".?status.orValue({})" | nindent 8 }}
     - name: taints
       expression: "[dyn(oldObject), dyn(object)].map(node, node.spec.?taints.orValue([]))"
     - name: hooks
@@ -71,6 +74,17 @@ spec:
         taint.key == 'ipam.cadastre.dev/no-block' && taint.effect == 'NoSchedule' && !has(dyn(object).spec.podCIDR))
       reason: Forbidden
       message: on a Node, Cadastre may change only the podCIDRs, its own labels and annotations, and its taint for a missing block
+    - expression: >-
+        variables.resource != 'services' || size(variables.otherMetadata.filter(key, key != 'selfLink') + variables.spec) == 0 &&
+        variables.status.all(key, key == 'loadBalancer') &&
+        variables.marks.all(key, key.startsWith('ipam.cadastre.dev/load-balancer-') && key != 'ipam.cadastre.dev/load-balancer-pool' ||
+        key in {{ include "cadastre.addressAnnotations" . }} || key in {{ include "cadastre.sharingAnnotations" . }}) &&
+        (request.?subResource.orValue('') == '' || [dyn(object)].all(service,
+        service.status.?loadBalancer.?ingress.orValue([]).all(ingress, !has(ingress.hostname) &&
+        service.metadata.?annotations[?'ipam.cadastre.dev/load-balancer-ips'].orValue('').findAll('[0-9a-fA-F:.]+')
+        .exists(text, isIP(text) && ip(text) == ip(ingress.ip)))))
+      reason: Forbidden
+      message: on a Service, Cadastre may change only the annotations for its load-balancer addresses, and show those in its status
     - expression: >-
         !variables.resource.endsWith('webhookconfigurations') || size(variables.otherMetadata + variables.marks) == 0 &&
         variables.hooks[0] == variables.hooks[1]

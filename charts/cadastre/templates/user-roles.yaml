@@ -8,7 +8,7 @@ metadata:
   labels: {{- include "cadastre.labels" $ | nindent 4 }}
 rules:
   - apiGroups: [ipam.cadastre.dev]
-    resources: [ipallocations, nodecidrpools, serviceippools, podippools]
+    resources: [ipallocations, nodecidrpools, serviceippools, podippools, loadbalancerippools]
     verbs: [get, list, watch{{ if eq $role "editor" }}, create, update, patch, delete{{ end }}]
   # For someone who has this role in one namespace alone.
   - apiGroups: [ipam.cadastre.dev]
@@ -58,6 +58,15 @@ rules:
     verbs: [get]
   - apiGroups: [networking.x-k8s.io]
     resources: [clustercidrs]
+    verbs: [list]
+  - apiGroups: [metallb.io]
+    resources: [ipaddresspools]
+    verbs: [list]
+  - apiGroups: [cilium.io]
+    resources: [ciliumloadbalancerippools]
+    verbs: [list]
+  - apiGroups: [projectcalico.org, crd.projectcalico.org]
+    resources: [ippools]
     verbs: [list]
   - apiGroups: [galaxy.k8s.io]
     resources: [floatingips]

@@ -20,17 +20,15 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [CREATE], scope: Cluster}
     {{- end }}
 
-  # A voucher must come from one of the next two hooks. One that arrives with the request is removed here, or else the
+  # A voucher must come from one of the next three hooks. One that arrives with the request is removed here, or else the
   # request fails. No honest request has one, since a voucher is never stored.
   - name: vouchers.ipam.cadastre.dev
     {{- include "cadastre.mutatingHook" (list . "/mutate/vouchers") | nindent 4 }}
     failurePolicy: Fail
     matchConditions:
       - {name: brings-a-voucher, expression: {{ include "cadastre.hasVoucher" . | quote }}}
-    {{- if eq .Values.services.mode "enforce" }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [services], operations: [CREATE, UPDATE], scope: Namespaced}
-    {{- end }}
 
   {{- range $name, $hook := dict "services" (list (ternary "Ignore" "Fail" $isGuarded) "NotIn") "exempt-services" (list "Ignore" "In") }}
 
@@ -47,6 +45,33 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], resources: [services], operations: [CREATE, UPDATE], scope: Namespaced}
     {{- end }}
   {{- end }}
+
+  # One call serves both uses of a Service, so this entry takes only the requests that the two above leave out.
+  {{- $givesClusterIPs := eq .Values.services.mode "enforce" }}
+  - name: load-balancers.ipam.cadastre.dev
+    {{- include "cadastre.mutatingHook" (list . "/mutate/services") | nindent 4 }}
+    # The guard judges what passes this by, and the controller serves it later.
+    failurePolicy: Ignore
+    reinvocationPolicy: IfNeeded
+    matchConditions:
+      # The controller's empty patch is known by its field manager.
+      - name: concerns-an-external-address
+        expression: >-
+          {{- if $givesClusterIPs }}
+          !{{ include "cadastre.hasVoucher" . }} &&
+          {{- end }}
+          (oldObject == null ? object.spec.?type.orValue('') == 'LoadBalancer' || has(object.spec.externalIPs) :
+          object.spec.?externalIPs != oldObject.spec.?externalIPs ||
+          'LoadBalancer' in [object.spec.?type.orValue(''), oldObject.spec.?type.orValue('')] &&
+          (object.spec != oldObject.spec || object.metadata.?annotations != oldObject.metadata.?annotations ||
+          object.metadata.?labels != oldObject.metadata.?labels ||
+          has(request.options.fieldManager) && request.options.fieldManager == 'cadastre'))
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [services]
+        operations: [{{ if not $givesClusterIPs }}CREATE, {{ end }}UPDATE]
+        scope: Namespaced
 
   - name: pods.ipam.cadastre.dev
     {{- include "cadastre.mutatingHook" (list . "/mutate/pods") | nindent 4 }}
@@ -103,6 +128,6 @@ webhooks:
     rules:
       - apiGroups: [ipam.cadastre.dev]
         apiVersions: [v1]
-        resources: [nodecidrpools, serviceippools, podippools]
+        resources: [nodecidrpools, serviceippools, podippools, loadbalancerippools]
         operations: [CREATE, UPDATE]
         scope: Cluster

@@ -1,6 +1,8 @@
 //! The entries of the chart's two webhook configurations. The chart keeps every entry whatever its values, so one that
 //! is absent has been removed by hand.
 
+use cadastre_core::{Layout, PoolKind};
+
 use crate::keys;
 
 /// The hook that removes a voucher which arrives with a request.
@@ -16,6 +18,9 @@ const MUTATING: [&str; 5] = [
 /// The chart of version 0.1.0 has neither of these.
 const LATER_MUTATING: [&str; 2] = [VOUCHERS, keys::PROBE_HOOK];
 
+/// The chart has had this for as long as it has had pools of load-balancer addresses.
+pub const LOAD_BALANCERS: &str = "load-balancers.ipam.cadastre.dev";
+
 /// The only hook of the validating configuration.
 pub const POOLS: &str = "pools.ipam.cadastre.dev";
 
@@ -24,10 +29,11 @@ pub fn are_of_a_later_chart(present: &[&str]) -> bool {
     LATER_MUTATING.iter().any(|name| present.contains(name))
 }
 
-/// What a mutating configuration with these hooks lacks.
-pub fn missing_mutating(present: &[&str]) -> Vec<&'static str> {
+/// What a mutating configuration with these hooks lacks, in a cluster with this layout.
+pub fn missing_mutating(present: &[&str], layout: &Layout) -> Vec<&'static str> {
+    let for_pools = layout.pools_of(PoolKind::LoadBalancer).next().map(|_| &LOAD_BALANCERS);
     let later: &[&str] = if are_of_a_later_chart(present) { &LATER_MUTATING } else { &[] };
-    MUTATING.iter().chain(later).copied().filter(|name| !present.contains(name)).collect()
+    MUTATING.iter().chain(later).chain(for_pools).copied().filter(|name| !present.contains(name)).collect()
 }
 
 #[cfg(test)]
@@ -36,11 +42,13 @@ mod tests {
 
     #[test]
     fn each_removed_hook_is_missed_and_the_first_chart_is_whole() {
-        let all = [&MUTATING[..], &LATER_MUTATING].concat();
+        let pool = cadastre_core::Pool::new("edge", cadastre_core::RangeSet::default(), PoolKind::LoadBalancer.into());
+        let layout = Layout::new(vec![pool], Vec::new());
+        let all = [&MUTATING[..], &LATER_MUTATING, &[LOAD_BALANCERS]].concat();
         for removed in &all {
             let rest: Vec<_> = all.iter().copied().filter(|name| name != removed).collect();
-            assert_eq!(missing_mutating(&rest), [*removed]);
+            assert_eq!(missing_mutating(&rest, &layout), [*removed]);
         }
-        assert_eq!([missing_mutating(&all), missing_mutating(&MUTATING)], [[""; 0]; 2]);
+        assert_eq!([missing_mutating(&all, &layout), missing_mutating(&MUTATING, &Layout::default())], [[""; 0]; 2]);
     }
 }

@@ -14,6 +14,16 @@ pub const CLAIM_TOKENS: &str = "ipam.cadastre.dev/claim";
 /// Changed on a blockless Node to invalidate any patch that is still on its way.
 pub const FENCE: &str = "ipam.cadastre.dev/fence";
 
+pub const LOAD_BALANCER_IPS: &str = "ipam.cadastre.dev/load-balancer-ips";
+pub const LOAD_BALANCER_POOL: &str = "ipam.cadastre.dev/load-balancer-pool";
+pub const SHARING_KEY: &str = "ipam.cadastre.dev/sharing-key";
+/// As [`CLAIM_TOKENS`]. Only beside this is [`LOAD_BALANCER_IPS`] our answer, and not just a user's wish.
+pub const LOAD_BALANCER_TOKENS: &str = "ipam.cadastre.dev/load-balancer-claim";
+/// What a Service has moved away from, and its status may still show.
+pub const LOAD_BALANCER_PREVIOUS_IPS: &str = "ipam.cadastre.dev/load-balancer-previous-ips";
+/// A label with the value `Cilium`. Cilium's pools have no manual mode, so they select our Services by it.
+pub const LOAD_BALANCER_DELIVERY: &str = "ipam.cadastre.dev/load-balancer-delivery";
+
 pub const FLOATING_IP: &str = "ipam.cadastre.dev/floating-ip";
 pub const POD_IPS: &str = "ipam.cadastre.dev/pod-ips";
 /// Followed by a pod pool's name, on the nodes that can host its addresses.

@@ -15,8 +15,9 @@ pub use crd::{
     allocation::{IPAllocation, IPAllocationSpec},
     crds, ledger_crds,
     pools::{
-        Blocks, DefaultRangeSpec, Delivery, IpFamily, NodeCIDRPool, NodeCIDRPoolSpec, PodIPPool, PodIPPoolSpec,
-        PoolSettings, Quota, ReleasePolicy, ServiceIPPool, ServiceIPPoolSpec, TenantLimits,
+        Blocks, DefaultRangeSpec, Delivery, IpFamily, LoadBalancerDelivery, LoadBalancerIPPool, LoadBalancerIPPoolSpec,
+        NodeCIDRPool, NodeCIDRPoolSpec, PodIPPool, PodIPPoolSpec, PoolSettings, Quota, ReleasePolicy, ServiceIPPool,
+        ServiceIPPoolSpec, ServiceSettings, TenantLimits,
     },
     status::{FamilyUsage, PoolStatus},
     summaries::{IPNamespaceSummary, IPNamespaceSummarySpec, IPPoolSummary, IPPoolSummarySpec, SummaryReference},

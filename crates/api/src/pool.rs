@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    DefaultRangeSpec, Delivery, IpFamily, NodeCIDRPool, PodIPPool, PoolSettings, PoolStatus, ReleasePolicy,
-    ServiceIPPool, TenantLimits,
+    DefaultRangeSpec, Delivery, IpFamily, LoadBalancerDelivery, LoadBalancerIPPool, NodeCIDRPool, PodIPPool,
+    PoolSettings, PoolStatus, ReleasePolicy, ServiceIPPool, ServiceSettings, TenantLimits,
 };
 
 pub fn pool_resource(kind: PoolKind) -> ApiResource {
@@ -23,6 +23,7 @@ pub fn pool_resource(kind: PoolKind) -> ApiResource {
         PoolKind::Node => ApiResource::erase::<NodeCIDRPool>(&()),
         PoolKind::Service => ApiResource::erase::<ServiceIPPool>(&()),
         PoolKind::Pod => ApiResource::erase::<PodIPPool>(&()),
+        PoolKind::LoadBalancer => ApiResource::erase::<LoadBalancerIPPool>(&()),
     }
 }
 
@@ -33,6 +34,7 @@ pub enum PoolObject {
     Node(NodeCIDRPool),
     Service(ServiceIPPool),
     Pod(PodIPPool),
+    LoadBalancer(LoadBalancerIPPool),
 }
 
 /// A pool, with what a controller needs to write to it.
@@ -51,6 +53,7 @@ impl PoolObject {
             PoolKind::Node => NodeCIDRPool::deserialize(object).map(Self::Node),
             PoolKind::Service => ServiceIPPool::deserialize(object).map(Self::Service),
             PoolKind::Pod => PodIPPool::deserialize(object).map(Self::Pod),
+            PoolKind::LoadBalancer => LoadBalancerIPPool::deserialize(object).map(Self::LoadBalancer),
         }
     }
 
@@ -59,7 +62,10 @@ impl PoolObject {
         let (pool, settings, metadata, status) = match self {
             Self::Node(object) => (reader.node_pool(object), &object.spec.settings, &object.metadata, &object.status),
             Self::Service(object) => {
-                (reader.service_pool(object), &object.spec.settings, &object.metadata, &object.status)
+                (reader.service_pool(object), &object.spec.serving.settings, &object.metadata, &object.status)
+            }
+            Self::LoadBalancer(object) => {
+                (reader.balancer_pool(object), &object.spec.serving.settings, &object.metadata, &object.status)
             }
             Self::Pod(object) => (reader.pod_pool(object), &object.spec.settings, &object.metadata, &object.status),
         };
@@ -83,6 +89,9 @@ impl PoolRecord {
                 Rules::Service(core::ServiceRules { namespaces: Selector::nothing(), ..Default::default() })
             }
             PoolKind::Pod => Rules::Pod(core::PodRules { namespaces: Selector::nothing(), ..Default::default() }),
+            PoolKind::LoadBalancer => {
+                Rules::LoadBalancer(core::BalancerRules { namespaces: Selector::nothing(), ..Default::default() })
+            }
         };
         let listed = object["spec"]["ranges"].as_array().into_iter().flatten();
         let ranges = listed.filter_map(|range| range.as_str()?.parse::<Range>().ok()).collect();
@@ -220,12 +229,33 @@ impl Reader {
     }
 
     fn service_pool(&mut self, object: &ServiceIPPool) -> Pool {
+        self.pool_for_services(&object.spec.ranges, &object.spec.serving, Rules::Service)
+    }
+
+    fn balancer_pool(&mut self, object: &LoadBalancerIPPool) -> Pool {
         let spec = &object.spec;
-        let rules = core::ServiceRules {
+        self.pool_for_services(&spec.ranges, &spec.serving, |core::ServiceRules { namespaces, services }| {
+            Rules::LoadBalancer(core::BalancerRules {
+                namespaces,
+                services,
+                class: spec.load_balancer_class.clone(),
+                delivery: spec.delivery.unwrap_or_default().into(),
+                on_request: spec.on_request,
+            })
+        })
+    }
+
+    fn pool_for_services(
+        &mut self,
+        ranges: &[String],
+        spec: &ServiceSettings,
+        rules: impl FnOnce(core::ServiceRules) -> Rules,
+    ) -> Pool {
+        let selectors = core::ServiceRules {
             namespaces: self.label_selector("namespaceSelector", spec.namespace_selector.as_ref()),
             services: self.label_selector("serviceSelector", spec.service_selector.as_ref()),
         };
-        self.require("ranges", !spec.ranges.is_empty(), || "it is empty; list a range".into());
+        self.require("ranges", !ranges.is_empty(), || "it is empty; list a range".into());
         self.require("releasePolicy", spec.release_policy != Some(ReleasePolicy::WithWorkload), || {
             "WithWorkload is for pods; use OnDelete or Never".into()
         });
@@ -234,7 +264,7 @@ impl Reader {
             lock_policy: spec.lock_release_policy,
             limits: self.limits(&spec.limits),
             priority: spec.priority.unwrap_or(0),
-            ..Pool::new("", self.ranges("ranges", &spec.ranges), Rules::Service(rules))
+            ..Pool::new("", self.ranges("ranges", ranges), rules(selectors))
         }
     }
 
@@ -336,6 +366,18 @@ impl From<Policy> for ReleasePolicy {
             Policy::OnDelete => Self::OnDelete,
             Policy::WithWorkload => Self::WithWorkload,
             Policy::Never => Self::Never,
+        }
+    }
+}
+
+impl From<LoadBalancerDelivery> for core::Balancer {
+    fn from(delivery: LoadBalancerDelivery) -> Self {
+        match delivery {
+            LoadBalancerDelivery::Status => Self::Status,
+            LoadBalancerDelivery::MetalLB => Self::MetalLb,
+            LoadBalancerDelivery::KubeVIP => Self::KubeVip,
+            LoadBalancerDelivery::Cilium => Self::Cilium,
+            LoadBalancerDelivery::Calico => Self::Calico,
         }
     }
 }

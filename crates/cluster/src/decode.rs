@@ -8,7 +8,7 @@ use cadastre_ledger::{Revision, Stored};
 use cadastre_uses::{
     Feed,
     cluster_ip::ServiceCidrObject,
-    feed::{Record, read_live},
+    feed::{Record, read_uses},
     object::{AnyObject, Meta},
 };
 use serde::{Deserialize, de::Error as _};
@@ -78,7 +78,7 @@ pub fn record(feed: Feed, json: &str) -> Result<Record, Error> {
     Ok(match feed {
         Feed::Claims => Record::Claim(Arc::new(claim(json)?)),
         Feed::Pools(kind) => Record::Pool(Arc::new(PoolRecord::read(kind, &from_str(json)?))),
-        Feed::Owners(kind) => Record::Live(Arc::new(read_live(kind, json)?)),
+        Feed::Owners(kind) => Record::Object(read_uses(kind, json)?),
         Feed::ServiceCidrs => Record::ServiceCidr(from_str::<ServiceCidrObject>(json)?.read()),
         Feed::Namespaces => {
             let metadata = from_str::<AnyObject>(json)?.metadata;

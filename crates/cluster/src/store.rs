@@ -166,7 +166,14 @@ impl Cluster for ApiServer {
     }
 
     async fn patch(&self, owner: &Owner, patch: &Value) -> Result<Option<Live>, StoreError> {
-        self.merge(&collection_of(owner), owner.name(), patch, |json| read_live(owner.kind(), json)).await
+        self.merge(&collection_of(owner), owner.name(), patch, |json| read_live(owner.its_use(), json)).await
+    }
+
+    async fn patch_status(&self, owner: &Owner, patch: &Value) -> Result<(), StoreError> {
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+        let request =
+            Request::new(collection_of(owner)).patch_subresource("status", owner.name(), &params, &Patch::Merge(patch));
+        self.send(request, |_| Ok(())).await.map(drop)
     }
 
     async fn has_ip_address(&self, address: Address) -> Result<bool, StoreError> {
@@ -226,7 +233,7 @@ impl Store for ApiServer {
     }
 
     async fn read_owner(&self, owner: &Owner) -> Result<Option<Live>, StoreError> {
-        self.get(&collection_of(owner), owner.name(), |json| read_live(owner.kind(), json)).await
+        self.get(&collection_of(owner), owner.name(), |json| read_live(owner.its_use(), json)).await
     }
 
     async fn fence(&self, owner: &Owner, token: &str) -> Result<Option<Live>, StoreError> {

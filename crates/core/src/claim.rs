@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use crate::{Address, Live, Owner, Placement, Policy, PoolKind, SourceId, UnixTime};
+use crate::{Address, Live, Owner, Placement, Policy, PoolKind, Share, Sharing, SourceId, UnixTime};
 
 /// How a claim came to be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -122,6 +122,8 @@ pub struct Claim {
     pub placement: Placement,
     /// How many addresses of its family come before it on its owner.
     pub position: u8,
+    /// While it lists anyone, `owner` is only the first among them.
+    pub sharing: Option<Box<Sharing>>,
     pub updated: Option<UnixTime>,
     pub note: Option<String>,
 }
@@ -141,6 +143,7 @@ impl Claim {
             release_requested: false,
             placement: Placement::default(),
             position: 0,
+            sharing: None,
             updated: None,
             note: None,
         }
@@ -148,8 +151,22 @@ impl Claim {
 
     /// The use that it is for, unless it is reserved for no one.
     pub fn kind(&self) -> Option<PoolKind> {
-        let is_shared = self.placement.workload.is_some() || self.placement.group.is_some();
-        self.owner.as_ref().map(|owner| owner.kind().into()).or(is_shared.then_some(PoolKind::Pod))
+        let is_for_pods = self.placement.workload.is_some() || self.placement.group.is_some();
+        self.owner.as_ref().map(Owner::its_use).or(is_for_pods.then_some(PoolKind::Pod))
+    }
+
+    pub fn shares(&self) -> &[Share] {
+        self.sharing.as_ref().map_or(&[], |sharing| &sharing.shares)
+    }
+
+    /// Its owner, and then the others who share the address.
+    pub fn owners(&self) -> impl Iterator<Item = &Owner> {
+        let sharers = self.shares().iter().map(|share| &share.owner);
+        self.owner.iter().chain(sharers.filter(|sharer| Some(*sharer) != self.owner.as_ref()))
+    }
+
+    pub fn is_for(&self, owner: &Owner) -> bool {
+        self.owners().any(|listed| listed == owner)
     }
 
     /// The source that it counts in.

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
-    Address, DefaultRange, Limits, Live, Policy, Pool, PoolId, PoolKind, Range, RangeSet, SPECIAL_RANGES, Source,
-    SourceId,
+    Address, Claim, DefaultRange, Limits, Live, Policy, Pool, PoolId, PoolKind, Range, RangeSet, SPECIAL_RANGES,
+    Source, SourceId,
 };
 
 /// Ranges that the cluster itself has set aside for one use, such as a ServiceCIDR.
@@ -26,6 +26,8 @@ pub struct Layout {
     territories: Vec<Territory>,
     /// Each use adds those of its pools.
     pub sources: Vec<Source>,
+    /// What the sound pools of the uses that are [confined to them](PoolKind::is_confined_to_pools) can give.
+    pub confines: RangeSet,
     /// A range that every replica knows of, however stale its watches, and in which none gives out a block.
     pub without_blocks: Option<Range>,
     /// No pool gives the API server's own address, and no pool could outlast its holder.
@@ -157,6 +159,19 @@ impl Layout {
             let size = (address.family(), address.prefix_len());
             (pool.draining, is_unselected, pool.node_rules().is_some_and(|rules| !rules.block_sizes.contains(&size)))
         })
+    }
+
+    /// Whether an owner of this use takes the address by having it, even without a claim.
+    pub fn registers(&self, kind: PoolKind, address: Address) -> bool {
+        !kind.is_confined_to_pools() || self.confines.contains(address)
+    }
+
+    /// The claim with its owner in the use that the address is for, if that is another. A reservation names only an
+    /// object, and may be older than its pool.
+    pub fn refiled(&self, claim: &Claim) -> Option<Claim> {
+        let owner = claim.owner.as_ref().filter(|_| self.confines.contains(claim.address))?;
+        let refiled = owner.in_use(self.pool_around(claim.address, None)?.id.kind);
+        (refiled != *owner).then(|| Claim { owner: Some(refiled), ..claim.clone() })
     }
 
     /// Why `pool` cannot stand beside the others, if it cannot.

@@ -7,6 +7,7 @@
 //! Time and memory follow the number of allocations, never the size of a range.
 
 mod address;
+mod balancer;
 mod claim;
 mod layout;
 mod limits;
@@ -14,6 +15,7 @@ mod live;
 mod owner;
 mod policy;
 mod pool;
+mod ports;
 mod range;
 mod range_set;
 mod refusal;
@@ -21,6 +23,7 @@ mod request;
 pub mod retention;
 mod search;
 mod selector;
+mod sharing;
 mod source;
 mod space;
 mod special;
@@ -37,6 +40,7 @@ mod range_set_tests;
 mod transition_tests;
 
 pub use address::Address;
+pub use balancer::{Balancer, BalancerFacts, BalancerRules};
 pub use claim::{Claim, ClaimState, Handout, Origin, Tenure};
 pub use layout::{Layout, Territory};
 pub use limits::{DefaultRange, Limits, Quota};
@@ -44,12 +48,14 @@ pub use live::{Live, LiveDetail, NodeFacts, PodFacts};
 pub use owner::{Kind, Owner, OwnerError};
 pub use policy::Policy;
 pub use pool::{Delivery, NodeRules, PodRules, Pool, PoolId, PoolKind, Rules, Seniority, ServiceRules};
+pub use ports::Ports;
 pub use range::{Family, Range, RangeError};
 pub use range_set::RangeSet;
 pub use refusal::{Reason, Refusal};
 pub use request::Request;
 pub use search::Search;
 pub use selector::{Labels, NodeSelector, NodeTerm, Operator, Requirement, Selector};
+pub use sharing::{MOST_SHARERS, Share, Sharing, Terms};
 pub use source::{Source, SourceId, Usage};
 pub use space::Space;
 pub use special::SPECIAL_RANGES;

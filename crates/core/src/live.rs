@@ -1,6 +1,6 @@
 //! A stored owner, reduced to what allocation needs. Its reader bounds the size of every field.
 
-use crate::{Address, Labels, Owner, Placement, Policy, PoolKind, RangeSet, UnixTime};
+use crate::{Address, BalancerFacts, Labels, Owner, Placement, Policy, PoolKind, Ports, RangeSet, Terms, UnixTime};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Live {
@@ -29,6 +29,7 @@ pub enum LiveDetail {
     None,
     Node(Box<NodeFacts>),
     Pod(Box<PodFacts>),
+    Balancer(Box<BalancerFacts>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -75,7 +76,7 @@ impl Live {
 
     /// The use of its addresses.
     pub fn kind(&self) -> PoolKind {
-        self.owner.kind().into()
+        self.owner.its_use()
     }
 
     pub fn holds(&self, address: Address) -> bool {
@@ -121,5 +122,29 @@ impl Live {
             LiveDetail::Pod(facts) => Some(facts),
             _ => None,
         }
+    }
+
+    pub fn balancer(&self) -> Option<&BalancerFacts> {
+        match &self.detail {
+            LiveDetail::Balancer(facts) => Some(facts),
+            _ => None,
+        }
+    }
+
+    pub fn class(&self) -> Option<&str> {
+        self.balancer()?.class.as_deref()
+    }
+
+    /// The ports that it takes on each of its addresses.
+    pub fn ports(&self) -> Ports {
+        self.balancer().map_or_else(Ports::all, |facts| facts.ports.clone())
+    }
+
+    pub fn sharing_key(&self) -> Option<&str> {
+        self.balancer()?.sharing_key.as_deref()
+    }
+
+    pub fn terms(&self) -> Option<Terms> {
+        self.sharing_key().map(|key| Terms { key: key.into(), ports: self.ports() })
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
+use crate::PoolKind;
+
 /// The kind of an owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -20,6 +22,20 @@ impl Kind {
             Self::Pod => "pod",
         }
     }
+
+    /// The use that is meant where an owner of this kind is named and nothing more is said.
+    pub const fn main_use(self) -> PoolKind {
+        match self {
+            Self::Node => PoolKind::Node,
+            Self::Service => PoolKind::Service,
+            Self::Pod => PoolKind::Pod,
+        }
+    }
+
+    /// All that an object of this kind can have addresses for.
+    pub fn uses(self) -> impl Iterator<Item = PoolKind> {
+        PoolKind::ALL.into_iter().filter(move |its_use| its_use.owner_kind() == self)
+    }
 }
 
 impl fmt::Display for Kind {
@@ -28,10 +44,12 @@ impl fmt::Display for Kind {
     }
 }
 
-/// An object by name. A deleted object and its replacement are the same owner.
+/// An object by name, in one of its uses. A deleted object and its replacement are the same owner.
+///
+/// A Service is two owners, of its ClusterIPs and of its load-balancer addresses. Both are written alike.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Owner {
-    kind: Kind,
+    its_use: PoolKind,
     /// `NAME` or `NAMESPACE/NAME`, shared between the several indexes that hold it.
     path: Arc<str>,
 }
@@ -41,23 +59,37 @@ pub struct Owner {
 pub struct OwnerError(String);
 
 impl Owner {
-    /// A node has no namespace, and any given is ignored.
+    /// The object in its main use. A node has no namespace, and any given is ignored.
     pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
         let path = if kind == Kind::Node { name.into() } else { format!("{namespace}/{name}").into() };
-        Self { kind, path }
+        Self { its_use: kind.main_use(), path }
     }
 
     pub fn node(name: &str) -> Self {
         Self::new(Kind::Node, "", name)
     }
 
-    /// A bound that sorts before every owner of this kind.
-    pub fn first_of(kind: Kind) -> Self {
-        Self { kind, path: "".into() }
+    /// A bound that sorts before every owner of this use.
+    pub fn first_of(its_use: PoolKind) -> Self {
+        Self { its_use, path: "".into() }
+    }
+
+    /// The same object in another use. It stays as it is if its kind does not have that use.
+    pub fn in_use(&self, its_use: PoolKind) -> Self {
+        let its_use = if its_use.owner_kind() == self.kind() { its_use } else { self.its_use };
+        Self { its_use, path: self.path.clone() }
     }
 
     pub const fn kind(&self) -> Kind {
-        self.kind
+        self.its_use.owner_kind()
+    }
+
+    pub const fn its_use(&self) -> PoolKind {
+        self.its_use
+    }
+
+    pub fn is_same_object(&self, other: &Self) -> bool {
+        self.kind() == other.kind() && self.path == other.path
     }
 
     pub fn namespace(&self) -> Option<&str> {
@@ -94,7 +126,7 @@ impl FromStr for Owner {
 
 impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{}/{}", self.kind, self.path))
+        f.pad(&format!("{}/{}", self.kind(), self.path))
     }
 }
 

@@ -2,7 +2,10 @@
 
 use std::{fmt, time::Duration};
 
-use crate::{Address, Family, Kind, Labels, Limits, NodeSelector, Owner, Policy, Range, RangeSet, Selector, UnixTime};
+use crate::{
+    Address, BalancerRules, Family, Kind, Labels, Limits, NodeSelector, Owner, Policy, Range, RangeSet, Selector,
+    UnixTime,
+};
 
 /// A use of addresses, named after the pools that serve it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -10,15 +13,16 @@ pub enum PoolKind {
     Node,
     Service,
     Pod,
+    LoadBalancer,
 }
 
 impl PoolKind {
-    pub const ALL: [Self; 3] = [Self::Node, Self::Service, Self::Pod];
+    pub const ALL: [Self; 4] = [Self::Node, Self::Service, Self::Pod, Self::LoadBalancer];
 
     pub const fn owner_kind(self) -> Kind {
         match self {
             Self::Node => Kind::Node,
-            Self::Service => Kind::Service,
+            Self::Service | Self::LoadBalancer => Kind::Service,
             Self::Pod => Kind::Pod,
         }
     }
@@ -28,6 +32,7 @@ impl PoolKind {
             Self::Node => "NodeCIDRPool",
             Self::Service => "ServiceIPPool",
             Self::Pod => "PodIPPool",
+            Self::LoadBalancer => "LoadBalancerIPPool",
         }
     }
 
@@ -35,7 +40,7 @@ impl PoolKind {
     pub const fn has_default_range(self) -> bool {
         match self {
             Self::Service => true,
-            Self::Node | Self::Pod => false,
+            Self::Node | Self::Pod | Self::LoadBalancer => false,
         }
     }
 
@@ -43,25 +48,29 @@ impl PoolKind {
     pub const fn takes_blocks(self) -> bool {
         match self {
             Self::Node => true,
-            Self::Service | Self::Pod => false,
+            Self::Service | Self::Pod | Self::LoadBalancer => false,
+        }
+    }
+
+    /// Whether an owner's address enters the ledger only if a pool of this use has it. That is so where a tenant can
+    /// write any address on its object, and could otherwise tie up what belongs to the other uses.
+    pub const fn is_confined_to_pools(self) -> bool {
+        match self {
+            Self::LoadBalancer => true,
+            Self::Node | Self::Service | Self::Pod => false,
         }
     }
 }
 
-/// Each kind of owner has one use so far. This is the only place that assumes it.
-impl From<Kind> for PoolKind {
-    fn from(kind: Kind) -> Self {
-        match kind {
-            Kind::Node => Self::Node,
-            Kind::Service => Self::Service,
-            Kind::Pod => Self::Pod,
-        }
-    }
-}
-
+/// As the plugin and the metrics name it.
 impl fmt::Display for PoolKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.owner_kind().fmt(f)
+        f.pad(match self {
+            Self::Node => "node",
+            Self::Service => "service",
+            Self::Pod => "pod",
+            Self::LoadBalancer => "lb",
+        })
     }
 }
 
@@ -112,6 +121,7 @@ pub enum Rules {
     Node(NodeRules),
     Service(ServiceRules),
     Pod(PodRules),
+    LoadBalancer(BalancerRules),
 }
 
 impl From<PoolKind> for Rules {
@@ -120,6 +130,7 @@ impl From<PoolKind> for Rules {
             PoolKind::Node => Self::Node(NodeRules::default()),
             PoolKind::Service => Self::Service(ServiceRules::default()),
             PoolKind::Pod => Self::Pod(PodRules::default()),
+            PoolKind::LoadBalancer => Self::LoadBalancer(BalancerRules::default()),
         }
     }
 }
@@ -179,6 +190,7 @@ impl Pool {
             Rules::Node(_) => PoolKind::Node,
             Rules::Service(_) => PoolKind::Service,
             Rules::Pod(_) => PoolKind::Pod,
+            Rules::LoadBalancer(_) => PoolKind::LoadBalancer,
         };
         Self {
             id: PoolId { kind, name: name.into() },
@@ -226,9 +238,9 @@ impl Pool {
     /// `None` if its owners have no namespace.
     pub fn namespace_selector(&self) -> Option<&Selector> {
         match &self.rules {
-            Rules::Service(ServiceRules { namespaces, .. }) | Rules::Pod(PodRules { namespaces, .. }) => {
-                Some(namespaces)
-            }
+            Rules::Service(ServiceRules { namespaces, .. })
+            | Rules::Pod(PodRules { namespaces, .. })
+            | Rules::LoadBalancer(BalancerRules { namespaces, .. }) => Some(namespaces),
             Rules::Node(_) => None,
         }
     }
@@ -247,10 +259,22 @@ impl Pool {
                 let unmatched = selector.specificity(owner.name(), labels).is_none();
                 return unmatched.then(|| format!("its nodeSelector ({selector}) does not match {owner}"));
             }
-            Rules::Service(rules) => ("serviceSelector", &rules.services),
+            Rules::Service(ServiceRules { services, .. }) | Rules::LoadBalancer(BalancerRules { services, .. }) => {
+                ("serviceSelector", services)
+            }
             Rules::Pod(rules) => ("podSelector", &rules.pods),
         };
         (!selector.matches(labels)).then(|| format!("its {field} ({selector}) does not match {owner}"))
+    }
+
+    /// Why the pool is not for an owner of this class, if it is not.
+    pub fn class_mismatch(&self, owner: &Owner, class: Option<&str>) -> Option<String> {
+        let wanted = self.balancer_rules()?.class.as_deref();
+        let worded = |class: Option<&str>| {
+            class.map_or("no loadBalancerClass".into(), |class| format!("the loadBalancerClass {class}"))
+        };
+        (wanted != class)
+            .then(|| format!("it is for Services with {}, and {owner} has {}", worded(wanted), worded(class)))
     }
 
     /// What it lists and must never give: its exclusions, and its gateway.
@@ -273,6 +297,13 @@ impl Pool {
     pub fn pod_rules(&self) -> Option<&PodRules> {
         match &self.rules {
             Rules::Pod(rules) => Some(rules),
+            _ => None,
+        }
+    }
+
+    pub fn balancer_rules(&self) -> Option<&BalancerRules> {
+        match &self.rules {
+            Rules::LoadBalancer(rules) => Some(rules),
             _ => None,
         }
     }

@@ -22,6 +22,8 @@ pub enum Reason {
     Reserved,
     Excluded,
     OtherTenant,
+    /// The owner cannot share the address with those who have it, as when both want one port.
+    CannotShare,
     /// The address cannot work on the chosen node.
     Unreachable,
     /// The workload has all the addresses it is entitled to, and one is about to come back.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Claim, Handout, Origin, Owner, Placement, Policy, Tenure, UnixTime};
+use crate::{Claim, Handout, Origin, Owner, Placement, Policy, Ports, Sharing, Tenure, UnixTime};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Transition {
@@ -35,6 +35,13 @@ pub enum Transition {
         tenure: Tenure,
         host: Option<String>,
     },
+    /// The list of sharers is brought up to date with the objects.
+    Reshare {
+        owner: Option<Owner>,
+        sharing: Option<Box<Sharing>>,
+        tenure: Tenure,
+        handout: Handout,
+    },
     Transfer(Owner),
     SetPolicy(Policy),
     RequestRelease,
@@ -57,7 +64,12 @@ impl Transition {
             Self::Give { offer, hold_for, vacant_since } => {
                 let begun = vacant_since.filter(|_| old.tenure == Tenure::Confirmed && !old.is_granted());
                 let tenure = begun.map_or(old.tenure, |since| Tenure::Held { since });
-                give_again(Claim { tenure, ..old }, *offer, hold_for)
+                let old = Claim { tenure, ..old };
+                if offer.sharing.is_some() {
+                    give_share(old, *offer, hold_for)
+                } else {
+                    give_again(old, *offer, hold_for)
+                }
             }
             Self::Adopt(claim) => *claim,
             Self::Place(wanted) => Claim {
@@ -85,12 +97,16 @@ impl Transition {
                 placement: Placement { host, ..old.placement },
                 ..old
             },
+            Self::Reshare { owner, sharing, tenure, handout } => {
+                Claim { owner, sharing, tenure, handout, owner_uid: None, ..old }
+            }
             Self::Transfer(owner) => Claim {
+                owner: Some(old.kind().map_or(owner.clone(), |kind| owner.in_use(kind))),
                 pool: old.pool,
                 policy: old.policy,
                 note: old.note,
                 tenure: if old.origin == Origin::Reserved { Tenure::Unconfirmed } else { Tenure::AwaitingOwner },
-                ..Claim::new(old.address, Some(owner), old.origin)
+                ..Claim::new(old.address, None, old.origin)
             },
             Self::SetPolicy(policy) => Claim { policy, ..old },
             Self::RequestRelease => Claim { release_requested: true, ..old },
@@ -109,4 +125,31 @@ fn give_again(old: Claim, offer: Claim, hold_for: Option<Duration>) -> Claim {
         _ => (offer.policy, Tenure::Unconfirmed),
     };
     Claim { policy, tenure, origin: old.origin, release_requested: old.release_requested, note: old.note, ..offer }
+}
+
+/// The same for a request that shares. The planner has made sure that no one else is listed under another key.
+fn give_share(old: Claim, offer: Claim, hold_for: Option<Duration>) -> Claim {
+    let Some(offered) = offer.sharing.clone() else { return old };
+    let sharing = if let Some(mut sharing) = old.sharing.clone().filter(|sharing| sharing.key == offered.key) {
+        offered.shares.into_iter().for_each(|share| sharing.add(share));
+        sharing
+    } else {
+        // The owner may stay as it is, or an earlier request of its own may land, on terms that no one has recorded.
+        // So no one can join until upkeep has seen how this request ends.
+        let (mut sharing, is_only_request) = (offered, old.is_at_rest() || matches!(offer.handout, Handout::Once(_)));
+        for share in &mut sharing.shares {
+            share.ports = Ports::all();
+            if !is_only_request {
+                share.handout = offer.handout.clone();
+            }
+        }
+        sharing
+    };
+    // One token cannot speak for several owners, so only upkeep can put such a claim to rest.
+    let handout = Handout::Again(offer.handout.token().unwrap_or_default().into());
+    if old.owner == offer.owner && sharing.shares.len() == 1 {
+        Claim { handout, sharing: Some(sharing), ..give_again(old, offer, hold_for) }
+    } else {
+        Claim { handout, sharing: Some(sharing), requester: offer.requester, owner_uid: None, ..old }
+    }
 }

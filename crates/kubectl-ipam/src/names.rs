@@ -13,7 +13,8 @@ pub fn kind(text: &str) -> Result<PoolKind, String> {
         "no" | "node" | "node-pool" | "nodecidrpool" => Ok(PoolKind::Node),
         "svc" | "service" | "service-pool" | "serviceippool" => Ok(PoolKind::Service),
         "po" | "pod" | "pod-pool" | "podippool" => Ok(PoolKind::Pod),
-        _ => Err(format!("{text:?} is not a kind; use node, service or pod")),
+        "lb" | "lb-pool" | "loadbalancer" | "load-balancer" | "loadbalancerippool" => Ok(PoolKind::LoadBalancer),
+        _ => Err(format!("{text:?} is not a kind; use node, service, pod or lb")),
     }
 }
 

@@ -29,7 +29,7 @@ impl Size {
         let territory: RangeSet = match (self.within.or(subnet), kind) {
             (Some(range), _) => [range].into_iter().collect(),
             (None, PoolKind::Service) => index.uses.services.ready_unmanaged(),
-            (None, PoolKind::Node | PoolKind::Pod) => RangeSet::default(),
+            (None, PoolKind::Node | PoolKind::Pod | PoolKind::LoadBalancer) => RangeSet::default(),
         };
         ensure!(!territory.is_empty(), "--size needs a range to choose from; name one with --within");
         // No IPv6 territory is as wide as a /32, so the length tells the family on a dual-stack cluster.
@@ -96,9 +96,9 @@ mod tests {
             records.push(Record::Pool(PoolRecord::read(PoolKind::Service, &object).into()));
         }
         for address in services {
-            records.push(Record::Live(
+            records.push(Record::Object(vec![
                 Live::new(Owner::new(Kind::Service, "a", address), "", vec![address.parse().unwrap()]).into(),
-            ));
+            ]));
         }
         let mut index = Index::default();
         for record in records {

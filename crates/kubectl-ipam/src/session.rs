@@ -26,11 +26,16 @@ use crate::{
     tenant,
 };
 
-pub const POOLS: [Feed; 3] = [Feed::Pools(PoolKind::Node), Feed::Pools(PoolKind::Service), Feed::Pools(PoolKind::Pod)];
+pub const POOLS: [Feed; 4] = [
+    Feed::Pools(PoolKind::Node),
+    Feed::Pools(PoolKind::Service),
+    Feed::Pools(PoolKind::Pod),
+    Feed::Pools(PoolKind::LoadBalancer),
+];
 pub const OWNERS: [Feed; 3] = [Feed::Owners(Kind::Node), Feed::Owners(Kind::Service), Feed::Owners(Kind::Pod)];
 /// All that decides what is used and what is free.
-pub const ADDRESS_SPACE: [Feed; 8] =
-    [POOLS[0], POOLS[1], POOLS[2], Feed::Claims, OWNERS[0], OWNERS[1], OWNERS[2], Feed::ServiceCidrs];
+pub const ADDRESS_SPACE: [Feed; 9] =
+    [POOLS[0], POOLS[1], POOLS[2], POOLS[3], Feed::Claims, OWNERS[0], OWNERS[1], OWNERS[2], Feed::ServiceCidrs];
 
 const NOT_INSTALLED: &str = "Cadastre is not installed in this cluster (its CRDs are missing); \
     install its Helm chart, or audit the cluster as it is with `kubectl ipam check`";

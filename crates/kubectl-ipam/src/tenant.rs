@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use cadastre_api::{IPNamespaceSummary, IPPoolSummary, keys};
 use cadastre_cluster::{collection, collection_of};
 use cadastre_core::{Kind, Owner};
-use cadastre_uses::{Feed, feed::read_live, summary::view::View};
+use cadastre_uses::{Feed, feed::read_uses, summary::view::View};
 use futures::future::try_join_all;
 use kube::{Resource, api::ListParams};
 use serde::de::DeserializeOwned;
@@ -19,7 +19,7 @@ pub async fn read(api: &Api, namespace: &str) -> Result<View> {
         (Kind::Pod, ListParams::default().labels(&format!("{}=true", keys::FLOATING_IP))),
     ] {
         for json in api.list_as::<Box<RawValue>>(&collection_of(&Owner::new(kind, namespace, "")), params).await? {
-            view.owners.push(read_live(kind, json.get())?.into());
+            view.owners.extend(read_uses(kind, json.get())?);
         }
     }
     view.labels =

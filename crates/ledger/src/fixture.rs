@@ -101,7 +101,7 @@ pub fn workload(stable_names: bool) -> Workload {
 
 /// A create.
 pub fn request(landing: Landing) -> Request {
-    Request::new(kind(landing), owner(landing, "a"))
+    Request::new(kind(landing), &owner(landing, "a"))
 }
 
 /// An assigned claim that is at rest, under `OnDelete`, and that no owner is known to have used.

@@ -48,4 +48,5 @@ pub enum Safeguard {
     Lanes,
     FairShare,
     Recount,
+    SharedPorts,
 }

@@ -25,6 +25,7 @@ impl Action {
             Transition::Place(_)
             | Transition::Confirm
             | Transition::Use { .. }
+            | Transition::Reshare { .. }
             | Transition::Transfer(_)
             | Transition::SetPolicy(_)
             | Transition::RequestRelease => Self::Update,

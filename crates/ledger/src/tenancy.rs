@@ -137,7 +137,7 @@ impl<'a> Footprint<'a> {
         let steps = [
             (*held > 0).then(|| self.how_to_let_go()),
             (*pending > 0).then(|| "wait for the pending claims to lapse".into()),
-            (in_use > 0).then(|| format!("delete a {}", source.id().kind)),
+            (in_use > 0).then(|| format!("delete a {}", source.id().kind.owner_kind())),
             Some("ask an operator to raise the quota".into()),
         ];
         Err(self.refusal(

@@ -30,6 +30,11 @@ impl Landing {
 pub trait Use<U>: Sync {
     fn landing(&self) -> Landing;
 
+    /// Whether the API server, when it tries an update again, refuses the address that it was given for the earlier try.
+    fn needs_a_fresh_address_for_each_try(&self) -> bool {
+        false
+    }
+
     /// How `live` came by an address that has no claim.
     fn origin_of_unclaimed(&self, _index: &Index<U>, _live: &Live) -> Origin {
         Origin::Adopted

@@ -88,7 +88,7 @@ impl ApiServer {
                     .objects
                     .values()
                     .filter(|object| object.live.owner.kind() == kind && object.is_watched());
-                watched.map(|object| Record::Live(object.live.clone())).collect()
+                watched.map(|object| Record::Object(vec![object.live.clone()])).collect()
             }
             Feed::Namespaces => {
                 let names = [NAMESPACE].into_iter().chain(self.second_namespace);
@@ -141,7 +141,7 @@ impl ApiServer {
     /// Creates or replaces an object. The product's own reader says what it means.
     pub fn store(&mut self, what: &'static str, kind: Kind, mut json: Value) -> Object {
         json["metadata"]["resourceVersion"] = json!(self.next_revision().to_string());
-        let object = Object { live: read_live(kind, &json.to_string()).unwrap().into(), json: json.into() };
+        let object = Object { live: read_live(kind.main_use(), &json.to_string()).unwrap().into(), json: json.into() };
         let live = object.live.clone();
         self.history
             .note(what, || format!("{} {:?} uid={} tokens={}", live.owner, live.addresses, live.uid, live.tokens));
@@ -153,8 +153,8 @@ impl ApiServer {
             }
         }
         match old.filter(Object::is_watched) {
-            _ if object.is_watched() => self.publish(Feed::Owners(kind), Change::Put(Record::Live(live))),
-            Some(old) => self.publish(Feed::Owners(kind), Change::Remove(Record::Live(old.live))),
+            _ if object.is_watched() => self.publish(Feed::Owners(kind), Change::Put(Record::Object(vec![live]))),
+            Some(old) => self.publish(Feed::Owners(kind), Change::Remove(Record::Object(vec![old.live]))),
             None => self.checker.after_a_write(&self.state),
         }
         object
@@ -175,7 +175,7 @@ impl ApiServer {
         if let Some(Object { live, .. }) = self.state.objects.remove(owner) {
             self.history.note("object deleted", || format!("{owner} {:?} uid={}", live.addresses, live.uid));
             self.old_tokens.insert(owner.clone(), live.tokens.clone());
-            self.publish(Feed::Owners(owner.kind()), Change::Remove(Record::Live(live)));
+            self.publish(Feed::Owners(owner.kind()), Change::Remove(Record::Object(vec![live])));
         }
     }
 

@@ -125,7 +125,7 @@ impl Caller {
         }
         object["metadata"]["uid"] = json!(world.server().next_revision().to_string());
         let what = match kind {
-            _ if read_live(kind, &object.to_string()).unwrap().addresses.is_empty() => "created bare",
+            _ if read_live(kind.main_use(), &object.to_string()).unwrap().addresses.is_empty() => "created bare",
             Kind::Node => "node created",
             Kind::Service => "service created",
             Kind::Pod => "pod created",
@@ -208,7 +208,7 @@ pub async fn reaches_storage(world: &World, owner: &Owner, began: Instant) -> bo
 /// API server gave by itself, which nothing else can.
 fn meets_a_bypasser(world: &World, owner: &Owner, object: &Value) -> bool {
     let bypassed = &world.server().checker.bypassed;
-    let has = |address| read_live(owner.kind(), &object.to_string()).unwrap().holds(address);
+    let has = |address| read_live(owner.its_use(), &object.to_string()).unwrap().holds(address);
     bypassed.iter().any(|(other, address)| other != owner && has(*address))
 }
 

@@ -146,6 +146,11 @@ impl Cluster for Connection {
         replied.await.unwrap_or_else(|_| Err(StoreError::Uncertain("no reply".into())))
     }
 
+    async fn patch_status(&self, owner: &Owner, patch: &Value) -> Result<(), StoreError> {
+        let (owner, patch) = (owner.clone(), patch.clone());
+        self.call(move |server, _| server.patch("status written", &owner, &patch).map(drop)).await
+    }
+
     async fn has_ip_address(&self, address: Address) -> Result<bool, StoreError> {
         self.call(move |server, _| Ok(server.state.ip_addresses.contains(&address))).await
     }

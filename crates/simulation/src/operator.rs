@@ -29,7 +29,7 @@ pub fn edit_a_pool_or_workload(world: &World) {
     } else if kind == Kind::Service && world.chance(25) {
         world.server().toggle_added_service_cidr();
     } else if world.chance(20) {
-        world.server().delete_pool(&PoolId { kind: kind.into(), name: name.into() });
+        world.server().delete_pool(&PoolId { kind: kind.main_use(), name: name.into() });
     } else {
         let pool = any_pool(world, kind, name);
         world.server().put_pool(pool);

@@ -204,8 +204,10 @@ impl Process {
                 world.note("watch relisted", || format!("{feed:?} of {}", self.name()));
                 place = self.list(feed).await;
             } else {
-                if let Change::Put(Record::Live(live)) = &change {
-                    world.server().checker.holds.shown(self.name(), live);
+                if let Change::Put(Record::Object(uses)) = &change {
+                    for live in uses {
+                        world.server().checker.holds.shown(self.name(), live);
+                    }
                 }
                 self.ledger.update(|index| change.apply_to(index));
                 place += 1;

@@ -94,7 +94,7 @@ impl Siege {
             object["metadata"]["annotations"] = json!({keys::RELEASE_POLICY: "Never"});
         }
         let Some(mut object) = self.caller.admit(&owner, review("Service", &object, None)).await else { return };
-        let address = read_live(Kind::Service, &object.to_string()).unwrap().addresses[0];
+        let address = read_live(Kind::Service.main_use(), &object.to_string()).unwrap().addresses[0];
         self.judge(&owner, address);
 
         if world.chance(50)

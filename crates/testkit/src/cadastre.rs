@@ -73,7 +73,7 @@ impl CadastreOptions {
         let url = format!("https://{}", front.as_ref().unwrap_or(&ports[0]).address());
         helm(admin, "install", &self.chart, &url, &self.values).arg("--create-namespace").ok().await?;
         eventually("the CRDs are served", async || {
-            for kind in ["NodeCIDRPool", "ServiceIPPool", "PodIPPool", "IPAllocation"] {
+            for kind in ["NodeCIDRPool", "ServiceIPPool", "PodIPPool", "LoadBalancerIPPool", "IPAllocation"] {
                 admin.list(kind, "limit=1").await?;
             }
             Ok(())

@@ -15,9 +15,20 @@ pub trait AddressUse: Use<Watched> {
     /// Reads a stored owner. What it keeps must be bounded, whatever the object holds.
     fn read_live(&self, json: &str) -> serde_json::Result<Live>;
 
+    /// Whether the index needs this owner. It must, if the owner has an address or waits for one.
+    fn is_worth_keeping(&self, _live: &Live) -> bool {
+        true
+    }
+
+    /// Where an object carries the tokens of its requests. Two uses of one kind of object must not share that.
+    fn token_annotation(&self) -> &'static str {
+        cadastre_api::keys::CLAIM_TOKENS
+    }
+
     /// What its pools can give, now that the other pools and the cluster's own ranges are known.
     fn sources(&self, layout: &Layout, watched: &Watched) -> Vec<Source>;
 
+    /// Hooks with the same route answer one call together, in the order of [`cadastre_core::PoolKind::ALL`].
     fn hooks(&self, options: &Options) -> Vec<Box<dyn Hook>>;
 
     /// Puts the pools that select a request in order, best first. They come sorted by name.

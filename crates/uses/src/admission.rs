@@ -6,7 +6,6 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cadastre_api::keys;
 use cadastre_core::{Kind, Owner, PoolId, Reason, Refusal, Request};
 use cadastre_ledger::{
     assign::{Grant, Mode, assign},
@@ -83,6 +82,29 @@ pub trait Hook: Send + Sync {
     }
 }
 
+/// Two hooks on one route. A refusal by either ends the call, and the first says what becomes of it.
+pub(crate) struct Chain(pub Box<dyn Hook>, pub Box<dyn Hook>);
+
+#[async_trait]
+impl Hook for Chain {
+    fn route(&self) -> Route {
+        self.0.route()
+    }
+
+    async fn decide(&self, ledger: &Ledger, call: &mut Call) -> Result<(), Refusal> {
+        self.0.decide(ledger, call).await?;
+        self.1.decide(ledger, call).await
+    }
+
+    fn outcome(&self, ledger: &Ledger, call: &mut Call, refusal: Refusal) -> Outcome {
+        self.0.outcome(ledger, call, refusal)
+    }
+
+    fn expects(&self, reason: Reason) -> bool {
+        self.0.expects(reason)
+    }
+}
+
 #[derive(Default, Deserialize)]
 pub struct KindName {
     pub kind: String,
@@ -135,16 +157,32 @@ impl Call {
             )));
         }
         let Err(mut refusal) = hook.decide(ledger, self).await else { return Ok(()) };
-        let is_administrator =
-            self.user_info.groups.iter().flatten().any(|group| ADMINISTRATORS.contains(&group.as_str()));
-        if !self.namespace.is_empty() && !is_administrator {
-            refusal.message = for_namespace(ledger, &self.namespace, &refusal.message);
-            if refusal.reason == Reason::Exhausted {
-                refusal.message += "; for anything outside this namespace, ask an operator";
-            }
+        if self.is_a_tenants() && refusal.reason == Reason::Exhausted {
+            refusal.message += "; for anything outside this namespace, ask an operator";
         }
-        // Only now, since a name that is cut in two would not be recognised.
-        Err(Refusal { message: shortened(refusal.message), ..refusal })
+        Err(Refusal { message: self.as_its_user_may_read(ledger, &refusal.message), ..refusal })
+    }
+
+    /// A dry run of an update that changes nothing in the stored object.
+    pub(crate) fn dry_update_of(stored: Value) -> Self {
+        Self {
+            operation: "UPDATE".into(),
+            namespace: text(&stored, &["metadata", "namespace"]).into(),
+            dry_run: Some(true),
+            object: stored.clone(),
+            old_object: stored,
+            ..Self::default()
+        }
+    }
+
+    fn is_a_tenants(&self) -> bool {
+        let mut groups = self.user_info.groups.iter().flatten();
+        !self.namespace.is_empty() && !groups.any(|group| ADMINISTRATORS.contains(&group.as_str()))
+    }
+
+    pub(crate) fn as_its_user_may_read(&self, ledger: &Ledger, message: &str) -> String {
+        // It is shortened last, since a name that is cut in two would not be recognised.
+        shortened(if self.is_a_tenants() { for_namespace(ledger, &self.namespace, message) } else { message.into() })
     }
 
     pub fn name(&self) -> &str {
@@ -193,7 +231,7 @@ impl Call {
         request: Request,
         demand: &mut dyn Demand<Watched>,
     ) -> Result<Grant, Refusal> {
-        let owner = request.owner.clone();
+        let (owner, key) = (request.owner.clone(), crate::all::of(request.kind).token_annotation());
         let grant = assign(ledger, Request { requester: Some(self.requester()), ..request }, demand, self.mode()).await;
         if let Err(refusal) = &grant
             && self.mode() == Mode::Write
@@ -203,10 +241,10 @@ impl Call {
         let grant = grant?;
         self.warnings.extend(grant.warnings.iter().map(|warning| format!("Cadastre: {warning}")));
         // An update keeps the previous token, which speaks for the address that the object keeps.
-        let previous = text(&self.old_object, &["metadata", "annotations", keys::CLAIM_TOKENS]).rsplit(',').next();
+        let previous = text(&self.old_object, &["metadata", "annotations", key]).rsplit(',').next();
         let tokens: Vec<&str> =
             previous.filter(|token| !token.is_empty()).into_iter().chain([grant.token.as_str()]).collect();
-        annotate(&mut self.object, keys::CLAIM_TOKENS, tokens.join(","));
+        annotate(&mut self.object, key, tokens.join(","));
         Ok(grant)
     }
 

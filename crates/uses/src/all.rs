@@ -4,8 +4,8 @@ use cadastre_core::{Layout, Pool, PoolId, PoolKind, Range};
 use cadastre_ledger::{Use, Uses};
 
 use crate::{
-    address_use::AddressUse, cluster::Cluster, cluster_ip::ClusterIp, node_block::NodeBlock, pod_ip::PodIp,
-    watched::Watched,
+    address_use::AddressUse, cluster::Cluster, cluster_ip::ClusterIp, load_balancer::LoadBalancer,
+    node_block::NodeBlock, pod_ip::PodIp, watched::Watched,
 };
 
 pub fn of(kind: PoolKind) -> &'static dyn AddressUse {
@@ -13,6 +13,7 @@ pub fn of(kind: PoolKind) -> &'static dyn AddressUse {
         PoolKind::Node => &NodeBlock,
         PoolKind::Service => &ClusterIp,
         PoolKind::Pod => &PodIp,
+        PoolKind::LoadBalancer => &LoadBalancer,
     }
 }
 
@@ -48,6 +49,9 @@ pub fn layout(watched: &Watched) -> Layout {
     for source in &mut sources {
         source.published_usage = watched.published_usage.get(&source.id()).copied();
     }
+    let is_confining = |pool: &Pool| pool.id.kind.is_confined_to_pools() && pool.fault.is_none();
+    let confining = sources.iter().filter(|source| source.pool.as_deref().is_some_and(is_confining));
+    layout.confines = confining.flat_map(|source| source.usable.iter()).collect();
     layout.sources = sources;
     layout
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use cadastre_core::{Address, Owner, list};
+use cadastre_core::{Address, Kind, Owner, Ports, list};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Anomaly {
@@ -41,6 +41,25 @@ pub enum Anomaly {
         node: Owner,
         block: Address,
     },
+    /// Two Services take one port of one external address. Each of them has this fault.
+    PortClash {
+        service: Owner,
+        other: Owner,
+        address: Address,
+        port: Ports,
+    },
+    /// A Service's external address is another's ClusterIP or floating IP, or lies in a node's block.
+    ExternalOverlap {
+        service: Owner,
+        address: Address,
+        holder: (Owner, Address),
+    },
+    /// A Service's status shows an address that we did not give it.
+    OtherIngress {
+        service: Owner,
+        assigned: Vec<Address>,
+        shown: Vec<Address>,
+    },
     /// The cluster has node pools, and none of them has this block.
     BlockOutsidePools {
         node: Owner,
@@ -49,6 +68,10 @@ pub enum Anomaly {
 }
 
 impl Anomaly {
+    /// The reasons of the faults in a load-balancer address or an external IP.
+    pub const OF_EXTERNAL_ADDRESSES: [&str; 3] =
+        ["ExternalPortClash", "ExternalAddressOverlap", "LoadBalancerIPMismatch"];
+
     /// The object to tell.
     pub fn subject(&self) -> &Owner {
         match self {
@@ -58,6 +81,9 @@ impl Anomaly {
             | Self::WrongAddress { pod: owner, .. }
             | Self::NoFloatingIp { pod: owner }
             | Self::HoldNotGranted { owner, .. }
+            | Self::PortClash { service: owner, .. }
+            | Self::ExternalOverlap { service: owner, .. }
+            | Self::OtherIngress { service: owner, .. }
             | Self::ForeignBlock { node: owner, .. }
             | Self::BlockOutsidePools { node: owner, .. } => owner,
         }
@@ -72,6 +98,9 @@ impl Anomaly {
             Self::WrongAddress { .. } => "AddressMismatch",
             Self::NoFloatingIp { .. } => "NoFloatingIP",
             Self::HoldNotGranted { .. } => "HoldNotGranted",
+            Self::PortClash { .. } => "ExternalPortClash",
+            Self::ExternalOverlap { .. } => "ExternalAddressOverlap",
+            Self::OtherIngress { .. } => "LoadBalancerIPMismatch",
             Self::ForeignBlock { .. } => "OtherAllocator",
             Self::BlockOutsidePools { .. } => "BlockOutsidePools",
         }
@@ -89,6 +118,13 @@ impl Anomaly {
                 "see that its namespace has the label ipam.cadastre.dev/pod-ips=enabled, then delete the pod"
             }
             Self::HoldNotGranted { .. } => "let go of other holds, or ask an operator for a reservation or a quota",
+            Self::PortClash { .. } => "only one of them gets that traffic, so give the other another port or address",
+            Self::ExternalOverlap { .. } => {
+                "the Service captures that address's traffic, so take it out of externalIPs, or out of the load balancer's pool"
+            }
+            Self::OtherIngress { .. } => {
+                "see that the pool's delivery is the load balancer that serves this Service, and that no other writes its status"
+            }
             Self::ForeignBlock { .. } => {
                 "set --allocate-node-cidrs=false on kube-controller-manager, and switch off any other node allocator, such as a cloud controller's"
             }
@@ -125,6 +161,20 @@ impl fmt::Display for Anomaly {
                     f,
                     "{address} will not be kept for {owner}, whose namespace keeps half of that shared range already"
                 )
+            }
+            Self::PortClash { service, other, address, port } => {
+                write!(f, "{service} and {other} both take port {port} on {address}")
+            }
+            Self::ExternalOverlap { service, address, holder: (holder, at) } => {
+                write!(f, "{address}, an external address of {service}, is ")?;
+                match holder.kind() {
+                    Kind::Node => write!(f, "inside {at}, the block of {holder}"),
+                    Kind::Service => write!(f, "the ClusterIP of {holder}"),
+                    Kind::Pod => write!(f, "the address of {holder}"),
+                }
+            }
+            Self::OtherIngress { service, assigned, shown } => {
+                write!(f, "{service} was given {}, but its status shows {}", list(assigned), list(shown))
             }
             Self::ForeignBlock { node, block } => write!(f, "{node} got {block} from another allocator"),
             Self::BlockOutsidePools { node, block } => write!(f, "{block}, the block of {node}, is outside every pool"),

@@ -39,7 +39,8 @@ pub fn mismatch(pool: &Pool, request: &Request) -> Option<String> {
     if !request.pools.is_empty() && !request.pools.contains(&pool.id.name) {
         return Some("the pool annotation names another pool".into());
     }
-    pool.mismatch(&request.owner, &request.labels, &request.namespace_labels)
+    let by_labels = pool.mismatch(&request.owner, &request.labels, &request.namespace_labels);
+    by_labels.or_else(|| pool.class_mismatch(&request.owner, request.class.as_deref()))
 }
 
 pub fn sources_of<'a>(layout: &'a Layout, pools: &[&'a Arc<Pool>]) -> Vec<&'a Source> {

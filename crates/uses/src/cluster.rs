@@ -19,6 +19,9 @@ pub trait Cluster: Store {
     /// Applies a merge patch. A resourceVersion in it is a precondition.
     async fn patch(&self, owner: &Owner, patch: &Value) -> Result<Option<Live>, StoreError>;
 
+    /// The same for the object's status.
+    async fn patch_status(&self, owner: &Owner, patch: &Value) -> Result<(), StoreError>;
+
     /// Whether the API server's own allocator still has an IPAddress object for this ClusterIP.
     async fn has_ip_address(&self, address: Address) -> Result<bool, StoreError>;
 

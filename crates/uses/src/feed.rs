@@ -49,7 +49,8 @@ impl std::fmt::Display for Feed {
 pub enum Record {
     Claim(Arc<Stored>),
     Pool(Arc<PoolRecord>),
-    Live(Arc<Live>),
+    /// A Node, Service or pod, once for each of its uses.
+    Object(Vec<Arc<Live>>),
     /// Its labels are `None` if they are too many to keep. They are then read for each request.
     Namespace(String, Option<Labels>),
     ServiceCidr(ServiceCidr),
@@ -60,12 +61,16 @@ pub enum Record {
 impl Record {
     /// The index's own copy if it has an equal one, so that a second list does not double memory.
     pub fn shared_with(self, index: &Index) -> Self {
-        let known = match &self {
-            Self::Claim(new) => index.stored(new.claim.address).filter(|old| *old == new).cloned().map(Self::Claim),
-            Self::Live(new) => index.live(&new.owner).filter(|old| *old == new).cloned().map(Self::Live),
-            _ => None,
-        };
-        known.unwrap_or(self)
+        match self {
+            Self::Claim(new) => {
+                Self::Claim(index.stored(new.claim.address).filter(|old| **old == new).cloned().unwrap_or(new))
+            }
+            Self::Object(uses) => {
+                let shared = |new: Arc<Live>| index.live(&new.owner).filter(|old| **old == new).cloned().unwrap_or(new);
+                Self::Object(uses.into_iter().map(shared).collect())
+            }
+            other => other,
+        }
     }
 }
 
@@ -95,8 +100,14 @@ impl Change {
     }
 }
 
-pub fn read_live(kind: Kind, json: &str) -> serde_json::Result<Live> {
-    all::of(kind.into()).read_live(json)
+pub fn read_live(its_use: PoolKind, json: &str) -> serde_json::Result<Live> {
+    all::of(its_use).read_live(json)
+}
+
+/// Reads an object in each use that it has a part in. Its main use is always among them, and comes first.
+pub fn read_uses(kind: Kind, json: &str) -> serde_json::Result<Vec<Arc<Live>>> {
+    let uses: Vec<Live> = kind.uses().map(|its_use| read_live(its_use, json)).collect::<Result<_, _>>()?;
+    Ok(uses.into_iter().filter(|live| all::of(live.kind()).is_worth_keeping(live)).map(Arc::new).collect())
 }
 
 // Each of these returns whether it alters what the pools can give.
@@ -104,7 +115,7 @@ pub fn read_live(kind: Kind, json: &str) -> serde_json::Result<Live> {
 fn put(index: &mut Index, record: Record) -> bool {
     match record {
         Record::Claim(stored) => index.watch_claim(stored.claim.address, stored.revision, Some(&stored)),
-        Record::Live(live) => return set_live(index, &live.owner, Some(&live)),
+        Record::Object(uses) => return uses.first().is_some_and(|live| set_object(index, &live.owner, &uses)),
         Record::Pool(record) => {
             let old = index.uses.pools.insert(record.pool.id.clone(), record.clone());
             if old.as_ref().is_none_or(|old| old.pool.namespace_selector() != record.pool.namespace_selector()) {
@@ -129,7 +140,7 @@ fn put(index: &mut Index, record: Record) -> bool {
 fn remove(index: &mut Index, record: &Record) -> bool {
     match record {
         Record::Claim(stored) => index.watch_claim(stored.claim.address, stored.revision, None),
-        Record::Live(live) => return set_live(index, &live.owner, None),
+        Record::Object(uses) => return uses.first().is_some_and(|live| set_object(index, &live.owner, &[])),
         Record::Pool(record) => {
             index.uses.audiences.forget(&record.pool.id);
             return index.uses.pools.remove(&record.pool.id).is_some();
@@ -158,11 +169,11 @@ fn replace(index: &mut Index, feed: Feed, records: Vec<Record>, revision: Revisi
         Feed::Owners(kind) => {
             let listed = records
                 .iter()
-                .filter_map(|record| if let Record::Live(live) = record { Some(&live.owner) } else { None });
+                .filter_map(|record| if let Record::Object(uses) = record { Some(&uses.first()?.owner) } else { None });
             let listed: BTreeSet<&Owner> = listed.collect();
-            let known = index.live_of(kind).map(|live| &live.owner);
+            let known = index.live_of(kind.main_use()).map(|live| &live.owner);
             for gone in known.filter(|owner| !listed.contains(owner)).cloned().collect::<Vec<_>>() {
-                alters_layout |= set_live(index, &gone, None);
+                alters_layout |= set_object(index, &gone, &[]);
             }
         }
         Feed::Pools(kind) => index.uses.pools.retain(|id, _| id.kind != kind),
@@ -191,7 +202,14 @@ fn note_namespace(index: &mut Index, name: String, old: Option<&Labels>) {
     }
 }
 
-fn set_live(index: &mut Index, owner: &Owner, new: Option<&Arc<Live>>) -> bool {
+/// The object is gone from each use that `uses` lacks.
+fn set_object(index: &mut Index, object: &Owner, uses: &[Arc<Live>]) -> bool {
+    object.kind().uses().fold(false, |alters, its_use| {
+        set_live(index, &object.in_use(its_use), uses.iter().find(|live| live.kind() == its_use)) | alters
+    })
+}
+
+pub(crate) fn set_live(index: &mut Index, owner: &Owner, new: Option<&Arc<Live>>) -> bool {
     let old = index.live(owner).cloned();
     // A heartbeat changes nothing that we keep, and ends here.
     if old.as_ref() == new {

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::{
     Cluster, Ledger, ServiceCidr,
     document::{annotate, set},
-    feed::{Change, Record, read_live},
+    feed::{Change, Record, read_live, read_uses},
 };
 
 pub const NOW: UnixTime = 1_000_000;
@@ -85,7 +85,7 @@ impl Object {
     }
 
     pub fn live(&self) -> Live {
-        read_live(self.kind, &self.json.to_string()).unwrap()
+        read_live(self.kind.main_use(), &self.json.to_string()).unwrap()
     }
 }
 
@@ -129,11 +129,11 @@ impl World {
     }
 
     pub fn live(self, live: Live) -> Self {
-        self.change(Change::Put(Record::Live(live.into())))
+        self.change(Change::Put(Record::Object(vec![live.into()])))
     }
 
     pub fn object(self, object: &Object) -> Self {
-        self.live(object.live())
+        self.change(Change::Put(Record::Object(read_uses(object.kind, &object.json.to_string()).unwrap())))
     }
 
     /// Only a read finds the object.
@@ -209,6 +209,10 @@ impl Cluster for Reads {
     }
 
     async fn patch(&self, _: &Owner, _: &Value) -> Result<Option<Live>, StoreError> {
+        refused()
+    }
+
+    async fn patch_status(&self, _: &Owner, _: &Value) -> Result<(), StoreError> {
         refused()
     }
 

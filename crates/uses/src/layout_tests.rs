@@ -13,7 +13,7 @@ fn spec_over(kind: PoolKind, range: Range) -> Value {
     let field = if family == Family::V4 { "ipv4" } else { "ipv6" };
     match kind {
         PoolKind::Node => json!({field: {"cidrs": [text], "blockSize": family.bits()}}),
-        PoolKind::Service => json!({"ranges": [text]}),
+        PoolKind::Service | PoolKind::LoadBalancer => json!({"ranges": [text]}),
         PoolKind::Pod => json!({"subnet": text}),
     }
 }

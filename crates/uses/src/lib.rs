@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | [`node_block`] | podCIDRs | Nodes |
 //! | [`cluster_ip`] | ClusterIPs | Services, ServiceCIDRs and IPAddresses |
+//! | [`load_balancer`] | Load-balancer addresses | Services |
 //! | [`pod_ip`] | Floating IPs | The pods that have the label |
 //!
 //! Each folder reads its object, chooses pools, has its own rules and checks, and writes the answer back. `all.rs` is
@@ -21,6 +22,7 @@ mod discretion;
 pub mod document;
 pub mod explain;
 pub mod feed;
+pub mod load_balancer;
 pub mod node_block;
 pub mod object;
 #[cfg(test)]
@@ -51,5 +53,15 @@ pub use watched::{DEFAULT_SERVICE_CIDR, Index, Ledger, ServiceCidr, ServiceRange
 /// Every admission hook.
 pub fn hooks(options: &Options) -> Vec<Box<dyn admission::Hook>> {
     let of_uses = cadastre_core::PoolKind::ALL.into_iter().flat_map(|kind| all::of(kind).hooks(options));
-    of_uses.chain([Box::new(review::PoolHook) as _]).collect()
+    let mut hooks: Vec<Box<dyn admission::Hook>> = Vec::new();
+    for hook in of_uses.chain([Box::new(review::PoolHook) as _]) {
+        match hooks.iter().position(|earlier| earlier.route().path == hook.route().path) {
+            Some(place) => {
+                let earlier = hooks.remove(place);
+                hooks.insert(place, Box::new(admission::Chain(earlier, hook)));
+            }
+            None => hooks.push(hook),
+        }
+    }
+    hooks
 }

@@ -97,7 +97,11 @@ impl Meta {
 
     /// The pools that its annotation names, each once.
     pub(crate) fn pools(&self) -> impl Iterator<Item = &str> {
-        let (names, mut seen) = (self.annotation(keys::POOL).unwrap_or_default().split(','), BTreeSet::new());
+        self.names_in(keys::POOL)
+    }
+
+    pub(crate) fn names_in(&self, key: &str) -> impl Iterator<Item = &str> {
+        let (names, mut seen) = (self.annotation(key).unwrap_or_default().split(','), BTreeSet::new());
         names.map(str::trim).filter(move |name| !name.is_empty() && seen.insert(*name))
     }
 
@@ -111,15 +115,16 @@ impl Meta {
         }
     }
 
-    pub(crate) fn live(&self, kind: Kind, addresses: Vec<Address>) -> Live {
+    pub(crate) fn live(&self, its_use: PoolKind, addresses: Vec<Address>) -> Live {
+        let kind = its_use.owner_kind();
         // Ours come last, so a user's own text in front of them is what gets cut.
-        let tokens = self.annotation(keys::CLAIM_TOKENS).unwrap_or_default();
+        let tokens = self.annotation(crate::all::of(its_use).token_annotation()).unwrap_or_default();
         Live {
             tokens: tokens[tokens.ceil_char_boundary(tokens.len().saturating_sub(MOST_TOKEN_BYTES))..].into(),
             policy: self.policy(kind).ok().flatten(),
             created: self.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
             deleted: self.deletion_timestamp.as_ref().map(|time| time.0.as_second()),
-            ..Live::new(self.owner(kind), &self.uid, addresses)
+            ..Live::new(self.owner(kind).in_use(its_use), &self.uid, addresses)
         }
     }
 
@@ -134,7 +139,7 @@ impl Meta {
             labels: self.labels.clone(),
             pools: self.pools().map(Into::into).collect(),
             policy: self.policy(owner.kind())?,
-            ..Request::new(use_of, owner)
+            ..Request::new(use_of, &owner)
         })
     }
 

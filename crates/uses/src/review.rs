@@ -66,6 +66,10 @@ pub fn review_pool(index: &Index, new: &Pool, old: Option<&Pool>) -> Result<Vec<
     warnings.extend(over_nodes(index, new));
     warnings.extend(service_cidrs::impossible_for(index, new));
     let holders = inside().filter_map(|(address, slot)| Some((address, slot.holders().first()?)));
+    // These enter the ledger only once the pool is there.
+    let sighted =
+        added.ranges.iter().filter(|_| id.kind.is_confined_to_pools()).flat_map(|range| index.uses.sightings.at(range));
+    let holders = holders.chain(sighted.filter_map(|(address, owner)| Some((*address, index.live(owner)?))));
     let mut bystanders = holders.filter(|(address, holder)| {
         layout.api_server_address != Some(*address) && index.is_bystander(new, holder, None)
     });
@@ -93,7 +97,9 @@ pub fn review_pool(index: &Index, new: &Pool, old: Option<&Pool>) -> Result<Vec<
 fn over_nodes(index: &Index, pool: &Pool) -> Option<String> {
     let danger = match pool.id.kind {
         PoolKind::Node => "its blocks skip those, but one may cover the address of a node that has yet to join",
-        PoolKind::Service => "no Service gets those, but one may get the address of a node that has yet to join",
+        PoolKind::Service | PoolKind::LoadBalancer => {
+            "no Service gets those, but one may get the address of a node that has yet to join"
+        }
         PoolKind::Pod => "no pod gets those, but one may get the address of a node that has yet to join",
     };
     let open = pool.ranges.without(&pool.fenced_off());
@@ -202,6 +208,8 @@ pub fn readiness(index: &Index, pool: &Pool, trouble: Option<&str>) -> Readiness
 /// Why a claim that an operator has placed may not do what they hope.
 pub fn remarks_on(index: &Index, claim: &Claim) -> Vec<String> {
     let (address, layout) = (claim.address, index.layout());
+    let refiled = layout.refiled(claim);
+    let claim = refiled.as_ref().unwrap_or(claim);
     let live = claim.owner.as_ref().and_then(|owner| index.live(owner));
     if live.is_some_and(|live| live.holds(address)) {
         return Vec::new();
@@ -210,7 +218,7 @@ pub fn remarks_on(index: &Index, claim: &Claim) -> Vec<String> {
     let in_cidr = index.uses.services.cidrs().flat_map(|cidr| &cidr.cidrs).any(|range| range.overlaps(address));
     let astray = match (claim.kind(), layout.excluded_by(address)) {
         (Some(kind), _) if kind.takes_blocks() && !in_pool => {
-            Some(format!("is outside every pool, so its {kind} gets no block but those reserved for it"))
+            Some(format!("is outside every pool, so its {} gets no block but those reserved for it", kind.owner_kind()))
         }
         _ if !in_pool && !in_cidr => {
             Some("is outside every pool and ServiceCIDR, so Cadastre does not give it out".into())

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use cadastre_core::{Address, Kind, Live, Origin, Owner};
+use cadastre_core::{Address, Live, Origin, Owner};
 use cadastre_ledger::{
     Changed, Slot,
     queue::{self, Lane, Next, Reconciler},
@@ -20,26 +20,38 @@ use crate::{
 
 /// Two watches can disagree for a moment, so an event is written only for what is still wrong after this long.
 const SETTLING: Duration = Duration::from_secs(1);
+/// A tenant can put one address on any number of Services. Beyond this many, each is looked at in its own time.
+const MOST_SIGHTINGS: usize = 32;
 const EVENT_RETRY: Duration = Duration::from_secs(5);
 
 /// What is wrong with one live object.
 pub fn anomalies_of(index: &Index, live: &Live) -> Vec<Anomaly> {
     let mut found = all::of(live.kind()).anomalies(index, live);
-    for &address in &live.addresses {
+    for &address in live.addresses.iter().filter(|address| index.counts(&live.owner, **address)) {
         found.extend(unheeded_wish(index, live, address));
         for (_, slot) in index.space().overlapping(address) {
             let reservation = slot.claim().filter(|claim| claim.origin == Origin::Reserved);
-            found.extend(reservation.filter(|claim| claim.owner.as_ref() != Some(&live.owner)).map(|claim| {
-                Anomaly::Trespass { intruder: live.owner.clone(), address, reserved_for: claim.holder() }
+            found.extend(reservation.filter(|claim| !claim.is_for(&live.owner)).map(|claim| Anomaly::Trespass {
+                intruder: live.owner.clone(),
+                address,
+                reserved_for: claim.holder(),
             }));
         }
         // Blocks come before what lies inside them. The first holder counts as the rightful one.
         let mut around = index.space().overlapping(address).take_while(|(at, _)| *at <= address);
-        let first = around.find_map(|(at, slot)| Some((slot.holders().first()?.owner.clone(), at)));
-        let rival = first.filter(|(owner, _)| *owner != live.owner);
+        let first = around.find_map(|(at, slot)| Some((slot.holders().first()?, at)));
+        let rival = first.filter(|(other, _)| !go_together(index, address, live, other));
+        let rival = rival.map(|(other, at)| (other.owner.clone(), at));
         found.extend(rival.map(|first| Anomaly::Duplicate { first, second: (live.owner.clone(), address) }));
     }
     found
+}
+
+/// Whether both may have the address. One key is enough, since another allocator may have let namespaces share.
+fn go_together(index: &Index, address: Address, live: &Live, other: &Live) -> bool {
+    live.owner == other.owner
+        || (live.sharing_key().is_some() && live.sharing_key() == other.sharing_key())
+        || index.claim(address).is_some_and(|claim| claim.is_for(&live.owner) && claim.is_for(&other.owner))
 }
 
 /// No webhook sees an annotation being added, so an owner that may not keep its address learns that by an event.
@@ -74,16 +86,19 @@ fn affected_by(index: &Index, change: &Changed) -> Vec<Owner> {
     let owner = |live: &std::sync::Arc<Live>| live.owner.clone();
     let holders = |(_, slot)| Slot::holders(slot).iter().map(owner);
     match change {
-        Changed::Everything => Kind::ALL.into_iter().flat_map(|kind| index.live_of(kind)).map(owner).collect(),
+        Changed::Everything => index.all_live().map(owner).collect(),
         Changed::Owner(owner) => vec![owner.clone()],
         Changed::Address(address) => {
-            let nodes = index.uses.nodes.at(*address).map(|(_, node)| node.clone());
-            index.space().overlapping(*address).flat_map(holders).chain(nodes).collect()
+            let others = index.uses.nodes.at(*address).chain(index.uses.sightings.at(*address).take(MOST_SIGHTINGS));
+            index
+                .space()
+                .overlapping(*address)
+                .flat_map(holders)
+                .chain(others.map(|(_, owner)| owner.clone()))
+                .collect()
         }
         // Whether a block outside all pools is a fault depends on whether there are any pools.
-        Changed::Pool(pool) if pool.id.kind.takes_blocks() => {
-            index.live_of(pool.id.kind.owner_kind()).map(owner).collect()
-        }
+        Changed::Pool(pool) if pool.id.kind.takes_blocks() => index.live_of(pool.id.kind).map(owner).collect(),
         Changed::Pool(pool) => index.slots_in(&pool.ranges).flat_map(holders).collect(),
         Changed::Namespace(_) | Changed::Layout | Changed::DefaultRange => Vec::new(),
     }

@@ -12,8 +12,8 @@ use async_trait::async_trait;
 use cadastre_api::keys;
 use cadastre_core::{Address, PoolKind, Reason, Refusal};
 use cadastre_ledger::assign::add_namespace_labels;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value, json};
 
 use crate::{
     admission::{Call, Hook, Outcome, Route, read},
@@ -35,6 +35,31 @@ struct Voucher {
     brought: usize,
     /// The values of [`Vouching::shape`].
     shape: Vec<Value>,
+    /// What the other hooks of the same call have to remember.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    notes: Map<String, Value>,
+}
+
+impl Voucher {
+    fn on(object: &Value) -> Option<Self> {
+        serde_json::from_str(text(object, &PLACE).strip_prefix(PREFIX)?).ok()
+    }
+
+    fn put_on(&self, object: &mut Value) {
+        set(object, &PLACE, format!("{PREFIX}{}", json!(self)));
+    }
+}
+
+/// What a hook left on the voucher in an earlier call for this request.
+pub(crate) fn note<T: DeserializeOwned>(object: &Value, name: &str) -> Option<T> {
+    T::deserialize(Voucher::on(object)?.notes.get(name)?).ok()
+}
+
+pub(crate) fn leave_note(object: &mut Value, name: &str, note: &impl Serialize) {
+    if let Some(mut voucher) = Voucher::on(object) {
+        voucher.notes.insert(name.into(), json!(note));
+        voucher.put_on(object);
+    }
 }
 
 /// Adds the voucher to what `hook` admits.
@@ -89,7 +114,8 @@ impl<H: Hook> Hook for Vouching<H> {
     }
 
     async fn decide(&self, ledger: &Ledger, call: &mut Call) -> Result<(), Refusal> {
-        let earlier = text(&call.object, &PLACE).strip_prefix(PREFIX).and_then(|json| serde_json::from_str(json).ok());
+        let earlier = Voucher::on(&call.object);
+        let notes = earlier.as_ref().map(|earlier| earlier.notes.clone()).unwrap_or_default();
         if let Some(earlier) = earlier.filter(|earlier: &Voucher| earlier.addresses == self.addresses(&call.object)) {
             if earlier.shape == self.shape_of(&call.object)
                 && self.is_from_its_best_pool(ledger, call, &earlier.addresses).await?
@@ -100,8 +126,9 @@ impl<H: Hook> Hook for Vouching<H> {
         }
         let brought = self.addresses(&call.object).len();
         self.hook.decide(ledger, call).await?;
-        let voucher = Voucher { addresses: self.addresses(&call.object), brought, shape: self.shape_of(&call.object) };
-        set(&mut call.object, &PLACE, format!("{PREFIX}{}", json!(voucher)));
+        let voucher =
+            Voucher { addresses: self.addresses(&call.object), brought, shape: self.shape_of(&call.object), notes };
+        voucher.put_on(&mut call.object);
         Ok(())
     }
 

@@ -49,6 +49,10 @@ pub fn scrape(context: &Context) -> String {
         metrics
             .mismatches
             .set(count(|anomaly| matches!(anomaly, Anomaly::WrongAddress { .. } | Anomaly::NoFloatingIp { .. })));
+        for reason in Anomaly::OF_EXTERNAL_ADDRESSES {
+            let services = context.findings.count(|anomaly| anomaly.reason() == reason);
+            metrics.external_faults.get_or_create(&vec![("reason", reason.into())]).set(float(services as u128));
+        }
         context.ledger.read(|index| {
             measure_pools(metrics, index);
             measure_quotas(metrics, index);

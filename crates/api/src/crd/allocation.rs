@@ -2,7 +2,9 @@
 
 use std::ops::Not;
 
-use cadastre_core::{Address, Claim, Handout, Origin, Placement, Tenure, UnixTime, Workload};
+use cadastre_core::{
+    Address, Claim, Handout, Origin, Owner, Placement, PoolKind, Share, Sharing, Tenure, UnixTime, Workload,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -49,6 +51,26 @@ pub struct WorkloadReference {
     pub stable_names: bool,
 }
 
+/// A use of addresses that the kind of the owner does not tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ClaimUse {
+    LoadBalancer,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Sharer {
+    /// As service/NAMESPACE/NAME.
+    pub owner: String,
+    /// The ports that it has or has asked for, as TCP/80,UDP/5000-5010. While they are not known, all.
+    pub ports: String,
+    /// Marks its last request, until that request is known to be over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    /// Earlier requests of its own may still be stored.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub reissued: bool,
+}
+
 /// Who holds one address or block. With only address and owner, it is a reservation.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "ipam.cadastre.dev", version = "v1", kind = "IPAllocation", category = "ipam")]
@@ -71,6 +93,9 @@ pub struct IPAllocationSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "rules::owner")]
     pub owner: Option<String>,
+    /// Set on the claim of a load-balancer address. A reservation needs none: the pool around the address decides.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub r#use: Option<ClaimUse>,
     /// How the claim came to be. A Reserved one stays until an operator releases it.
     #[serde(default)]
     pub origin: ClaimOrigin,
@@ -126,6 +151,12 @@ pub struct IPAllocationSpec {
     /// How many addresses of its family come before it on its pod.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub position: Option<u8>,
+    /// Services of the owner's namespace that have this key may share the address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sharing_key: Option<String>,
+    /// The Services that have the address under that key, or have been given it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sharers: Vec<Sharer>,
     /// When the claim was last written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub updated_at: Option<Time>,
@@ -135,12 +166,34 @@ fn time(seconds: Option<UnixTime>) -> Option<Time> {
     jiff::Timestamp::from_second(seconds?).ok().map(Time)
 }
 
+fn handout(token: Option<String>, reissued: bool) -> Handout {
+    match token.filter(|token| !token.is_empty()) {
+        token if reissued => Handout::Again(token.unwrap_or_default()),
+        Some(token) => Handout::Once(token),
+        None => Handout::AtRest,
+    }
+}
+
+impl From<&Share> for Sharer {
+    fn from(Share { owner, ports, handout }: &Share) -> Self {
+        Self {
+            owner: owner.to_string(),
+            ports: ports.to_string(),
+            token: handout.token().map(Into::into),
+            reissued: matches!(handout, Handout::Again(_)),
+        }
+    }
+}
+
 impl From<&Claim> for IPAllocationSpec {
     fn from(claim: &Claim) -> Self {
         Self {
             address: claim.address.to_string(),
             pool: claim.pool.clone(),
             owner: claim.owner.as_ref().map(ToString::to_string),
+            r#use: (claim.kind() == Some(PoolKind::LoadBalancer)).then_some(ClaimUse::LoadBalancer),
+            sharing_key: claim.sharing.as_ref().map(|sharing| sharing.key.clone()),
+            sharers: claim.shares().iter().map(Into::into).collect(),
             origin: match claim.origin {
                 Origin::Reserved => ClaimOrigin::Reserved,
                 Origin::Assigned => ClaimOrigin::Assigned,
@@ -208,10 +261,26 @@ impl TryFrom<IPAllocationSpec> for Claim {
     fn try_from(spec: IPAllocationSpec) -> Result<Self, String> {
         let tenure = spec.tenure();
         let is_newly_reserved = spec.reserved && spec.origin != ClaimOrigin::Reserved;
+        let owner = |field: &str, text: &str| {
+            let owner = text.parse::<Owner>().map_err(|error| format!("spec.{field}: {error}"))?;
+            Ok::<_, String>(match spec.r#use {
+                Some(ClaimUse::LoadBalancer) => owner.in_use(PoolKind::LoadBalancer),
+                None => owner,
+            })
+        };
+        let share = |sharer: Sharer| {
+            Ok::<_, String>(Share {
+                owner: owner("sharers", &sharer.owner)?,
+                ports: sharer.ports.parse().map_err(|error| format!("spec.sharers: {error}"))?,
+                handout: handout(sharer.token, sharer.reissued),
+            })
+        };
+        let shares = spec.sharers.into_iter().map(share).collect::<Result<_, _>>()?;
         Ok(Self {
+            sharing: spec.sharing_key.map(|key| Sharing { key, shares }.into()),
             address: spec.address.parse::<Address>().map_err(|error| format!("spec.address: {error}"))?,
             pool: spec.pool,
-            owner: spec.owner.map(|owner| owner.parse()).transpose().map_err(|error| format!("spec.owner: {error}"))?,
+            owner: spec.owner.map(|text| owner("owner", &text)).transpose()?,
             policy: spec.release_policy.unwrap_or_default().into(),
             origin: match spec.origin {
                 _ if spec.reserved => Origin::Reserved,
@@ -221,11 +290,7 @@ impl TryFrom<IPAllocationSpec> for Claim {
                 ClaimOrigin::OtherAllocator => Origin::OtherAllocator,
                 ClaimOrigin::Imported => Origin::Imported,
             },
-            handout: match spec.token.filter(|token| !token.is_empty()) {
-                token if spec.reissued => Handout::Again(token.unwrap_or_default()),
-                Some(token) => Handout::Once(token),
-                None => Handout::AtRest,
-            },
+            handout: handout(spec.token, spec.reissued),
             tenure,
             owner_uid: spec.owner_uid,
             requester: spec.requester,

@@ -49,6 +49,10 @@ pub fn ledger_crds() -> Vec<CustomResourceDefinition> {
         pool(pools::NodeCIDRPool::crd(), &[("IPv4", ".spec.ipv4.cidrs", false), ("IPv6", ".spec.ipv6.cidrs", false)]),
         pool(pools::ServiceIPPool::crd(), &[("Ranges", ".spec.ranges", false)]),
         pool(pools::PodIPPool::crd(), &[("Subnet", ".spec.subnet", false), ("Ranges", ".spec.ranges", true)]),
+        pool(
+            pools::LoadBalancerIPPool::crd(),
+            &[("Ranges", ".spec.ranges", false), ("Delivery", ".spec.delivery", false)],
+        ),
         finish(allocation::IPAllocation::crd(), &claim_columns, 43),
     ]
 }

@@ -1,4 +1,4 @@
-//! The three kinds of pool. Their doc comments are what `kubectl explain` shows.
+//! The kinds of pool. Their doc comments are what `kubectl explain` shows.
 
 #![expect(clippy::doc_markdown, reason = "the comments are read as plain text")]
 
@@ -97,6 +97,16 @@ pub enum Delivery {
     Galaxy,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum LoadBalancerDelivery {
+    #[default]
+    Status,
+    MetalLB,
+    KubeVIP,
+    Cilium,
+    Calico,
+}
+
 /// Where Nodes get their podCIDRs.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "ipam.cadastre.dev", version = "v1", kind = "NodeCIDRPool", category = "ipam", status = "PoolStatus")]
@@ -140,6 +150,45 @@ pub struct ServiceIPPoolSpec {
     /// The addresses, of either family. A ServiceCIDR is made for any that lie outside the cluster's.
     #[schemars(schema_with = "rules::ranges")]
     pub ranges: Vec<String>,
+    #[serde(flatten)]
+    pub serving: ServiceSettings,
+}
+
+/// Where Services of type LoadBalancer get their addresses.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "ipam.cadastre.dev",
+    version = "v1",
+    kind = "LoadBalancerIPPool",
+    category = "ipam",
+    status = "PoolStatus"
+)]
+#[kube(derive = "PartialEq", doc = "A pool of load-balancer addresses for Services.")]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = json!([
+    {"rule": "size(self.ranges) > 0", "message": "ranges is empty; list a range, or delete the pool"},
+])))]
+pub struct LoadBalancerIPPoolSpec {
+    /// The addresses, of either family. The first and last of a CIDR are given too, unless they are excluded.
+    #[schemars(schema_with = "rules::ranges")]
+    pub ranges: Vec<String>,
+    /// How the address reaches the load balancer. Status, which writes the Service's status, if absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<LoadBalancerDelivery>,
+    /// It serves the Services of this class. If absent, it serves those that have no class.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 317))]
+    pub load_balancer_class: Option<String>,
+    /// It serves only the Services that name it, or that ask for one of its addresses.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub on_request: bool,
+    #[serde(flatten)]
+    pub serving: ServiceSettings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceSettings {
     /// The namespaces that it serves. All if absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<LabelSelector>,

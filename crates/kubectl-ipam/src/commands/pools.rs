@@ -244,6 +244,7 @@ pub fn selectors(pool: &Pool) -> Vec<String> {
     let selectors = match &pool.rules {
         Rules::Node(rules) => [rules.selector.as_ref().map(|selector| format!("nodes: {selector}")), None],
         Rules::Service(rules) => [of("namespaces", &rules.namespaces), of("services", &rules.services)],
+        Rules::LoadBalancer(rules) => [of("namespaces", &rules.namespaces), of("services", &rules.services)],
         Rules::Pod(rules) => [of("namespaces", &rules.namespaces), of("pods", &rules.pods)],
     };
     selectors.into_iter().flatten().collect()

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use cadastre_core::{Claim, Handout, Origin, Refusal, Request, Transition};
+use cadastre_core::{Claim, Handout, Origin, Refusal, Request, Sharing, Transition};
 
 use super::recount::is_within_limits;
 use crate::{
     index::Index,
     ledger::Ledger,
-    plan::{Demand, Pick, PickSource},
+    plan::{Demand, Pick, PickSource, sharing::comes_second},
     settings::Safeguard,
     store::{Revision, Store, StoreError, Stored},
     subscriber::Action,
@@ -21,6 +21,8 @@ pub(super) enum Outcome {
     Lost,
     /// Other requests of its namespace came first, and took what the limits allow.
     OverLimit,
+    /// Another request for the same owner or sharing key came first, and its address is the one to use.
+    Second,
     /// The index has learned something, and the same address may be tried again.
     Stale,
     Uncertain(StoreError),
@@ -33,6 +35,7 @@ pub(super) struct Claimant<'a, U: Uses> {
     pub token: &'a str,
     /// How far the claims' watch had come when the request began.
     pub seen_before: Revision,
+    pub may_give_way: bool,
 }
 
 impl<U: Uses> Claimant<'_, U> {
@@ -49,6 +52,12 @@ impl<U: Uses> Claimant<'_, U> {
         if !self.ledger.stands_alone(&stored, self.seen_before).await? {
             return Ok(self.lose(pick));
         }
+        if self.may_give_way && self.demand.gives_way_to_twins() && matches!(pick.source, PickSource::Next { .. }) {
+            self.ledger.until_delivered(&stored).await?;
+            if self.ledger.read(|index| comes_second(index, self.request, &stored, self.seen_before)) {
+                return Ok(Outcome::Second);
+            }
+        }
         let is_allowed = is_within_limits(self.ledger, pick, &stored).await?;
         Ok(if is_allowed { Outcome::Won(stored) } else { Outcome::OverLimit })
     }
@@ -63,6 +72,7 @@ impl<U: Uses> Claimant<'_, U> {
         // A claim in use can be at rest too, and the watch may not have shown its owner yet. Any use after this read
         // gives the claim a new version, on which our write would fail.
         if let Some(previous) = old.and_then(|old| old.claim.owner.as_ref()).filter(|owner| **owner != request.owner)
+            && !old.is_some_and(|old| old.claim.sharing.is_some() && request.sharing.is_some())
             && ledger.settings.keeps(Safeguard::TakeoverRead)
             && ledger.store().read_owner(previous).await?.is_some_and(|live| live.holds(pick.address))
         {
@@ -103,7 +113,9 @@ impl<U: Uses> Claimant<'_, U> {
                     && !matches!(stored.claim.handout, Handout::Again(_))
             }
         };
+        let share = |terms| Sharing::of_one(request.owner.clone(), terms, Handout::Once(self.token.into())).into();
         let offer = Claim {
+            sharing: request.sharing.clone().map(share),
             pool: pool.map(|pool| pool.id.name.clone()),
             policy: self.ledger.read(|index| pick.policy(index.layout(), request)),
             handout: if is_only_request { Handout::Once(self.token.into()) } else { Handout::Again(self.token.into()) },

@@ -28,6 +28,8 @@ use crate::{
 
 /// Rounds of planning and writing before giving up. The caller's deadline usually comes first.
 const MOST_ROUNDS: u32 = 64;
+/// After this many rounds a request keeps an address of its own, since its twin's has turned out to be of no use to it.
+const ROUNDS_OF_GIVING_WAY: u32 = 8;
 /// After this many waits, a request takes a free address rather than wait for one that is coming back.
 const PATIENT_WAITS: usize = 3;
 /// An honest burst can fill a range, though only half of it may be pending at a time. So for this long, a request goes
@@ -80,6 +82,7 @@ pub struct Grant {
 /// - Upkeep frees a claim that is being given out again: giving it changes its version, so one of the two fails.
 /// - Two writers take a namespace's last place under a quota: each counts once the watch has delivered its own write,
 ///   so the later one sees the earlier, and backs off.
+/// - Two writers give one port of a shared address: each adds its owner to the claim, so one fails and sees the other.
 /// - A reply is lost: the claim is read back, and is ours if it has our token.
 ///
 /// # Cancellation
@@ -116,6 +119,8 @@ async fn take_back<U: Uses>(ledger: &Ledger<U>, created: impl Iterator<Item = Ar
 pub fn waits_for<U: Uses>(refusal: &Refusal, demand: &dyn Demand<U>) -> usize {
     match refusal.reason {
         Reason::TooManyPending => 7,
+        // Upkeep may be about to drop a sharer that has gone.
+        Reason::CannotShare => 6,
         Reason::Invalid | Reason::AlreadyExists => 0,
         Reason::NoPool | Reason::Exhausted | Reason::PoolClosed if demand.is_served_later() => 2,
         _ => 4,
@@ -177,7 +182,14 @@ async fn claim_all<U: Uses>(
         }
         tries += 1;
 
-        let claimant = Claimant { ledger, request, demand, token: &attempt.token, seen_before };
+        let claimant = Claimant {
+            ledger,
+            request,
+            demand,
+            token: &attempt.token,
+            seen_before,
+            may_give_way: tries <= ROUNDS_OF_GIVING_WAY,
+        };
         let (written, outcomes): (Vec<_>, Vec<_>) =
             join_all(picks.iter().map(|pick| claimant.claim(pick))).await.into_iter().unzip();
         drop(in_flight);
@@ -192,17 +204,21 @@ async fn claim_all<U: Uses>(
             }
             return Ok(Grant { picks, warnings, token: attempt.token });
         }
-        if outcomes.iter().any(|outcome| matches!(outcome, Outcome::OverLimit)) {
+        if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Second)) {
+            // The twin may be the one that won an address from us.
+            raced_for.drain(..).for_each(|address| attempt.lost.remove(address));
+        }
+        if outcomes.iter().any(|outcome| matches!(outcome, Outcome::OverLimit | Outcome::Second)) {
             // All of them, or two requests could each keep the other from its second family.
             take_back(ledger, std::mem::take(created).into_values()).await;
             sleep(pauses.next().unwrap_or_default().mul_f64(ledger.random().f64())).await;
         }
         for (pick, outcome) in picks.iter().zip(outcomes) {
             match outcome {
-                Outcome::OverLimit if ledger.read(|index| index.claim(pick.address).is_some()) => {
+                Outcome::OverLimit | Outcome::Second if ledger.read(|index| index.claim(pick.address).is_some()) => {
                     attempt.lost.insert(pick.address);
                 }
-                Outcome::Won(_) | Outcome::Stale | Outcome::OverLimit => {}
+                Outcome::Won(_) | Outcome::Stale | Outcome::OverLimit | Outcome::Second => {}
                 Outcome::Lost => {
                     attempt.lost.insert(pick.address);
                     raced_for.extend(matches!(pick.source, PickSource::Next { .. }).then_some(pick.address));

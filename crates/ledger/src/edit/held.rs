@@ -138,7 +138,7 @@ async fn unused_claim<U: Uses>(
 ) -> Result<Option<Arc<Stored>>, Failure> {
     let stored = ledger.refresh(address).await?;
     let claim = stored.as_ref().map(|stored| &stored.claim);
-    let mut suspects: Vec<Owner> = claim.iter().filter_map(|claim| claim.owner.clone()).collect();
+    let mut suspects: Vec<Owner> = claim.into_iter().flat_map(Claim::owners).cloned().collect();
     ledger.read(|index| {
         suspects
             .extend(index.space().get(address).into_iter().flat_map(Slot::holders).map(|holder| holder.owner.clone()));
@@ -164,7 +164,7 @@ async fn unused_claim<U: Uses>(
         }
     }
     if let Some((claim, expected)) =
-        claim.zip(expected).filter(|(claim, expected)| claim.owner.as_ref() != Some(expected))
+        claim.zip(expected).filter(|(claim, expected)| !claim.owners().any(|owner| owner.is_same_object(expected)))
     {
         let (state, holder) = (claim.idle_state(), claim.holder());
         let message = format!(

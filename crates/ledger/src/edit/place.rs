@@ -23,9 +23,12 @@ pub enum Placed {
 
 /// What placing `claim` would do, as far as the index knows.
 pub fn check_placing<U: Uses>(index: &Index<U>, claim: &Claim) -> Result<Placed, Refusal> {
+    let refiled = index.layout().refiled(claim);
+    let claim = refiled.as_ref().unwrap_or(claim);
     let (address, holder) = (claim.address, claim.holder());
     if let Some(kind) = claim.kind().filter(|kind| kind.takes_blocks() != address.is_block()) {
-        let holds = if kind.takes_blocks() { "a block, such as 10.244.3.0/24" } else { "one address, not a block" };
+        let (kind, takes_blocks) = (kind.owner_kind(), kind.takes_blocks());
+        let holds = if takes_blocks { "a block, such as 10.244.3.0/24" } else { "one address, not a block" };
         return Err(Reason::Invalid.because(format!("{address} cannot be for {holder}: a {kind} holds {holds}")));
     }
     if let Some((slot, old)) = index.space().get(address).and_then(|slot| Some((slot, slot.claim()?))) {

@@ -19,6 +19,11 @@ pub enum Circle {
     },
     /// A group in every namespace, for the pools that allow that.
     SharedGroup(String),
+    /// The claims that one namespace has under one sharing key.
+    Sharers {
+        key: String,
+        namespace: String,
+    },
 }
 
 impl Circle {
@@ -30,6 +35,10 @@ impl Circle {
         Self::Group { name: name.into(), namespace: namespace.unwrap_or_default().into() }
     }
 
+    pub fn sharers(key: &str, namespace: Option<&str>) -> Self {
+        Self::Sharers { key: key.into(), namespace: namespace.unwrap_or_default().into() }
+    }
+
     pub fn alike(workload: &Workload, family: Family, position: u8) -> Self {
         Self::Alike(workload.to_string(), family, position)
     }
@@ -39,7 +48,10 @@ impl Circle {
             [Self::workload(workload), Self::alike(workload, claim.address.family(), claim.position)]
         });
         let groups = claim.placement.group.iter();
-        workloads.chain(groups.flat_map(|name| [Self::group(name, claim.namespace()), Self::SharedGroup(name.clone())]))
+        let sharers = claim.sharing.iter().map(|sharing| Self::sharers(&sharing.key, claim.namespace()));
+        workloads
+            .chain(sharers)
+            .chain(groups.flat_map(|name| [Self::group(name, claim.namespace()), Self::SharedGroup(name.clone())]))
     }
 }
 
@@ -62,6 +74,8 @@ pub enum Standing {
 
 impl Standing {
     pub const OCCUPIED: &[Self] = &[Self::Running, Self::Terminating];
+    pub const ANY: &[Self] =
+        &[Self::Running, Self::Terminating, Self::Unsettled, Self::Foreign, Self::Spare, Self::Idle];
     pub const VACANT: &[Self] = &[Self::Unsettled, Self::Foreign, Self::Spare, Self::Idle];
 
     pub fn of(slot: &Slot, claim: &Claim) -> Self {

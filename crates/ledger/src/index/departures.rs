@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use cadastre_core::{Address, Claim, Live, Owner};
+use cadastre_core::{Address, Claim, Handout, Live, Owner};
 use tokio::time::Instant;
 
 /// How many of one owner's departures from one address are searched, so that churn cannot make a look-up slow.
@@ -37,13 +37,14 @@ impl Departures {
     ///
     /// An object that got past Cadastre may have had the address since, and must not hide the one that was given it.
     pub fn witness_for(&self, claim: &Claim) -> Option<&Arc<Live>> {
-        let owner = claim.owner.as_ref()?;
-        let key = |number| (claim.address, owner.clone(), number);
+        self.witness(claim.address, claim.owner.as_ref()?, &claim.handout)
+    }
+
+    pub fn witness(&self, address: Address, owner: &Owner, handout: &Handout) -> Option<&Arc<Live>> {
+        let key = |number| (address, owner.clone(), number);
         let mut latest_first = self.objects.range(key(0)..=key(u64::MAX)).rev().map(|(_, live)| live);
-        let carrier = claim
-            .handout
-            .token()
-            .and_then(|token| latest_first.clone().take(MOST_SEARCHED).find(|it| it.carries(token)));
+        let carrier =
+            handout.token().and_then(|token| latest_first.clone().take(MOST_SEARCHED).find(|it| it.carries(token)));
         carrier.or_else(|| latest_first.next())
     }
 

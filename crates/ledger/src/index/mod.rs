@@ -5,6 +5,7 @@
 
 mod circles;
 mod departures;
+mod holders;
 mod requests;
 mod slot;
 mod tallies;
@@ -19,7 +20,7 @@ use std::{
 };
 
 use cadastre_core::{
-    Address, Claim, ClaimState, Kind, Labels, Layout, Live, Origin, Owner, Pool, PoolKind, RangeSet, Space,
+    Address, Claim, ClaimState, Labels, Layout, Live, Origin, Owner, Pool, PoolKind, RangeSet, Share, Space,
     retention::Circumstances,
 };
 use circles::Circles;
@@ -126,9 +127,19 @@ impl<U> Index<U> {
         self.live.get(owner)
     }
 
-    pub fn live_of(&self, kind: Kind) -> impl Iterator<Item = &Arc<Live>> {
+    pub fn all_live(&self) -> impl Iterator<Item = &Arc<Live>> {
+        self.live.values()
+    }
+
+    pub fn live_of(&self, kind: PoolKind) -> impl Iterator<Item = &Arc<Live>> {
         let from_there = self.live.range(Owner::first_of(kind)..).map(|(_, live)| live);
-        from_there.take_while(move |live| live.owner.kind() == kind)
+        from_there.take_while(move |live| live.kind() == kind)
+    }
+
+    pub fn live_in<'a>(&'a self, kind: PoolKind, namespace: &'a str) -> impl Iterator<Item = &'a Arc<Live>> {
+        let first = Owner::new(kind.owner_kind(), namespace, "").in_use(kind);
+        let from_there = self.live.range(first..).map(|(_, live)| live);
+        from_there.take_while(move |live| live.kind() == kind && live.owner.namespace() == Some(namespace))
     }
 
     /// The pool that an address is filed under: its claim's, or else the one around it.
@@ -162,7 +173,8 @@ impl<U> Index<U> {
     pub fn mismatch(&self, pool: &Pool, live: &Live) -> Option<String> {
         let namespace = live.owner.namespace().and_then(|name| self.namespaces.get(name)?.as_ref());
         let by_namespace = namespace.and_then(|labels| pool.namespace_mismatch(&live.owner, labels));
-        by_namespace.or_else(|| pool.object_mismatch(&live.owner, &live.labels()?))
+        let by_labels = by_namespace.or_else(|| pool.object_mismatch(&live.owner, &live.labels()?));
+        by_labels.or_else(|| pool.class_mismatch(&live.owner, live.class()))
     }
 
     /// Whether the object, if it were made again, is known not to draw on the pool.
@@ -220,17 +232,23 @@ impl<U> Index<U> {
     }
 
     /// Whatever stands in the way of `owner` having `address`, other than a claim on exactly that. An object of the
-    /// owner's own name does not: it is either the owner or its predecessor.
+    /// owner's own name does not: it is either the owner or its predecessor. Nor does one that shares the claim with it.
     pub(crate) fn rival(&self, address: Address, owner: Option<&Owner>) -> Option<(Address, &Slot)> {
         self.space.overlapping(address).find(|(other, slot)| {
-            (*other != address && slot.claim().is_some())
-                || slot.holders().iter().any(|holder| Some(&holder.owner) != owner)
+            let shared = slot.claim().filter(|claim| owner.is_some_and(|owner| claim.is_for(owner)));
+            let is_rival = |holder: &Owner| Some(holder) != owner && !shared.is_some_and(|claim| claim.is_for(holder));
+            (*other != address && slot.claim().is_some()) || slot.holders().iter().any(|holder| is_rival(&holder.owner))
         })
     }
 
     /// An object of the claim's owner that has lately given up the address.
     pub(crate) fn departure(&self, claim: &Claim) -> Option<&Arc<Live>> {
         self.departures.witness_for(claim)
+    }
+
+    /// The same for one who shares the address.
+    pub(crate) fn departure_of(&self, address: Address, share: &Share) -> Option<&Arc<Live>> {
+        self.departures.witness(address, &share.owner, &share.handout)
     }
 
     /// The requests for a claim whose owner does not have the address.
@@ -303,6 +321,9 @@ impl<U> Index<U> {
     }
 
     fn set_claim(&mut self, address: Address, new: Option<&Arc<Stored>>, arrival: Arrival) {
+        let refiled = new
+            .and_then(|new| Some(Arc::new(Stored { claim: self.layout.refiled(&new.claim)?, ..Stored::clone(new) })));
+        let new = refiled.as_ref().or(new);
         // The same version again must not restart its grace.
         if self.stored(address) == new {
             return;
@@ -319,6 +340,7 @@ impl<U> Index<U> {
             let addresses = self.claims_by_owner.entry(owner).or_insert_with(|| Vec::with_capacity(1));
             addresses.insert(addresses.partition_point(|other| *other < address), address);
         }
+        let concerned = self.confined_owners(address, new);
         self.change_slot(address, |slot| {
             let counts_as_before = slot.stored.as_ref().zip(new).is_some_and(|(old, new)| {
                 old.uid == new.uid && old.claim.pool == new.claim.pool && old.claim.namespace() == new.claim.namespace()
@@ -328,6 +350,9 @@ impl<U> Index<U> {
             }
             (slot.stored, slot.since) = (new.cloned(), Instant::now());
         });
+        for owner in concerned {
+            self.reseat(&owner, address);
+        }
     }
 
     /// Marks addresses as taken, for a reader who is not told by whom.
@@ -340,26 +365,6 @@ impl<U> Index<U> {
         self.changes.push(Changed::Namespace(name));
     }
 
-    /// Takes in an owner, or with `None` its deletion.
-    pub fn set_live(&mut self, owner: &Owner, new: Option<&Arc<Live>>) {
-        let old = match new {
-            Some(new) => self.live.insert(owner.clone(), new.clone()),
-            None => self.live.remove(owner),
-        };
-        let mut touched: BTreeSet<Address> = self.claims_of(owner).map(|(_, claim)| claim.address).collect();
-        touched.extend(old.iter().chain(new).flat_map(|live| &live.addresses));
-        for address in touched {
-            let holder = new.filter(|new| new.holds(address));
-            if let Some(old) =
-                old.as_ref().filter(|old| old.holds(address) && holder.is_none_or(|new| new.uid != old.uid))
-            {
-                self.departures.record(address, old.clone());
-            }
-            self.change_slot(address, |slot| slot.set_holder(owner, holder));
-        }
-        self.changes.push(Changed::Owner(owner.clone()));
-    }
-
     pub fn set_layout(&mut self, layout: Layout) {
         let old = std::mem::replace(&mut self.layout, Arc::new(layout));
         for (these, those) in [(&old, &self.layout), (&self.layout, &old)] {
@@ -370,6 +375,9 @@ impl<U> Index<U> {
                 })
             };
             self.changes.extend(these.pools().iter().filter(is_changed).cloned().map(Changed::Pool));
+        }
+        if old.confines != self.layout.confines {
+            self.follow_confines(&old.confines);
         }
         if old.default_range != self.layout.default_range {
             self.changes.push(Changed::DefaultRange);

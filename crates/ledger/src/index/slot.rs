@@ -32,15 +32,18 @@ impl Slot {
         self.stored.as_ref().map(|stored| &stored.claim)
     }
 
-    /// The live objects that have the address. More than one is a duplicate.
+    /// The live objects that have the address. More than one is a duplicate, unless they share it.
     pub fn holders(&self) -> &[Arc<Live>] {
         &self.holders
     }
 
-    /// The claim's owner, if it is live and has the address.
-    pub fn rightful_holder(&self) -> Option<&Arc<Live>> {
-        let owner = self.claim()?.owner.as_ref()?;
+    pub fn holder(&self, owner: &Owner) -> Option<&Arc<Live>> {
         self.holders.iter().find(|holder| holder.owner == *owner)
+    }
+
+    /// The claim's owner, or else one who shares with it, if it is live and has the address.
+    pub fn rightful_holder(&self) -> Option<&Arc<Live>> {
+        self.claim()?.owners().find_map(|owner| self.holder(owner))
     }
 
     /// An address that a live object has without a claim is in use too.
@@ -59,7 +62,7 @@ impl Slot {
 
     /// Only a claim at rest may pass to another owner, and a live read must still show the old one gone.
     pub fn may_change_owner(&self) -> bool {
-        self.holders.is_empty() && self.claim().is_some_and(Claim::is_at_rest)
+        self.holders.is_empty() && self.claim().is_some_and(|claim| claim.is_at_rest() && claim.shares().is_empty())
     }
 
     pub(crate) fn age(&self) -> Duration {

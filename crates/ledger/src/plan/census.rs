@@ -57,7 +57,7 @@ impl<'a> Census<'a> {
                 .map(|address| format!("end a reservation, as with `kubectl ipam release {address}`")),
             self.terminating.map(|owner| format!("see to it that the deletion of {owner} finishes")),
             (source.taken_by_pools > 0).then(|| "shrink a pool with `kubectl ipam remove-range`".into()),
-            is_mostly_in_use.then(|| format!("delete a {}", id.kind)),
+            is_mostly_in_use.then(|| format!("delete a {}", id.kind.owner_kind())),
         ];
         steps.into_iter().flatten().collect()
     }

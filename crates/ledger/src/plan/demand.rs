@@ -42,6 +42,17 @@ pub trait Demand<U: Uses>: Send + Sync {
         false
     }
 
+    /// Whether requests that race for one owner, or for one sharing key, must end up on one address. This costs a wait
+    /// for the watch.
+    fn gives_way_to_twins(&self) -> bool {
+        false
+    }
+
+    /// Refuses to share an address with those who have it, for a reason other than their ports.
+    fn check_sharing(&self, _situation: &Situation<'_, U>, _slot: &Slot) -> Result<(), Refusal> {
+        Ok(())
+    }
+
     /// The limits of this use, beside those that hold for all.
     fn limits(&self) -> Vec<&dyn Limit<U>> {
         Vec::new()

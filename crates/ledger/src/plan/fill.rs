@@ -8,6 +8,7 @@ use super::{
     demand::Demand,
     need::{Need, Pick, PickSource},
     refusals::{no_room, taken},
+    sharing,
     situation::{Attachment, Situation},
 };
 use crate::{index::Slot, uses::Uses};
@@ -38,6 +39,15 @@ impl<'a, U: Uses> Filler<'_, 'a, U> {
         };
         let last =
             need.preferred.filter(|last| !situation.attempt.lost.overlaps(*last) && need.source_of(*last).is_some());
+        // An operator's word goes before a sharing key, and the key before the owner's own hold.
+        if let Some(pick) = own_down_to(Attachment::Granted) {
+            return Ok(pick);
+        }
+        if let Some(pick) =
+            sharing::to_join(situation, self.demand, need)?.and_then(|slot| self.reuse(need, slot, true))
+        {
+            return Ok(pick);
+        }
         let familiar = own_down_to(Attachment::Held)
             .or_else(|| self.exactly(need, last?, spoken_for).ok())
             .or_else(|| own_down_to(Attachment::Leftover));
@@ -76,6 +86,12 @@ impl<'a, U: Uses> Filler<'_, 'a, U> {
         let Situation { index, request, .. } = self.situation;
         if spoken_for.overlaps(address) {
             return Err(Reason::Invalid.because(format!("{address} is asked for twice; ask for it once")));
+        }
+        if let Some(slot) = index.space().get(address)
+            && sharing::may_join(self.situation, self.demand, slot)?
+            && let Some(pick) = self.reuse(need, slot, true)
+        {
+            return Ok(pick);
         }
         if let Some((other, slot)) = index.rival(address, Some(&request.owner)) {
             return Err(taken(address, other, slot));

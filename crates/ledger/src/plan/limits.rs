@@ -1,12 +1,12 @@
 //! Checks on a finished plan.
 
-use cadastre_core::{Address, ClaimState, Reason, Refusal};
+use cadastre_core::{Address, Claim, ClaimState, Reason, Refusal};
 
 use super::{
     need::{Need, Pick},
     situation::{Attachment, Situation},
 };
-use crate::{settings::Safeguard, uses::Uses};
+use crate::{index::Slot, settings::Safeguard, uses::Uses};
 
 /// However small the pool, one requester may have this many pending claims in it.
 const LEAST_ALLOWANCE: usize = 16;
@@ -66,7 +66,11 @@ pub(super) fn check_share<'p, U: Uses>(
         let is_promise = pick.is_promise(index.layout(), request);
         let source = need.source_of(pick.address).filter(|_| !is_kept && (old.is_some() || is_promise));
         let Some(footprint) = source.and_then(|source| situation.footprint(source)) else { continue };
-        if old.is_some_and(|(_, claim)| claim.owner.as_ref() == Some(&request.owner)) {
+        let is_renewal = |(slot, claim): (&Slot, &Claim)| match &claim.sharing {
+            Some(_) => slot.holders().is_empty(),
+            None => claim.owner.as_ref() == Some(&request.owner),
+        };
+        if old.is_some_and(is_renewal) {
             let own = index.claims_of(&request.owner).filter(|(slot, claim)| {
                 slot.state() != ClaimState::InUse && footprint.source.usable.contains(claim.address)
             });

@@ -7,6 +7,7 @@ mod limits;
 mod matching;
 mod need;
 mod refusals;
+pub(crate) mod sharing;
 mod situation;
 
 #[cfg(test)]

@@ -13,11 +13,10 @@ use crate::{
     settings::{Safeguard, Settings},
     store::Store,
     tenancy::Footprint,
-    uses::{Landing, Uses},
+    uses::Uses,
 };
 
-/// The API server retries an update that conflicts, and then refuses the address of the earlier try. So each try gets
-/// a fresh one, up to this many.
+/// Where each try of an update needs a fresh address, an owner gets up to this many.
 const FRESH_TRIES_OF_AN_UPDATE: usize = 32;
 
 /// What one request has been through so far.
@@ -67,7 +66,7 @@ impl<'a, U: Uses> Situation<'a, U> {
             || slot.rightful_holder().is_some()
             || self.index.requests(slot, claim).last_has_landed();
         let wants_a_fresh_one = self.request.uid.is_some()
-            && U::of(self.request.kind).landing() == Landing::UntilDeadline
+            && U::of(self.request.kind).needs_a_fresh_address_for_each_try()
             && self.index.claims_of(&self.request.owner).count() < FRESH_TRIES_OF_AN_UPDATE;
         match claim.handout.token() {
             Some(token) if token == self.attempt.token => Attachment::Won,
@@ -109,8 +108,11 @@ impl<'a, U: Uses> Situation<'a, U> {
             // What it lost as a free address may have been won by another try at the same object.
             let is_lost =
                 self.attempt.lost.overlaps(address) && !matches!(attachment, Attachment::Held | Attachment::Granted);
-            let is_clear =
-                !is_lost && !spoken_for.overlaps(address) && self.index.rival(address, Some(owner)).is_none();
+            let is_shared = claim.owners().any(|other| other != owner);
+            let is_clear = !is_lost
+                && !is_shared
+                && !spoken_for.overlaps(address)
+                && self.index.rival(address, Some(owner)).is_none();
             (is_allowed && is_clear && need.suits(address)).then_some((attachment, slot, claim))
         });
         let mut usable: Vec<_> = usable.collect();
@@ -144,6 +146,11 @@ impl<'a, U: Uses> Situation<'a, U> {
         });
         footprint.excuse(picked.saturating_add(won.count()));
         if self.settings.keeps(Safeguard::FairShare) { footprint.check_share() } else { Ok(()) }
+    }
+
+    /// The addresses that the request's namespace has under its sharing key.
+    pub fn shared_under_its_key(&self) -> impl Iterator<Item = Address> + use<'a, U> {
+        super::sharing::candidates(self.index, self.request).map(|(_, claim)| claim.address)
     }
 
     /// The addresses that other requests in this process are writing now.

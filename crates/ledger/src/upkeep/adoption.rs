@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cadastre_core::{Address, Claim, Live, Tenure, Transition};
+use cadastre_core::{Address, Claim, Handout, Live, Sharing, Tenure, Transition};
 use futures::{StreamExt, stream};
 
 use crate::{index::Index, ledger::Ledger, queue::CONCURRENCY, store::StoreError, uses::Uses};
@@ -20,6 +20,7 @@ pub fn adoption<U: Uses>(index: &Index<U>, address: Address, live: &Live) -> Cla
         owner_uid: Some(live.uid.clone()),
         tenure: Tenure::Confirmed,
         placement: live.placement.clone(),
+        sharing: live.terms().map(|terms| Sharing::of_one(live.owner.clone(), terms, Handout::AtRest).into()),
         position: u8::try_from(earlier.filter(|other| other.family() == address.family()).count()).unwrap_or(u8::MAX),
         ..Claim::new(address, Some(live.owner.clone()), U::of(live.kind()).origin_of_unclaimed(index, live))
     }

@@ -37,6 +37,8 @@ pub(super) struct Snapshot {
     pub age: Duration,
     /// An object of the claim's owner that has lately given up the address.
     pub departure: Option<Arc<Live>>,
+    /// The same for those who share the claim.
+    pub departed_sharers: Vec<Arc<Live>>,
     pub now: UnixTime,
     pub reads: BTreeMap<Owner, Option<Arc<Live>>>,
     pub is_fenced: bool,
@@ -48,8 +50,10 @@ impl Snapshot {
     pub fn take<U>(index: &Index<U>, address: Address, now: UnixTime) -> Option<Self> {
         let slot = index.space().get(address)?.clone();
         let departure = slot.claim().and_then(|claim| index.departure(claim)).cloned();
+        let shares = slot.claim().into_iter().flat_map(Claim::shares);
+        let departed_sharers = shares.filter_map(|share| index.departure_of(address, share)).cloned().collect();
         let (reads, scales) = Default::default();
-        Some(Self { address, age: slot.age(), slot, departure, now, reads, is_fenced: false, scales })
+        Some(Self { address, age: slot.age(), slot, departure, departed_sharers, now, reads, is_fenced: false, scales })
     }
 }
 
@@ -92,8 +96,13 @@ impl<'a, U: Uses> Decider<'a, U> {
         if is_newly_reserved(claim) {
             return Step::Commit(Transition::Place(claim.clone().into()));
         }
+        if let Some(step) = self.tend_sharers(claim) {
+            return step;
+        }
         match self.owner_of(claim).filter(|owner| owner.holds(claim.address)) {
             Some(owner) => self.in_use(claim, owner),
+            // It is reserved for one owner, and others with that owner's key have it.
+            None if !claim.shares().is_empty() => Step::Rest,
             None if claim.tenure == Tenure::Foreign => self.await_foreign_owner(claim),
             None => self.unused(claim),
         }
@@ -101,7 +110,10 @@ impl<'a, U: Uses> Decider<'a, U> {
 
     /// The claim's owner as it was read, or else as the index has it.
     fn owner_of(&self, claim: &Claim) -> Option<&'a Live> {
-        let owner = claim.owner.as_ref()?;
+        self.latest(claim.owner.as_ref()?)
+    }
+
+    pub fn latest(&self, owner: &Owner) -> Option<&'a Live> {
         self.snapshot.reads.get(owner).map_or_else(|| self.index.live(owner), Option::as_ref).map(Arc::as_ref)
     }
 
@@ -109,7 +121,7 @@ impl<'a, U: Uses> Decider<'a, U> {
         Requests { claim, age: self.snapshot.age, witness }
     }
 
-    fn until_grace(&self) -> Step {
+    pub fn until_grace(&self) -> Step {
         Step::Wait(self.settings.grace.saturating_sub(self.snapshot.age))
     }
 

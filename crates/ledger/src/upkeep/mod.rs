@@ -3,6 +3,7 @@
 mod adoption;
 mod decide;
 mod peers;
+mod sharers;
 
 #[cfg(test)]
 mod decide_tests;

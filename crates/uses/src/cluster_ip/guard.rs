@@ -13,7 +13,7 @@
 use std::{collections::BTreeMap, fmt::Write};
 
 use cadastre_core::{
-    Address, ClaimState, Kind, Operator, Owner, Pool, PoolKind, Range, RangeSet, Requirement, Rules, UnixTime,
+    Address, ClaimState, Operator, Owner, Pool, PoolKind, Range, RangeSet, Requirement, Rules, UnixTime,
 };
 use cadastre_ledger::{Changed, Slot};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -103,7 +103,7 @@ impl Guard {
         let kept = slot.and_then(Slot::claim).filter(|claim| {
             claim.is_granted() || ((is_held || index.is_kept(claim)) && index.named_pool(claim).is_none())
         });
-        match kept.map(|claim| claim.owner.clone().filter(|owner| owner.kind() == Kind::Service)) {
+        match kept.map(|claim| claim.owner.clone().filter(|owner| owner.its_use() == PoolKind::Service)) {
             Some(owner) => self.kept.insert(address, owner.clone()) != Some(owner),
             None => self.kept.remove(&address).is_some(),
         }
@@ -115,6 +115,12 @@ impl Guard {
     }
 
     pub fn rules(&self, index: &Index, now: UnixTime) -> GuardRules {
+        let mut rules = self.for_cluster_ips(index, now);
+        rules.annotations.extend(crate::load_balancer::guard::annotations(index.layout()));
+        rules
+    }
+
+    fn for_cluster_ips(&self, index: &Index, now: UnixTime) -> GuardRules {
         // A Service that only deleted pools select draws from the default range.
         let pools = || index.layout().pools_of(PoolKind::Service).filter(|pool| !pool.draining);
         let lines: Option<Vec<Vec<String>>> = pools().map(|pool| line(pool, self.is_rolling_out(now))).collect();
@@ -188,7 +194,7 @@ impl GuardRules {
 }
 
 /// CEL cannot read an IPv4-mapped range, and no Service has such an address.
-fn cidrs(ranges: &RangeSet) -> String {
+pub(crate) fn cidrs(ranges: &RangeSet) -> String {
     let is_mapped = |range: &Range| range.first_ip().to_canonical() != range.first_ip();
     let cidrs = ranges.iter().flat_map(Range::cidrs).map(|cidr| cidr.to_string());
     cidrs.filter(|cidr| cidr.parse().is_ok_and(|range| !is_mapped(&range))).collect::<Vec<_>>().join(" ")

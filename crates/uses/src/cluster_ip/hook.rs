@@ -17,6 +17,9 @@ use crate::{
     watched::Ledger,
 };
 
+pub const SERVICES: Route =
+    Route { name: "service", path: "/mutate/services", kind: Some("Service"), operations: &["CREATE", "UPDATE"] };
+
 pub struct ServiceHook {
     pub is_enforcing: bool,
     pub exempt_namespaces: Vec<String>,
@@ -25,7 +28,7 @@ pub struct ServiceHook {
 #[async_trait]
 impl Hook for ServiceHook {
     fn route(&self) -> Route {
-        Route { name: "service", path: "/mutate/services", kind: Some("Service"), operations: &["CREATE", "UPDATE"] }
+        SERVICES
     }
 
     fn outcome(&self, ledger: &Ledger, call: &mut Call, refusal: Refusal) -> Outcome {
@@ -51,7 +54,7 @@ impl Hook for ServiceHook {
             Ok(request) => assign(ledger, call, request, &mut demand).await,
             // A name that exists goes before a fault in our annotations, as it does before our other refusals.
             Err(refusal) if refusal.field.is_none() && stored.is_none() => {
-                let request = Request::new(PoolKind::Service, call.owner(Kind::Service));
+                let request = Request::new(PoolKind::Service, &call.owner(Kind::Service));
                 refuse_if_it_exists(ledger, &request).await.and(Err(refusal))
             }
             Err(refusal) => Err(refusal),

@@ -19,6 +19,7 @@ mod tests;
 use cadastre_core::{Address, Family, Layout, Live, Pool, PoolKind, Range, RangeSet, SPECIAL_RANGES, Source, list};
 use cadastre_ledger::{Landing, Use};
 pub use demand::ServiceDemand;
+pub(crate) use hook::SERVICES;
 pub use object::{ServiceCidrObject, ServiceObject};
 
 use crate::{
@@ -33,6 +34,10 @@ pub(crate) struct ClusterIp;
 impl Use<Watched> for ClusterIp {
     fn landing(&self) -> Landing {
         Landing::UntilDeadline
+    }
+
+    fn needs_a_fresh_address_for_each_try(&self) -> bool {
+        true
     }
 }
 

@@ -1,10 +1,13 @@
 //! Reading a Service and a ServiceCIDR.
 
 use cadastre_api::keys;
-use cadastre_core::{Address, Family, Kind, Live, PoolKind, Refusal, Request};
+use cadastre_core::{Address, Family, Live, PoolKind, Refusal, Request};
 use serde::Deserialize;
 
-use super::{demand::ServiceDemand, families::FamilyPolicy};
+use super::{
+    demand::ServiceDemand,
+    families::{FamilyPolicy, families},
+};
 use crate::object::{Condition, Meta, bad_field, brought, is_not_ready, or_default, plural, stored_addresses};
 use crate::watched::ServiceCidr;
 
@@ -47,7 +50,7 @@ impl Spec {
 
 impl ServiceObject {
     pub fn live(&self) -> Live {
-        let live = self.metadata.live(Kind::Service, stored_addresses(self.spec.numbers()));
+        let live = self.metadata.live(PoolKind::Service, stored_addresses(self.spec.numbers()));
         // An update can add a family, or turn an ExternalName into a Service with an address.
         Live { can_gain: true, packed_labels: self.metadata.packed_labels(), ..live }
     }
@@ -78,7 +81,7 @@ impl ServiceObject {
     }
 
     /// Whether it was edited from another version than `stored`, so that the API server will refuse it with 409.
-    pub(super) fn conflicts_with(&self, stored: &Self) -> bool {
+    pub(crate) fn conflicts_with(&self, stored: &Self) -> bool {
         let version = |service: &Self| service.metadata.resource_version.parse::<u64>().ok().filter(|read| *read != 0);
         version(self).zip(version(stored)).is_some_and(|(edited, current)| edited != current)
     }
@@ -138,6 +141,17 @@ impl ServiceObject {
             kept: addressed.map(|stored| stored_addresses(stored.numbers())).unwrap_or_default(),
             last: self.last_addresses(),
         }))
+    }
+
+    /// The families that it has once it is stored, in a cluster that has these.
+    pub(crate) fn families(&self, stored: Option<&Self>, cluster: &[Family]) -> Result<Vec<Family>, Refusal> {
+        if let Some(demand) = self.demand(stored)? {
+            return families(demand.family_policy, &demand.numbers, &demand.families, cluster, &[]);
+        }
+        // An update to a single stack still lists both addresses at this point.
+        let most = if self.spec.ip_family_policy.as_deref() == Some("SingleStack") { 1 } else { Family::BOTH.len() };
+        let kept = stored.map(|stored| stored_addresses(stored.spec.numbers())).unwrap_or_default();
+        Ok(kept.into_iter().take(most).map(Address::family).collect())
     }
 
     /// Only a hint, so whatever cannot be read is passed over.

@@ -3,7 +3,7 @@
 //! It checks the families, then allocates each address, and only then looks at the rest of the object and at whether
 //! its name exists. It does all that after we have answered, so a refusal of ours would hide its own.
 
-use cadastre_core::{Address, Claim, ClaimState, Kind, Owner, PoolKind, Reason, Refusal};
+use cadastre_core::{Address, Claim, ClaimState, Owner, PoolKind, Reason, Refusal};
 use cadastre_ledger::{Slot, StoreError};
 
 use super::{demand::ServiceDemand, families::families};
@@ -54,7 +54,7 @@ async fn is_in_use(ledger: &Ledger, asker: &Owner, address: Address) -> Result<b
         return Ok(true);
     }
     let holder = ledger.read(|index| Some(index.space().get(address)?.holders().first()?.owner.clone()));
-    let suspect = holder.as_ref().filter(|holder| holder.kind() == Kind::Service).unwrap_or(asker);
+    let suspect = holder.as_ref().filter(|holder| holder.its_use() == PoolKind::Service).unwrap_or(asker);
     // The asker's name may be one that no object can have, and must not become part of a path.
     if suspect.to_string().parse().as_ref() != Ok(suspect) {
         return Ok(false);

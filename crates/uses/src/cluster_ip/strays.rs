@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use cadastre_core::{Address, Claim, Kind, Live, Origin, Pool, PoolKind};
+use cadastre_core::{Address, Claim, Live, Origin, Pool, PoolKind};
 
 use super::demand::SYSTEM_NAMESPACE;
 use crate::watched::Index;
@@ -28,7 +28,7 @@ pub enum Straying {
 /// It goes through all Services, and needs the namespaces.
 pub fn all(index: &Index) -> impl Iterator<Item = Stray<'_>> {
     let addresses = index
-        .live_of(Kind::Service)
+        .live_of(PoolKind::Service)
         .flat_map(|service| service.addresses.iter().map(move |address| (service, *address)));
     addresses.filter_map(|(service, address)| stray(index, service, address))
 }

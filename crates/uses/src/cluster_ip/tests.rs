@@ -22,7 +22,7 @@ fn pool(name: &str, ranges: &str) -> PoolRecord {
 
 /// The sources that a Service would draw on. Each namespace has its own name as a label.
 fn sources(world: &World, namespace: &str, demand: &ServiceDemand) -> Result<String, Reason> {
-    let request = Request::new(PoolKind::Service, Owner::new(Kind::Service, namespace, "s"));
+    let request = Request::new(PoolKind::Service, &Owner::new(Kind::Service, namespace, "s"));
     consider(&world.ledger, &Request { namespace_labels: labels(&[namespace]), ..request }, |situation| {
         let choice = demand.choose(situation).map_err(|refusal| refusal.reason)?;
         Ok(list(choice.alternatives[0].iter().flat_map(|need| &need.sources)))

@@ -1,7 +1,7 @@
 //! Reading a Node.
 
 use cadastre_api::keys;
-use cadastre_core::{Address, Kind, Live, LiveDetail, NodeFacts, PoolKind, Refusal, Request};
+use cadastre_core::{Address, Live, LiveDetail, NodeFacts, PoolKind, Refusal, Request};
 use serde::Deserialize;
 
 use super::demand::NodeDemand;
@@ -92,7 +92,7 @@ impl NodeObject {
     pub fn live(&self) -> Live {
         Live {
             detail: LiveDetail::Node(self.facts().into()),
-            ..self.metadata.live(Kind::Node, stored_addresses(self.blocks()))
+            ..self.metadata.live(PoolKind::Node, stored_addresses(self.blocks()))
         }
     }
 

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use cadastre_api::keys;
-use cadastre_core::{Kind, Live, Owner};
+use cadastre_core::{Kind, Live, Owner, PoolKind};
 use cadastre_ledger::{
     Changed, StoreError,
     queue::{self, Lane, Next, Reconciler},
@@ -82,7 +82,7 @@ impl Reconciler for Taints<'_> {
             let mut nodes = Vec::new();
             for change in changes {
                 match change {
-                    Changed::Everything => nodes.extend(index.live_of(Kind::Node)),
+                    Changed::Everything => nodes.extend(index.live_of(PoolKind::Node)),
                     Changed::Owner(owner) if owner.kind() == Kind::Node => nodes.extend(index.live(owner)),
                     _ => {}
                 }

@@ -31,7 +31,7 @@ fn node_pools_rank_by_the_five_steps_in_order() {
         ("h-unmatched", spec("10.7.0.0/24", 24, &["x", "y", "z"])),
     ];
     let layout = pools.iter().fold(world(), |world, (name, spec)| world.pool(PoolKind::Node, name, spec)).layout();
-    let request = Request { labels: labels(&["x", "y"]), ..Request::new(PoolKind::Node, Owner::node("n")) };
+    let request = Request { labels: labels(&["x", "y"]), ..Request::new(PoolKind::Node, &Owner::node("n")) };
     let ranked = choice::candidates(&layout, &request, rank::sort).unwrap();
     assert_eq!(ranked.iter().map(|pool| &pool.id.name[..1]).collect::<String>(), "gfedcba");
     let reasons: Vec<_> =

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use cadastre_core::{Address, Kind, Live, NodeSelector, Owner, PodRules, Source};
+use cadastre_core::{Address, Live, NodeSelector, Owner, PodRules, PoolKind, Source};
 use cadastre_ledger::plan::Need;
 
 use crate::watched::Index;
@@ -55,7 +55,7 @@ fn sample<'a>(
     });
     let subnets = rules(source).into_iter().flat_map(|rules| rules.node_subnets.iter());
     let nearby = subnets.flat_map(|subnet| nodes.at(subnet)).map(|(_, node)| node.clone());
-    let any = index.live_of(Kind::Node).map(|node| node.owner.clone());
+    let any = index.live_of(PoolKind::Node).map(|node| node.owner.clone());
     nearby.chain(any).take(SAMPLE).chain(named).filter_map(move |node| {
         let facts = index.live(&node)?.node().filter(|facts| !facts.not_ready && !facts.cordoned)?;
         let is_allowed = constraints.iter().all(|selector| selector.specificity(node.name(), &facts.labels).is_some());

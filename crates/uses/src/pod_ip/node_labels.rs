@@ -82,7 +82,7 @@ impl Reconciler for NodeLabels<'_> {
                 nodes.extend(index.uses.nodes.labelled(&format!("{}{name}", keys::POD_POOL_PREFIX), "true").cloned());
             }
             *shortage = now;
-            nodes.extend(index.live_of(Kind::Node).take_while(|_| concerns_all).map(|node| node.owner.clone()));
+            nodes.extend(index.live_of(PoolKind::Node).take_while(|_| concerns_all).map(|node| node.owner.clone()));
             nodes.into_iter().map(|node| (node, Lane::Due)).collect()
         })
     }

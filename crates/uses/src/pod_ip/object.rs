@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use cadastre_api::{keys, read_node_selector};
 use cadastre_core::{
-    Address, Kind, Labels, Live, LiveDetail, NodeSelector, NodeTerm, Placement, PodFacts, Policy, PoolKind, Range,
-    RangeSet, Reason, Refusal, Request, Requirement, Selector,
+    Address, Labels, Live, LiveDetail, NodeSelector, NodeTerm, Placement, PodFacts, Policy, PoolKind, Range, RangeSet,
+    Reason, Refusal, Request, Requirement, Selector,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -181,7 +181,7 @@ impl PodObject {
             packed_labels: meta.packed_labels(),
             placement: Placement { host, workload, group: self.group().ok().flatten() },
             detail: LiveDetail::Pod(facts.into()),
-            ..meta.live(Kind::Pod, if finished { Vec::new() } else { self.assigned() })
+            ..meta.live(PoolKind::Pod, if finished { Vec::new() } else { self.assigned() })
         }
     }
 

@@ -62,7 +62,7 @@ fn unsettled(claim: Claim) -> Claim {
 
 /// The addresses that a new pod is planned, or the reason for the refusal.
 async fn outcome(world: &World, placement: Placement, lists: &[&str]) -> String {
-    let request = Request { placement, ..Request::new(PoolKind::Pod, "pod/a/new-0".parse().unwrap()) };
+    let request = Request { placement, ..Request::new(PoolKind::Pod, &"pod/a/new-0".parse().unwrap()) };
     let mut demand = PodDemand { lists: lists.iter().map(|list| ranges(list)).collect(), ..PodDemand::default() };
     demand.prepare(&world.ledger, &request).await;
     consider(&world.ledger, &request, |situation| plan(situation, &demand))

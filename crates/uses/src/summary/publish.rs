@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use cadastre_api::{
     DefaultRangeSpec, IPAllocationSpec, IPNamespaceSummarySpec, IPPoolSummarySpec, PoolRecord, SummaryReference, keys,
 };
-use cadastre_core::{Address, Claim, Family, Handout, Pool, PoolId, PoolKind, Range, UnixTime};
+use cadastre_core::{Address, Claim, Family, Handout, Kind, Pool, PoolId, PoolKind, Range, UnixTime};
 use serde_json::{Value, json};
 
 use crate::{
@@ -21,7 +21,8 @@ const SECONDS_PENDING: UnixTime = 3;
 
 /// Such a pool is named in the default range's summary, and so needs no object in any namespace.
 fn is_for_all(pool: &Pool) -> bool {
-    pool.id.kind == PoolKind::Service && pool.namespace_selector().is_some_and(cadastre_core::Selector::is_empty)
+    pool.id.kind.owner_kind() == Kind::Service
+        && pool.namespace_selector().is_some_and(cadastre_core::Selector::is_empty)
 }
 
 /// The name of the pool's summary, if it has one.
@@ -71,7 +72,10 @@ pub fn of_namespace(index: &Index, namespace: &str, now: UnixTime) -> OfNamespac
 
 /// A user's name and an operator's note may speak of other tenants.
 fn for_its_tenant(claim: &Claim) -> IPAllocationSpec {
-    (&Claim { requester: None, note: None, owner_uid: None, handout: Handout::AtRest, ..claim.clone() }).into()
+    let mut claim = Claim { requester: None, note: None, owner_uid: None, handout: Handout::AtRest, ..claim.clone() };
+    // Its live objects show who shares it, and a summary must stay small.
+    claim.sharing.iter_mut().for_each(|sharing| sharing.shares.clear());
+    (&claim).into()
 }
 
 pub fn of_pool(index: &Index, record: &PoolRecord) -> IPPoolSummarySpec {

@@ -3,13 +3,13 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use cadastre_api::{IPNamespaceSummarySpec, IPPoolSummarySpec, PoolRecord, keys};
-use cadastre_core::{Claim, Family, Kind, Labels, Live, Origin, PoolKind, Range, RangeSet, SourceId, UnixTime};
+use cadastre_core::{Address, Claim, Family, Labels, Live, Origin, PoolKind, Range, RangeSet, SourceId, UnixTime};
 use cadastre_ledger::{Stored, upkeep::adoption};
 
 use super::publish;
 use crate::{
     all,
-    feed::{Change, Record},
+    feed::{Change, Record, set_live},
     watched::{DEFAULT_SERVICE_CIDR, Index, ServiceCidr},
 };
 
@@ -21,19 +21,19 @@ pub struct View {
     pub summary: IPNamespaceSummarySpec,
     /// By name. The default range's is among them.
     pub pools: BTreeMap<String, IPPoolSummarySpec>,
+    /// Its objects, once for each of their uses.
     pub owners: Vec<Arc<Live>>,
 }
 
 impl View {
     /// What a tenant of the namespace would read, from an index that has everything.
     pub fn from_whole(index: &Index, namespace: &str, now: UnixTime) -> Self {
-        let owners = Kind::ALL.into_iter().flat_map(|kind| index.live_of(kind));
         let mut view = Self {
             namespace: namespace.into(),
             labels: index.namespaces.get(namespace).cloned().flatten().unwrap_or_default(),
             summary: publish::of_namespace(index, namespace, now).spec.unwrap_or_default(),
             pools: [(keys::DEFAULT_RANGE_SUMMARY.into(), publish::of_default_range(index))].into(),
-            owners: owners.filter(|live| live.owner.namespace() == Some(namespace)).cloned().collect(),
+            owners: PoolKind::ALL.into_iter().flat_map(|kind| index.live_in(kind, namespace)).cloned().collect(),
         };
         let wanted = view.unread_pools();
         for record in index.uses.pools.values() {
@@ -66,14 +66,9 @@ impl View {
             add_claim(&mut index, claim);
         }
         for live in &self.owners {
-            Change::Put(Record::Live(live.clone())).apply_to(&mut index);
+            set_live(&mut index, &live.owner, Some(live));
             for address in &live.addresses {
-                if index.claim(*address).is_none_or(|claim| claim.owner.as_ref() != Some(&live.owner)) {
-                    let claim = Claim {
-                        origin: Origin::Assigned,
-                        updated: Some(live.created),
-                        ..adoption(&index, *address, live)
-                    };
+                if let Some(claim) = claim_for(&index, live, *address) {
                     add_claim(&mut index, claim);
                 }
             }
@@ -127,4 +122,23 @@ impl View {
 fn add_claim(index: &mut Index, claim: Claim) {
     let stored = Stored { created: claim.updated.unwrap_or_default(), claim, uid: String::new(), revision: 0 };
     Change::Put(Record::Claim(stored.into())).apply_to(index);
+}
+
+/// The claim that an address in use must have, where the summary does not list one that covers this holder.
+fn claim_for(index: &Index, live: &Live, address: Address) -> Option<Claim> {
+    let known = index.claim(address);
+    if !index.counts(&live.owner, address) || known.is_some_and(|claim| claim.is_for(&live.owner)) {
+        return None;
+    }
+    let mut own = Claim { origin: Origin::Assigned, updated: Some(live.created), ..adoption(index, address, live) };
+    let Some(mut shared) = known
+        .filter(|claim| {
+            live.sharing_key().is_some() && claim.sharing.as_ref().map(|it| it.key.as_str()) == live.sharing_key()
+        })
+        .cloned()
+    else {
+        return Some(own);
+    };
+    shared.sharing.as_mut()?.shares.append(&mut own.sharing.as_mut()?.shares);
+    Some(shared)
 }

@@ -8,7 +8,7 @@ use cadastre_core::{Labels, Pool, PoolId, PoolKind};
 pub fn serves(pool: &Pool, labels: &Labels) -> bool {
     let has_opted_in = match pool.id.kind {
         PoolKind::Pod => labels.get(cadastre_api::keys::POD_IPS).is_some_and(|value| value == "enabled"),
-        PoolKind::Node | PoolKind::Service => true,
+        PoolKind::Node | PoolKind::Service | PoolKind::LoadBalancer => true,
     };
     has_opted_in && pool.namespace_selector().is_some_and(|selector| selector.matches(labels))
 }

@@ -20,6 +20,8 @@ use cadastre_ledger::Circle;
 use nodes::Nodes;
 pub use service_ranges::{DEFAULT_NAME as DEFAULT_SERVICE_CIDR, ServiceCidr, ServiceRanges};
 
+use crate::load_balancer::sightings::Sightings;
+
 pub type Index = cadastre_ledger::Index<Watched>;
 pub type Ledger = cadastre_ledger::Ledger<Watched>;
 
@@ -32,6 +34,7 @@ pub struct Watched {
     /// Only a tenant's view has these, since it cannot count for itself.
     pub(crate) published_usage: BTreeMap<SourceId, Usage>,
     pub nodes: Nodes,
+    pub sightings: Sightings,
     /// The ClusterIPs that the API server's own allocator has an IPAddress object for.
     pub(crate) ip_addresses: RangeSet,
     /// How many pods are waiting for a node, in each workload and group, and under `None` in all.
@@ -45,6 +48,7 @@ pub struct Watched {
 impl Watched {
     /// Takes in a change to an owner, and returns whether that alters what the pools can give.
     pub(crate) fn note_owner(&mut self, old: Option<&Live>, new: Option<&Live>) -> bool {
+        self.sightings.replace(old, new);
         for (live, step) in [(old, -1), (new, 1)] {
             let Some(pod) = live.filter(|live| live.pod().is_some() && live.can_gain && live.deleted.is_none()) else {
                 continue;

@@ -5,7 +5,7 @@ use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
 };
 
-use cadastre_core::{Address, Kind, Live, Owner, Range, RangeSet};
+use cadastre_core::{Address, Live, Owner, PoolKind, Range, RangeSet};
 
 #[derive(Clone, Debug, Default)]
 pub struct Nodes {
@@ -34,13 +34,13 @@ impl Nodes {
     /// The nodes that have an address of their own in `range`, each with that address.
     pub fn at<R: Into<Range>>(&self, range: R) -> impl Iterator<Item = &(Address, Owner)> + use<'_, R> {
         let range = range.into();
-        let from_there = self.by_ip.range((range.first_ip().into(), Owner::first_of(Kind::Node))..);
+        let from_there = self.by_ip.range((range.first_ip().into(), Owner::first_of(PoolKind::Node))..);
         from_there.take_while(move |(ip, _)| range.contains(*ip))
     }
 
     pub(crate) fn labelled(&self, key: &str, value: &str) -> impl Iterator<Item = &Owner> + use<'_> {
         let wanted = hash(key, value);
-        let from_there = self.by_label.range((wanted, Owner::first_of(Kind::Node))..);
+        let from_there = self.by_label.range((wanted, Owner::first_of(PoolKind::Node))..);
         from_there.take_while(move |(label, _)| *label == wanted).map(|(_, node)| node)
     }
 

@@ -34,7 +34,7 @@ fn a_node_is_found_at_either_end_of_a_block_and_not_beside_it() {
 fn an_address_that_two_nodes_have_stays_until_both_have_lost_it() {
     let [a, b] = ["node/a", "node/b"].map(|name| object(name).at("10.0.1.1"));
     let ips = |world: &World| world.ledger.read(|index| index.uses.nodes.ips().clone());
-    let world = world().object(&a).object(&b).change(Change::Remove(Record::Live(a.live().into())));
+    let world = world().object(&a).object(&b).change(Change::Remove(Record::Object(vec![a.live().into()])));
     assert_eq!((names_at(&world, "10.0.1.0/24").as_str(), ips(&world)), ("b", ranges("10.0.1.1")));
     let world = world.object(&b.at("10.0.2.1"));
     assert_eq!((names_at(&world, "10.0.1.0/24").as_str(), ips(&world)), ("", ranges("10.0.2.1")));

@@ -138,7 +138,7 @@ async fn send(path: &str, body: String) -> (StatusCode, String, Vec<Address>) {
 
 fn addresses_on(path: &str, object: &Value) -> Vec<Address> {
     let kind = Kind::ALL.into_iter().find(|kind| path.contains(kind.as_str())).unwrap_or(Kind::Pod);
-    let live = read_live(kind, &object.to_string());
+    let live = read_live(kind.main_use(), &object.to_string());
     live.map(|live| live.addresses).unwrap_or_default()
 }
 

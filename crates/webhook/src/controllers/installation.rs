@@ -51,7 +51,10 @@ async fn look(context: &Context) -> kube::Result<[(&'static str, bool); 4]> {
         has_policies &= has_policy(context, name).await?;
     }
     Ok([
-        ("mutating-webhooks", hooks::missing_mutating(&mutating).is_empty()),
+        (
+            "mutating-webhooks",
+            context.ledger.read(|index| hooks::missing_mutating(&mutating, index.layout())).is_empty(),
+        ),
         ("validating-webhooks", validating.iter().any(|hook| hook.name == hooks::POOLS)),
         ("guard", has_guard),
         ("policies", has_policies),

@@ -8,7 +8,7 @@ mod summaries;
 use std::time::Duration;
 
 use cadastre_ledger::upkeep;
-use cadastre_uses::{node_block, pod_ip, survey};
+use cadastre_uses::{load_balancer, node_block, pod_ip, survey};
 
 use crate::tasks::Tasks;
 
@@ -24,6 +24,7 @@ pub fn spawn(tasks: &Tasks) {
     });
     tasks.spawn("summaries", summaries::run);
     tasks.spawn("node labels", |context| async move { pod_ip::node_labels::run(&context.ledger).await });
+    tasks.spawn("load balancers", |context| async move { load_balancer::controller::run(&context.ledger).await });
     tasks.spawn("survey", |context| async move { survey::run(&context.ledger, &context.findings).await });
     let options = tasks.context.options.for_uses();
     if options.assigns_node_blocks {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cadastre_core::{Address, Claim, Kind, Live};
+use cadastre_core::{Address, Claim, Kind, Live, PoolKind};
 use cadastre_uses::Anomaly;
 use cadastre_uses::Index;
 use cadastre_uses::cluster_ip::strays::{self, Stray, Straying};
@@ -17,9 +17,9 @@ const RECREATE: &str = "delete that object and create it again, or change the po
 
 pub fn findings(index: &Index, governs_services: bool) -> Vec<Finding> {
     let mut found = Vec::new();
-    for live in Kind::ALL.into_iter().flat_map(|kind| index.live_of(kind)) {
+    for live in index.all_live() {
         found.extend(anomalies_of(index, live).iter().map(of_anomaly));
-        for address in &live.addresses {
+        for address in live.addresses.iter().filter(|address| index.counts(&live.owner, **address)) {
             let finding = overlap(index, live, *address).or_else(|| trespass(index, live, *address));
             found.extend(finding.map(|finding| finding.about(Some(&live.owner), Some(*address))));
         }
@@ -33,12 +33,15 @@ fn of_anomaly(anomaly: &Anomaly) -> Finding {
     let (severity, address) = match anomaly {
         Anomaly::Duplicate { second: (_, address), .. }
         | Anomaly::Trespass { address, .. }
+        | Anomaly::PortClash { address, .. }
+        | Anomaly::ExternalOverlap { address, .. }
         | Anomaly::NodeAddressInBlock { ip: address, .. }
         | Anomaly::WrongAddress { claimed: address, .. }
         | Anomaly::ForeignBlock { block: address, .. } => (Error, Some(*address)),
         Anomaly::BlockOutsidePools { block: address, .. } | Anomaly::HoldNotGranted { address, .. } => {
             (Warning, Some(*address))
         }
+        Anomaly::OtherIngress { assigned, .. } => (Error, assigned.first().copied()),
         Anomaly::NoFloatingIp { .. } => (Error, None),
     };
     severity.finding(anomaly.reason(), anomaly.to_string(), anomaly.advice()).about(Some(anomaly.subject()), address)
@@ -97,7 +100,7 @@ fn of_stray(stray: &Stray, governs_services: bool) -> Finding {
 fn node_addresses(index: &Index) -> Vec<Finding> {
     let (mut found, mut seen) = (Vec::new(), BTreeMap::new());
     let service_space = index.uses.services.space();
-    for node in index.live_of(Kind::Node) {
+    for node in index.live_of(PoolKind::Node) {
         for ip in node.node().into_iter().flat_map(|facts| &facts.internal_ips) {
             let (owner, about) = (&node.owner, |finding: Finding| finding.about(Some(&node.owner), Some(*ip)));
             if let Some(other) = seen.insert(*ip, owner).filter(|other| *other != owner) {

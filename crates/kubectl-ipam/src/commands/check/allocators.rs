@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cadastre_api::keys;
 use cadastre_cluster::collection;
-use cadastre_core::{Kind, Live, Origin, UnixTime};
+use cadastre_core::{Kind, Live, Origin, PoolKind, UnixTime};
 use cadastre_uses::{Feed, Index};
 use kube::api::ListParams;
 use serde::Deserialize;
@@ -131,7 +131,7 @@ async fn writers_of_blocks(api: &Api, index: &Index, hooks: Option<&Hooks>) -> R
     // A replica that was down saw nothing, and takes such a block for one from before its time.
     let since = hooks.and_then(enforced_since);
     let is_unexplained = |node: &Live| node.tokens.is_empty() && since.is_some_and(|since| node.created > since);
-    let suspects = index.live_of(Kind::Node).filter(|node| !node.addresses.is_empty());
+    let suspects = index.live_of(PoolKind::Node).filter(|node| !node.addresses.is_empty());
     let suspects: BTreeMap<&str, bool> = suspects
         .filter(|node| was_seen(node) || is_unexplained(node))
         .map(|node| (node.owner.name(), was_seen(node)))

@@ -96,9 +96,9 @@ impl Args {
                 )]
             }
             (Installed::Whole, Ok(hooks)) => {
-                let api = api.without_warnings();
+                let (api, layout) = (api.without_warnings(), session.index().layout().clone());
                 let (of_webhook, of_policies) =
-                    tokio::join!(webhook::findings(&api, hooks), policies::findings(&api, hooks));
+                    tokio::join!(webhook::findings(&api, hooks, &layout), policies::findings(&api, hooks));
                 [of_webhook, of_policies].concat()
             }
             (Installed::Whole, Err(error)) => vec![not_checked(&format!("the webhook: {error}"))],
@@ -125,7 +125,7 @@ impl Args {
         found.extend(tenants::findings(&index, hooks.as_ref().ok()));
         found.sort_by_key(|finding| (finding.severity, finding.reason));
 
-        let [nodes, services, pods] = Kind::ALL.map(|kind| index.live_of(kind).count());
+        let [nodes, services, pods] = Kind::ALL.map(|kind| index.live_of(kind.main_use()).count());
         let claims = index.space().iter().filter(|(_, slot)| slot.claim().is_some()).count();
         let pools = index.layout().pools().len();
         self.print(

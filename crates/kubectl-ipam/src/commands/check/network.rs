@@ -1,6 +1,6 @@
 //! Disagreements with the programs around Cadastre.
 
-use cadastre_core::{Family, Kind, PoolKind, Range, RangeSet, list};
+use cadastre_core::{Family, PoolKind, Range, RangeSet, list};
 use cadastre_uses::Index;
 
 use super::finding::{
@@ -48,7 +48,7 @@ fn outside(index: &Index, network: &Network) -> Vec<Finding> {
     let (inside, layout) = (network.ranges.iter().copied().collect::<RangeSet>(), index.layout());
     let name = format!("{} ({})", network.setting, list(&network.ranges));
     let mut found = Vec::new();
-    for node in index.live_of(Kind::Node) {
+    for node in index.live_of(PoolKind::Node) {
         for block in
             node.addresses.iter().filter(|block| inside.has_family(block.family()) && !inside.contains(**block))
         {

@@ -1,6 +1,6 @@
 //! Pools that are not ready or nearly full, and nodes that wait for one.
 
-use cadastre_core::{Kind, Owner, Pool, PoolKind, Source};
+use cadastre_core::{Owner, Pool, PoolKind, Source};
 use cadastre_ledger::plan::Census;
 use cadastre_uses::Index;
 use cadastre_uses::explain::explain;
@@ -70,7 +70,7 @@ pub async fn waiting_nodes(session: &Session, is_ours: bool) -> Vec<Finding> {
         let index = session.index();
         let waiting = index.uses.nodes.blockless();
         let has_pools = is_ours && index.layout().pools_of(PoolKind::Node).next().is_some();
-        (waiting.iter().cloned().collect(), has_pools || index.live_of(Kind::Node).count() > waiting.len())
+        (waiting.iter().cloned().collect(), has_pools || index.live_of(PoolKind::Node).count() > waiting.len())
     };
     if !uses_blocks && !waiting.is_empty() {
         let message =

@@ -1,7 +1,7 @@
 //! Whether the API server reaches the webhook and trusts it, as far as the user's rights can show.
 
 use cadastre_api::hooks::{POOLS, missing_mutating};
-use cadastre_core::{PoolId, PoolKind, UnixTime};
+use cadastre_core::{Layout, PoolId, PoolKind, UnixTime};
 use k8s_openapi::ByteString;
 use kube::api::ListParams;
 use serde::Deserialize;
@@ -30,7 +30,7 @@ const LOOK_AT_PODS: &str =
 /// A certificate is renewed long before only this share of its life is left.
 const LAST_PART_OF_LIFE: i64 = 10;
 
-pub async fn findings(api: &Api, hooks: &Hooks) -> Vec<Finding> {
+pub async fn findings(api: &Api, hooks: &Hooks, layout: &Layout) -> Vec<Finding> {
     if hooks.mutating.is_null() {
         let advice = "install or upgrade the Helm chart; until then nothing is assigned from the pools";
         return vec![Error.finding(
@@ -45,12 +45,12 @@ pub async fn findings(api: &Api, hooks: &Hooks) -> Vec<Finding> {
     found.dedup_by(|a, b| a.message == b.message);
     let (serving, endpoints, call) = tokio::join!(serving_certificate(api, hooks), endpoints(api, hooks), call(api));
     found.extend([serving, endpoints, call].into_iter().flatten());
-    found.extend(missing_hooks(&hooks.names()));
+    found.extend(missing_hooks(&hooks.names(), layout));
     found
 }
 
-fn missing_hooks(present: &[&str]) -> impl Iterator<Item = Finding> {
-    let mutating = missing_mutating(present).into_iter().map(|name| {
+fn missing_hooks(present: &[&str], layout: &Layout) -> impl Iterator<Item = Finding> + use<> {
+    let mutating = missing_mutating(present, layout).into_iter().map(|name| {
         format!("the MutatingWebhookConfiguration lacks the hook {name}, so no replica sees the requests for it")
     });
     let validating = (!present.contains(&POOLS)).then(|| {

@@ -5,7 +5,7 @@ mod map;
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::Result;
-use cadastre_core::{ClaimState, Kind, Pool, PoolKind, Range, RangeSet, Source};
+use cadastre_core::{ClaimState, Pool, PoolKind, Range, RangeSet, Source};
 use cadastre_uses::{
     DEFAULT_SERVICE_CIDR, Index,
     quotas::{self, QuotaUse},
@@ -133,7 +133,8 @@ impl<'a> Description<'a> {
 
     /// How many nodes can host a pod pool's addresses.
     fn hosts(&self) -> Option<usize> {
-        let (rules, nodes) = (self.pool?.pod_rules()?, self.index.live_of(Kind::Node).filter_map(|node| node.node()));
+        let (rules, nodes) =
+            (self.pool?.pod_rules()?, self.index.live_of(PoolKind::Node).filter_map(|node| node.node()));
         Some(nodes.filter(|node| rules.reaches(&node.internal_ips)).count())
     }
 

@@ -7,7 +7,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use cadastre_api::keys;
-use cadastre_core::{Family, Kind, Owner, Pool, RangeSet, Reason, Refusal, Request};
+use cadastre_core::{Family, Kind, Owner, Pool, PoolKind, RangeSet, Reason, Refusal, Request};
 use cadastre_ledger::assign::Mode;
 use cadastre_ledger::plan::Demand;
 use cadastre_uses::Feed;
@@ -269,6 +269,7 @@ fn reach(index: &Index, placement: &[Vec<Arc<Pool>>]) -> Reach {
         if share_a_family { a.intersection(&b) } else { a.iter().chain(b.iter()).collect() }
     };
     let can_host = |ips: &[_]| limiting.iter().all(|rules| rules.iter().any(|rules| rules.reaches(ips)));
-    let nodes = index.live_of(Kind::Node).filter(|node| node.node().is_some_and(|facts| can_host(&facts.internal_ips)));
+    let nodes =
+        index.live_of(PoolKind::Node).filter(|node| node.node().is_some_and(|facts| can_host(&facts.internal_ips)));
     Reach { node_subnets: subnets.reduce(both), nodes: nodes.map(|node| node.owner.name().into()).collect() }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use cadastre_core::{Address, Family, Kind, PoolId, PoolKind, Range, RangeSet};
+use cadastre_core::{Address, Family, PoolId, PoolKind, Range, RangeSet};
 use cadastre_uses::Index;
 use kube::api::ListParams;
 use serde_json::{Value, json};
@@ -57,7 +57,7 @@ fn node_pools(index: &Index, networks: &[Range]) -> Vec<Value> {
     let layout = index.layout();
     let mut shapes = BTreeMap::<Shape, Vec<Address>>::new();
     let is_covered = |block: &Address| layout.pool_around(*block, None).is_some();
-    for node in index.live_of(Kind::Node).filter(|node| !node.addresses.iter().all(is_covered)) {
+    for node in index.live_of(PoolKind::Node).filter(|node| !node.addresses.iter().all(is_covered)) {
         let shape = node.addresses.iter().map(|block| (block.family(), block.prefix_len())).collect();
         shapes.entry(shape).or_default().extend(&node.addresses);
     }

@@ -1,0 +1,71 @@
+//! Which live objects count as holding which addresses.
+//!
+//! An object holds every address that it has, unless its use is confined to its pools. Then it holds those that lie in
+//! such a pool, and those that a claim lists it for. So this changes with the objects, the claims and the pools.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use cadastre_core::{Address, Claim, Live, Owner, PoolKind, RangeSet};
+
+use super::{Arrival, Changed, Index};
+use crate::store::Stored;
+
+impl<U> Index<U> {
+    /// Takes in an owner, or with `None` its deletion.
+    pub fn set_live(&mut self, owner: &Owner, new: Option<&Arc<Live>>) {
+        let old = match new {
+            Some(new) => self.live.insert(owner.clone(), new.clone()),
+            None => self.live.remove(owner),
+        };
+        let mut touched: BTreeSet<Address> = self.claims_of(owner).map(|(_, claim)| claim.address).collect();
+        touched.extend(old.iter().chain(new).flat_map(|live| &live.addresses));
+        for address in touched {
+            if !self.counts(owner, address) {
+                self.changes.push(Changed::Address(address));
+                continue;
+            }
+            let holder = new.filter(|new| new.holds(address));
+            if let Some(old) =
+                old.as_ref().filter(|old| old.holds(address) && holder.is_none_or(|new| new.uid != old.uid))
+            {
+                self.departures.record(address, old.clone());
+            }
+            self.change_slot(address, |slot| slot.set_holder(owner, holder));
+        }
+        self.changes.push(Changed::Owner(owner.clone()));
+    }
+
+    /// Whether the owner would hold the address by having it.
+    pub fn counts(&self, owner: &Owner, address: Address) -> bool {
+        self.layout.registers(owner.its_use(), address) || self.claim(address).is_some_and(|claim| claim.is_for(owner))
+    }
+
+    /// Those who hold the address only by its claim, before or after `new` takes that claim's place.
+    pub(super) fn confined_owners(&self, address: Address, new: Option<&Arc<Stored>>) -> Vec<Owner> {
+        let listed = self.claim(address).into_iter().chain(new.map(|new| &new.claim)).flat_map(Claim::owners);
+        listed.filter(|owner| !self.layout.registers(owner.its_use(), address)).cloned().collect()
+    }
+
+    /// Makes the owner a holder of the address, or no longer one, where its object has not changed.
+    pub(super) fn reseat(&mut self, owner: &Owner, address: Address) {
+        let holder = self.live(owner).filter(|live| live.holds(address) && self.counts(owner, address)).cloned();
+        let is_seated = self.space.get(address).is_some_and(|slot| slot.holder(owner).is_some());
+        if is_seated != holder.is_some() {
+            self.change_slot(address, |slot| slot.set_holder(owner, holder.as_ref()));
+        }
+    }
+
+    /// It goes through the owners of the confined uses, and the claims in what their pools have gained.
+    pub(super) fn follow_confines(&mut self, before: &RangeSet) {
+        let gained = self.layout.confines.without(before);
+        let claims: Vec<Arc<Stored>> = self.slots_in(&gained).filter_map(|(_, slot)| slot.stored().cloned()).collect();
+        for stored in claims {
+            self.set_claim(stored.claim.address, Some(&stored), Arrival::InOrder);
+        }
+        let confined = PoolKind::ALL.into_iter().filter(|kind| kind.is_confined_to_pools());
+        let owners: Vec<Arc<Live>> = confined.flat_map(|kind| self.live_of(kind)).cloned().collect();
+        for live in owners {
+            live.addresses.iter().for_each(|address| self.reseat(&live.owner, *address));
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Gives a Service its addresses, in a request that is being admitted.
+
+use cadastre_api::keys;
+use cadastre_core::{Address, Family, Kind, Reason, Refusal, Request};
+use cadastre_ledger::{Slot, assign::add_namespace_labels};
+use serde_json::Value;
+
+use super::{
+    demand::{BalancerDemand, Wish, delivery_of, granted, matching},
+    edit::Edit,
+    marks,
+    object::BalancerObject,
+    trespass,
+};
+use crate::{
+    admission::{Call, read},
+    cluster_ip::ServiceObject,
+    document::{annotate, remove},
+    watched::{Index, Ledger},
+};
+
+/// What becomes of an update that asks for nothing, when the Service lacks an address and cannot be given one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfUnserved {
+    Warn,
+    Refuse,
+}
+
+pub async fn serve(ledger: &Ledger, call: &mut Call, if_unserved: IfUnserved) -> Result<(), Refusal> {
+    let new: BalancerObject = call.read_named(ledger, Kind::Service)?;
+    let old = (call.operation == "UPDATE").then(|| read(&call.old_object)).transpose()?;
+    let edit = Edit::new(new, old, &call.old_object);
+    let mut request =
+        Request { uid: edit.old.as_ref().map(|old| old.metadata.uid.clone()), ..edit.new.request_for_matching() };
+    // The token says that the addresses are from us, so it is never taken from a request.
+    match edit.old.as_ref().and_then(|old| old.metadata.annotation(keys::LOAD_BALANCER_TOKENS)) {
+        Some(tokens) if !edit.had().is_empty() => annotate(&mut call.object, keys::LOAD_BALANCER_TOKENS, tokens.into()),
+        _ => drop(remove(&mut call.object, "/metadata/annotations", keys::LOAD_BALANCER_TOKENS)),
+    }
+    if !edit.new.is_load_balancer() {
+        give(ledger, call, &edit, request, Vec::new()).await?;
+        if !edit.had().is_empty() {
+            marks::clear(&mut call.object, &edit);
+        }
+        return Ok(());
+    }
+
+    add_namespace_labels(ledger, &mut request).await?;
+    let families = families(ledger, &call.object, edit.old.is_some().then_some(&call.old_object))?;
+    let given = match ledger.read(|index| wishes(index, &request, &edit, &families)) {
+        Ok(wishes) => give(ledger, call, &edit, request, wishes).await,
+        Err(refusal) => Err(refusal),
+    };
+    let addresses = match given {
+        Err(refusal) if if_unserved == IfUnserved::Warn && !edit.asks_for_something(&families) => {
+            let reason = call.as_its_user_may_read(ledger, &refusal.message);
+            call.warnings.push(format!("Cadastre: its load-balancer addresses stay as they are: {reason}"));
+            edit.had()
+        }
+        given => given?,
+    };
+    if let Some(first) = addresses.first() {
+        let balancer = ledger.read(|index| index.layout().pool_around(*first, None).map(|pool| delivery_of(pool)));
+        marks::write(&mut call.object, &edit, &addresses, balancer);
+    }
+    Ok(())
+}
+
+/// What a Service of type `LoadBalancer` would ask for, if it were created from this JSON.
+pub fn as_if_created(ledger: &Ledger, object: &Value) -> Result<Option<(Request, BalancerDemand)>, Refusal> {
+    let edit = Edit::new(read(object)?, None, &Value::Null);
+    if !edit.new.is_load_balancer() || edit.numbers().has_unspecified() {
+        return Ok(None);
+    }
+    let (families, numbers) = (families(ledger, object, None)?, edit.numbers());
+    numbers.check(&families)?;
+    let wishes = families.iter().map(|family| numbers.new_one(*family).map_or(Wish::Any(*family), Wish::Number));
+    let request = Request { sharing: edit.terms()?, ..edit.new.completed(edit.new.request_for_matching())? };
+    Ok(Some((request, demand(&edit, wishes.collect(), Vec::new()))))
+}
+
+fn families(ledger: &Ledger, object: &Value, old: Option<&Value>) -> Result<Vec<Family>, Refusal> {
+    let (service, stored): (ServiceObject, _) = (read(object)?, old.map(read).transpose()?);
+    service.families(stored.as_ref(), &ledger.read(|index| index.uses.services.families()))
+}
+
+fn demand(edit: &Edit, wishes: Vec<Wish>, external_ips: Vec<Address>) -> BalancerDemand {
+    BalancerDemand {
+        wishes,
+        external_ips,
+        local_backends: edit.new.local_backends(),
+        has_load_balancer_ip: edit.new.load_balancer_ip().is_some(),
+        metallb_pool: edit.new.metallb_pool().map(Into::into),
+    }
+}
+
+/// What the Service wants in each family, or nothing if it is not ours to serve.
+fn wishes(index: &Index, request: &Request, edit: &Edit, families: &[Family]) -> Result<Vec<Wish>, Refusal> {
+    let (had, shown, numbers) = (edit.had(), edit.shown(), edit.numbers());
+    if had.is_empty() && !is_ours_to_serve(index, request, edit)? {
+        return trespass::check_unserved(index, request, edit).map(|()| Vec::new());
+    }
+    numbers.check(families)?;
+    let present = if had.is_empty() { &shown } else { &had };
+    let is_in_a_named_pool =
+        |address: &Address| index.pool_of(*address).is_some_and(|pool| request.pools.contains(&pool.id.name));
+    let wish = |family: &Family| {
+        let stays = |address: &Address| !edit.names_other_pools() || is_in_a_named_pool(address);
+        let kept = present.iter().copied().find(|address| address.family() == *family).filter(stays);
+        match (numbers.new_one(*family), kept) {
+            (Some(asked), kept) if kept != Some(asked) => Ok(Wish::Number(asked)),
+            (_, Some(kept)) => keeping(index, request, edit, kept),
+            (_, None) => Ok(numbers.earlier_one(*family).map_or(Wish::Any(*family), Wish::Number)),
+        }
+    };
+    families.iter().map(wish).collect()
+}
+
+/// For a Service that has nothing from us yet.
+fn is_ours_to_serve(index: &Index, request: &Request, edit: &Edit) -> Result<bool, Refusal> {
+    let (shown, numbers) = (edit.shown(), edit.numbers());
+    if numbers.has_unspecified() {
+        return Ok(false);
+    }
+    let own: Vec<Address> = index.claims_of(&request.owner).map(|(_, claim)| claim.address).collect();
+    let named = [numbers.all().collect(), shown.clone(), own].concat();
+    let pools = matching(index.layout(), request, &named, edit.new.metallb_pool())?;
+    let set_aside: Vec<Address> = granted(index, request).collect();
+    let is_its_pools = |address: &Address| {
+        set_aside.contains(address)
+            || (index.layout().confines.contains(*address) && pools.iter().any(|pool| pool.ranges.contains(*address)))
+    };
+    // A Service that has an address from elsewhere keeps it, until its author asks for one of ours.
+    let has_another = edit.old.as_ref().is_some_and(BalancerObject::has_hostname)
+        || !shown.iter().all(is_its_pools)
+        || shown.iter().enumerate().any(|(place, it)| shown[..place].iter().any(|other| other.family() == it.family()));
+    if has_another {
+        return Ok(edit.names_other_pools() || numbers.all_new().any(|address| is_its_pools(&address)));
+    }
+    Ok(!pools.is_empty() || !set_aside.is_empty())
+}
+
+/// Whether the claim must be written for an address that the Service has, and keeps.
+fn keeping(index: &Index, request: &Request, edit: &Edit, address: Address) -> Result<Wish, Refusal> {
+    if !edit.had().contains(&address) {
+        return Ok(Wish::Confirm(address));
+    }
+    let owner = &request.owner;
+    let slot = index.space().get(address).filter(|slot| slot.holder(owner).is_some());
+    let is_listed = |other| slot.and_then(|slot| slot.claim()).is_some_and(|claim| claim.is_for(other));
+    let holders = slot.map(Slot::holders).unwrap_or_default();
+    if holders.len() < 2 || holders.iter().all(|holder| is_listed(&holder.owner)) {
+        let must_be_recorded = edit.concerns_sharers() && index.counts(owner, address);
+        return Ok(if must_be_recorded { Wish::Confirm(address) } else { Wish::Keep(address) });
+    }
+    // They were on one address before it was ours, so no claim orders their requests.
+    let (ports, before) = (edit.new.ports(), edit.old.as_ref().map(BalancerObject::ports).unwrap_or_default());
+    let mut others =
+        holders.iter().filter(|other| other.owner != *owner && before.clash_with(&other.ports()).is_none());
+    match others.find_map(|other| Some((other, ports.clash_with(&other.ports())?))) {
+        Some((other, port)) => {
+            Err(Reason::CannotShare
+                .because(format!("{} has port {port} on {address}; choose another port", other.owner)))
+        }
+        None => Ok(Wish::Keep(address)),
+    }
+}
+
+/// Claims what the wishes and the new `externalIPs` need, and returns the address for each wish.
+async fn give(
+    ledger: &Ledger,
+    call: &mut Call,
+    edit: &Edit,
+    request: Request,
+    wishes: Vec<Wish>,
+) -> Result<Vec<Address>, Refusal> {
+    let mut external_ips = ledger.read(|index| trespass::guarded_external_ips(index, edit));
+    let had = edit.had();
+    external_ips
+        .retain(|address| !had.contains(address) && !wishes.iter().any(|wish| wish.address() == Some(*address)));
+    let (wishes, external_ips) = ledger.read(|index| with_external_ips(index, &request, wishes, external_ips))?;
+    let mut demand = demand(edit, wishes, external_ips);
+    let mut picks = Vec::new().into_iter();
+    if demand.needs_a_claim() {
+        let request = Request { sharing: edit.terms()?, ..edit.new.completed(request)? };
+        picks = call.assign(ledger, request, &mut demand).await?.picks.into_iter();
+        if demand.wishes.is_empty() {
+            // The token would turn an annotation that we have not looked at into our answer.
+            remove(&mut call.object, "/metadata/annotations", keys::LOAD_BALANCER_TOKENS);
+        }
+    }
+    let address = |wish: &Wish| match wish {
+        Wish::Keep(address) => Some(*address),
+        Wish::Confirm(_) | Wish::Number(_) | Wish::Any(_) => picks.next().map(|pick| pick.address),
+    };
+    Ok(demand.wishes.iter().filter_map(address).collect())
+}
+
+/// A pool's address may be in `externalIPs` only if it is kept for this Service. It is then also the one that the
+/// Service gets in that family, unless it has or asks for another.
+fn with_external_ips(
+    index: &Index,
+    request: &Request,
+    mut wishes: Vec<Wish>,
+    external_ips: Vec<Address>,
+) -> Result<(Vec<Wish>, Vec<Address>), Refusal> {
+    let mut beside = Vec::new();
+    for address in external_ips {
+        let is_kept_for_it = index.claim(address).is_some_and(|claim| {
+            claim.owner.as_ref() == Some(&request.owner) && (claim.is_granted() || claim.tenure.was_used())
+        });
+        if !is_kept_for_it {
+            return Err(trespass::not_its_own(index, address));
+        }
+        match wishes.iter_mut().find(|wish| **wish == Wish::Any(address.family())) {
+            Some(wish) => *wish = Wish::Number(address),
+            None => beside.push(address),
+        }
+    }
+    Ok((wishes, beside))
+}
