@@ -80,5 +80,16 @@ async fn what_a_later_webhook_changes_still_chooses_the_pool(scene: &Scene) -> R
     assert_refused(scene.create(&later(service("moved"), moved)).await, "OtherTenant", &["10.96.75.9"]);
 
     scene.until_claimed(&["10.96.74.0", "10.96.75.0", "10.75.0.0/24", "10.96.74.9", &dual[0], &dual[1]]).await?;
+
+    scene.add_pool(&balancer_pool("any", &["198.18.74.0/28"]).spec(json!({"delivery": "MetalLB"}))).await?;
+    scene
+        .add_pool(&balancer_pool("gold", &["198.18.75.0"]).spec(json!({"serviceSelector": gold, "priority": 1})))
+        .await?;
+    assert_eq!(scene.born_outside(&later(balancer("same-lb"), label("other"))).await?, ["198.18.74.0"]);
+    let golden = scene.create(&later(balancer("gold-lb"), label("gold"))).await?;
+    assert_eq!((given(&golden), annotation(&golden, "metallb.io/loadBalancerIPs")), (vec!["198.18.75.0".into()], ""));
+    let capturing = later(service("thief"), json!({"spec": {"externalIPs": ["198.18.74.0"]}}));
+    assert_refused(scene.create(&capturing).await, "OtherTenant", &["externalIPs"]);
+    scene.until_claimed_outside(&["198.18.74.0", "198.18.75.0"]).await?;
     Ok(scene.delete("MutatingWebhookConfiguration", "policy").await.map(drop)?)
 }

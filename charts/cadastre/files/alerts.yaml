@@ -61,6 +61,14 @@ groups:
           summary: "{{ $value }} pods run on another address than their floating IP."
           description: "`kubectl ipam check` names them. Check the pool's delivery against the CNI."
           runbook_url: "docs/on-call.md#cadastrepodaddressmismatch"
+      - alert: CadastreExternalAddressFault
+        expr: max by (reason) (cadastre_external_address_faults) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} Services have a fault in an external address: {{ $labels.reason }}."
+          description: "`kubectl ipam check` names them and says what to do."
+          runbook_url: "docs/on-call.md#cadastreexternaladdressfault"
       - alert: CadastreCertificateExpiring
         expr: min(cadastre_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
         for: 15m

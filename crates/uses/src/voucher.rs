@@ -55,6 +55,10 @@ pub(crate) fn note<T: DeserializeOwned>(object: &Value, name: &str) -> Option<T>
     T::deserialize(Voucher::on(object)?.notes.get(name)?).ok()
 }
 
+pub(crate) fn take_off(object: &mut Value) {
+    remove(object, "/metadata", PLACE[1]);
+}
+
 pub(crate) fn leave_note(object: &mut Value, name: &str, note: &impl Serialize) {
     if let Some(mut voucher) = Voucher::on(object) {
         voucher.notes.insert(name.into(), json!(note));
@@ -151,7 +155,7 @@ impl Hook for ForgedVoucherHook {
     }
 
     async fn decide(&self, _: &Ledger, call: &mut Call) -> Result<(), Refusal> {
-        remove(&mut call.object, "/metadata", PLACE[1]);
+        take_off(&mut call.object);
         Ok(())
     }
 }

@@ -24,7 +24,7 @@ pub enum LogFormat {
     Text,
 }
 
-/// Gives Nodes their podCIDRs, Services their ClusterIPs and pods their floating IPs.
+/// Gives Nodes their podCIDRs, Services their ClusterIPs and load-balancer addresses, and pods their floating IPs.
 #[derive(Parser)]
 #[command(version)]
 #[expect(clippy::struct_excessive_bools, reason = "independent flags")]
@@ -57,7 +57,7 @@ pub struct Options {
     #[arg(long, value_name = "MODE", default_value = "enforce")]
     pub node_mode: Mode,
 
-    /// What to do about Services
+    /// What to do about the ClusterIPs of Services
     #[arg(long, value_name = "MODE", default_value = "enforce")]
     pub service_mode: Mode,
 

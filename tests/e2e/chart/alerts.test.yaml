@@ -58,7 +58,18 @@ tests:
       - {series: 'cadastre_nodes_waiting{pod="2"}', values: 2 2 0 0x7 3x10}
       - {series: 'cadastre_duplicates{pod="1"}', values: 0x10 1x10}
       - {series: 'cadastre_pod_address_mismatches{pod="1"}', values: 0x10 2x10}
+      - {series: 'cadastre_external_address_faults{reason="ExternalPortClash",pod="1"}', values: 0x10 2x10}
+      - {series: 'cadastre_external_address_faults{reason="ExternalPortClash",pod="2"}', values: 0x10 2x10}
     alert_rule_test:
+      - {eval_time: 13m, alertname: CadastreExternalAddressFault}
+      - eval_time: 19m
+        alertname: CadastreExternalAddressFault
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: ExternalPortClash}
+            exp_annotations:
+              summary: "2 Services have a fault in an external address: ExternalPortClash."
+              description: "`kubectl ipam check` names them and says what to do."
+              runbook_url: "https://docs.example.com/on-call#cadastreexternaladdressfault"
       - {eval_time: 8m, alertname: CadastreNodesWaiting}
       - {eval_time: 8m, alertname: CadastreDuplicateAddresses}
       - {eval_time: 8m, alertname: CadastrePodAddressMismatch}

@@ -105,6 +105,24 @@ async fn on_nodes(scene: &Scene, thief: &mut Thief) -> Result<()> {
     thief.attempt("delete", "Node", "served", Value::Null, StoppedByRbac).await
 }
 
+async fn on_services(scene: &Scene, thief: &mut Thief) -> Result<()> {
+    scene.create(&balancer("web").asking("load-balancer-ips", "203.0.113.1")).await?;
+    let harm = [
+        json!({"spec": {"selector": {"app": "mine"}}}),
+        json!({"spec": {"externalIPs": ["203.0.113.2"]}}),
+        json!({}).asking("release-policy", "Never"),
+    ];
+    thief.patches("Service", "web", StoppedByThePolicy, &[&harm[..], &harm_to_metadata()].concat()).await?;
+    thief
+        .patches("Service", "web", Succeeds, &[json!({}).annotated("metallb.io/loadBalancerIPs", "203.0.113.2")])
+        .await?;
+    let hostname = json!({"status": {"loadBalancer": {"ingress": [{"hostname": "example.org"}]}}});
+    let harm = [showing(&["203.0.113.2"]), hostname, json!({}).labelled("app", "mine")];
+    thief.patches("Service", "web/status", StoppedByThePolicy, &harm).await?;
+    thief.patches("Service", "web/status", Succeeds, &[showing(&["203.0.113.1"])]).await?;
+    thief.attempt("delete", "Service", "web", Value::Null, StoppedByRbac).await
+}
+
 async fn on_the_charts_objects(scene: &Scene, thief: &mut Thief) -> Result<()> {
     let set = |path: &str, value: Value| json!([{"op": "add", "path": path, "value": value}]);
     for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
@@ -167,6 +185,7 @@ async fn on_the_ledger(scene: &Scene, thief: &mut Thief) -> Result<()> {
         node_pool("p", "10.78.0.0/24", 24),
         service_pool("p", "10.79.0.0/28"),
         pod_pool("p", "10.76.0.0/24", "10.76.0.8/29"),
+        balancer_pool("p", &["198.18.76.0/29"]),
     ];
     for pool in &pools {
         scene.add_pool(pool).await?;
@@ -249,6 +268,7 @@ const READ_ONLY: &str = "daemonsets deployments endpointslices ipaddresses jobs 
 async fn each_right_is_held_to_what_the_threat_model_states(scene: &mut Scene) -> Result<()> {
     let mut thief = Thief { account: scene.as_service_account(NAMESPACE, "cadastre").await?, tried: BTreeSet::new() };
     on_nodes(scene, &mut thief).await?;
+    on_services(scene, &mut thief).await?;
     on_the_charts_objects(scene, &mut thief).await?;
     on_the_ledger(scene, &mut thief).await?;
     on_reading(&thief).await?;

@@ -46,7 +46,12 @@ async fn typos_and_contradictions_are_refused_by_name_on_helm_3_and_4() -> Resul
 async fn the_values_schema_knows_exactly_the_fields_of_each_pool_kind() -> Result<()> {
     let schema: Value = serde_json::from_slice(&tokio::fs::read(workspace::chart().join("values.schema.json")).await?)?;
     let fields = |schema: &Value| schema["properties"].as_object().unwrap().keys().cloned().collect::<BTreeSet<_>>();
-    for (key, plural) in [("node", "nodecidrpools"), ("service", "serviceippools"), ("pod", "podippools")] {
+    for (key, plural) in [
+        ("node", "nodecidrpools"),
+        ("service", "serviceippools"),
+        ("pod", "podippools"),
+        ("loadBalancer", "loadbalancerippools"),
+    ] {
         let crd = tokio::fs::read_to_string(workspace::chart().join(format!("crds/{plural}.yaml"))).await?;
         let crd: Value = serde_saphyr::from_str(&crd)?;
         let in_crd = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];

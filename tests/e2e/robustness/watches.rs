@@ -22,11 +22,12 @@ stand_alone! {
 }
 
 /// What the ledger is built from.
-const WATCHED: [&str; 10] = [
+const WATCHED: [&str; 11] = [
     "ipallocations",
     "nodecidrpools",
     "serviceippools",
     "podippools",
+    "loadbalancerippools",
     "nodes",
     "services",
     "pods",

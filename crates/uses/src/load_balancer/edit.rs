@@ -186,7 +186,8 @@ impl Edit {
 
     /// The annotations that give a sharing key, without our copy of one that the user has since changed or removed.
     fn sharing_keys(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let was_copied = |key| key != keys::SHARING_KEY && self.is_our_mark(key);
+        let had_ours = self.old.as_ref().is_some_and(|old| old.metadata.annotation(keys::SHARING_KEY).is_some());
+        let was_copied = move |key| had_ours && key != keys::SHARING_KEY && self.is_our_mark(key);
         let given = delivery::all_sharing_keys().filter(move |key| !was_copied(key));
         given.filter_map(|key| Some((key, self.new.metadata.annotation(key)?)))
     }

@@ -104,6 +104,12 @@ impl Hook for BalancerHook {
             }
             return Err(refusal);
         }
+        // The guard has nothing against an update that changes nothing, and `kubectl diff` would show the voucher.
+        let parts = ["/spec", "/metadata/annotations", "/metadata/labels"];
+        if parts.iter().all(|part| call.object.pointer(part) == call.old_object.pointer(part)) {
+            voucher::take_off(&mut call.object);
+            return Ok(());
+        }
         let changes = our_keys().zip(came).map(|(key, came)| (key.to_owned(), [came, annotation(&call.object, key)]));
         let changes = changes.filter(|(_, [came, left])| came != left).collect();
         let note = Note { grounds: grounds(ledger, &call.object).await?, changes };

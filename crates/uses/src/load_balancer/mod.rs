@@ -43,6 +43,12 @@ impl Use<Watched> for LoadBalancer {
     fn landing(&self) -> Landing {
         Landing::UntilDeadline
     }
+
+    /// No policy holds the address that a Service has moved away from.
+    fn has_left(&self, _: &Index, service: &Live, address: Address, _: &Pool) -> bool {
+        let mut assigned = service.balancer().into_iter().flat_map(|facts| &facts.assigned);
+        assigned.any(|other| other.family() == address.family() && *other != address)
+    }
 }
 
 impl AddressUse for LoadBalancer {

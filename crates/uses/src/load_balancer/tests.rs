@@ -1,1 +1,195 @@
+//! The hook, in dry runs, on a ledger that has one pool.
 
+use cadastre_api::keys;
+use cadastre_core::{Origin, PoolKind, Reason, Refusal};
+use cadastre_fuzzing::damaged;
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::{
+    delivery, guard,
+    serve::{IfUnserved, serve},
+};
+use crate::{
+    admission::Call,
+    document::text,
+    feed::read_live,
+    fixture::{Object, World, cidr, claim, object, world},
+    survey::anomalies_of,
+};
+
+const PIN: &str = "metallb.io/loadBalancerIPs";
+const THEIR_KEY: &str = "metallb.io/allow-shared-ip";
+
+fn with_a_pool() -> World {
+    let pool = json!({"ranges": ["192.0.2.0/29"], "delivery": "MetalLB"});
+    world().namespace("a", &[]).cidr(cidr("kubernetes", "10.96.0.0/16")).pool(PoolKind::LoadBalancer, "edge", &pool)
+}
+
+fn balancer(name: &str) -> Object {
+    let service = object(&format!("service/a/{name}")).having("10.96.0.9").with("spec.type", "LoadBalancer");
+    service.with("spec.ports", json!([{"port": 80}]))
+}
+
+fn served(name: &str, address: &str) -> Object {
+    let marks = [(keys::LOAD_BALANCER_IPS, address), (PIN, address), (keys::LOAD_BALANCER_TOKENS, "1")];
+    marks.into_iter().fold(balancer(name), |service, (key, value)| service.annotated(key, value))
+}
+
+fn managing(service: Object, key: &str) -> Object {
+    service.with(
+        "metadata.managedFields",
+        json!([{"fieldsV1": {"f:metadata": {"f:annotations": {format!("f:{key}"): {}}}}}]),
+    )
+}
+
+fn update(world: &World, old: &Value, new: &Value) -> Result<Value, Refusal> {
+    let mut call = Call::dry_update_of(old.clone());
+    call.object = new.clone();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(serve(&world.ledger, &mut call, IfUnserved::Warn)).map(|()| call.object)
+}
+
+fn annotation<'a>(service: &'a Value, key: &str) -> &'a str {
+    text(service, &["metadata", "annotations", key])
+}
+
+#[test]
+fn in_an_update_it_is_what_has_changed_that_asks() {
+    let (old, new) = ("192.0.2.1", "192.0.2.2");
+    let stored = || served("web", old);
+    let by_field = || stored().with("spec.loadBalancerIP", old);
+    for (label, before, after, expected) in [
+        ("all is dropped", stored(), balancer("web"), Ok(old)),
+        ("ours changes", stored(), stored().annotated(keys::LOAD_BALANCER_IPS, new), Ok(new)),
+        ("theirs changes", stored(), stored().annotated(PIN, new), Ok(new)),
+        ("their old key comes", stored(), stored().annotated("metallb.universe.tf/loadBalancerIPs", new), Ok(new)),
+        ("the field comes", stored(), stored().with("spec.loadBalancerIP", new), Ok(new)),
+        ("the field stays", by_field(), by_field().annotated(keys::LOAD_BALANCER_IPS, new), Err(Reason::Invalid)),
+        (
+            "a user's stays",
+            managing(stored(), PIN),
+            stored().annotated(keys::LOAD_BALANCER_IPS, new),
+            Err(Reason::Invalid),
+        ),
+        ("a bad policy asks nothing", stored(), stored().annotated(keys::RELEASE_POLICY, "?"), Ok(old)),
+    ] {
+        let outcome = update(&with_a_pool().object(&before), &before.json, &after.json);
+        let given = outcome.as_ref().map(|service| annotation(service, keys::LOAD_BALANCER_IPS));
+        assert_eq!(given.map_err(|refusal| refusal.reason), expected, "{label}");
+    }
+}
+
+#[test]
+fn our_copy_of_a_sharing_key_follows_the_users_and_theirs_stays() {
+    let keyed = || served("web", "192.0.2.1").annotated(THEIR_KEY, "old");
+    let copied = || keyed().annotated(keys::SHARING_KEY, "old");
+    for (label, before, after, expected) in [
+        ("changed", copied(), keyed().annotated(keys::SHARING_KEY, "new"), "new"),
+        ("removed", copied(), keyed(), ""),
+        ("the user's own", managing(keyed(), THEIR_KEY), keyed(), "old"),
+        ("the user's own, with no field managers", keyed(), keyed(), "old"),
+    ] {
+        let service = update(&with_a_pool().object(&before), &before.json, &after.json).unwrap();
+        assert_eq!(annotation(&service, THEIR_KEY), expected, "{label}");
+    }
+}
+
+#[test]
+fn only_addresses_in_a_pool_or_with_a_claim_are_taken() {
+    let service = object("service/a/web").with("spec.externalIPs", json!(["192.0.2.1", "198.51.100.1", "10.96.0.5"]));
+    let taken = |world: &World| world.ledger.read(|index| index.space().taken().to_string());
+    assert_eq!(taken(&world().object(&service)), "");
+    assert_eq!(taken(&with_a_pool().object(&service)), "192.0.2.1");
+    let late = world().object(&service).pool(PoolKind::LoadBalancer, "late", &json!({"ranges": ["198.51.100.0/24"]}));
+    assert_eq!(taken(&late), "198.51.100.1");
+    assert_eq!(taken(&late.pool(PoolKind::LoadBalancer, "late", &json!({"ranges": ["203.0.113.0/24"]}))), "");
+}
+
+#[test]
+fn a_reservation_is_for_the_use_of_the_pool_around_it() {
+    let reserved = || claim("192.0.2.5", "service/a/web", Origin::Reserved);
+    let pool = json!({"ranges": ["192.0.2.0/29"]});
+    for world in
+        [with_a_pool().claim(reserved()), world().claim(reserved()).pool(PoolKind::LoadBalancer, "late", &pool)]
+    {
+        assert_eq!(
+            world.ledger.read(|index| index.claim(reserved().address).unwrap().kind()),
+            Some(PoolKind::LoadBalancer)
+        );
+    }
+}
+
+#[test]
+fn faults_are_found_with_no_pool() {
+    let capturing = |name: &str, address: &str, port: u16| {
+        object(&format!("service/a/{name}"))
+            .with("spec.externalIPs", json!([address]))
+            .with("spec.ports", json!([{"port": port}]))
+    };
+    let others = [
+        object("node/n").having("10.244.1.0/24").at("172.16.0.1"),
+        object("service/b/db").having("10.96.0.5"),
+        object("pod/b/db-0").having("10.9.0.5"),
+        capturing("first", "172.16.0.1", 80),
+    ];
+    for (address, port, expected) in [
+        ("172.16.0.1", 81, ""),
+        ("172.16.0.1", 80, "service/a/web and service/a/first both take port TCP/80 on 172.16.0.1"),
+        ("10.244.1.7", 80, "inside 10.244.1.0/24, the block of node/n"),
+        ("10.96.0.5", 80, "the ClusterIP of service/b/db"),
+        ("10.9.0.5", 80, "the address of pod/b/db-0"),
+    ] {
+        let service = capturing("web", address, port);
+        let world = others.iter().chain([&service]).fold(world(), World::object);
+        let found =
+            world.ledger.read(|index| index.all_live().flat_map(|live| anomalies_of(index, live)).collect::<Vec<_>>());
+        let about_it: String =
+            found.iter().filter(|it| it.subject().name() == "web").map(ToString::to_string).collect();
+        assert!(about_it.ends_with(expected) && found.is_empty() == expected.is_empty(), "{address}: {found:?}");
+    }
+}
+
+#[test]
+fn ranges_that_do_not_fit_in_the_guard_close_more_and_never_less() {
+    let scattered: Vec<String> = (0..1000).map(|number| format!("10.{}.{}.7", number / 250, number % 250)).collect();
+    for (spec, expected) in [
+        (json!({"ranges": ["10.0.0.0/30"], "exclude": ["10.0.0.0"]}), "10.0.0.1/32 10.0.0.2/31"),
+        (json!({"ranges": ["10.0.0.0/8"], "exclude": scattered}), "10.0.0.0/8"),
+        (json!({"ranges": scattered}), "0.0.0.0/0 ::/0"),
+    ] {
+        let [(_, ranges), _] = guard::annotations(&world().pool(PoolKind::LoadBalancer, "edge", &spec).layout());
+        assert_eq!(ranges, expected);
+    }
+}
+
+#[test]
+fn the_charts_policies_know_every_annotation() {
+    let chart = [
+        include_str!("../../../../charts/cadastre/templates/_helpers.tpl"),
+        include_str!("../../../../charts/cadastre/templates/_load-balancer-guard.tpl"),
+    ];
+    for key in delivery::all_address_keys().chain(delivery::all_sharing_keys()).chain(delivery::METALLB_POOL) {
+        assert!(chart.concat().contains(key), "{key}");
+    }
+}
+
+fn a_full_service() -> Value {
+    let service =
+        served("web", "192.0.2.1").annotated(keys::SHARING_KEY, "k").annotated(keys::LOAD_BALANCER_POOL, "edge");
+    let service = service.annotated("projectcalico.org/loadBalancerIPs", r#"["192.0.2.1"]"#);
+    let service = service.with("spec.externalIPs", json!(["192.0.2.1"])).with("spec.externalTrafficPolicy", "Local");
+    managing(service, PIN).with("status.loadBalancer.ingress", json!([{"ip": "192.0.2.1"}])).json
+}
+
+proptest! {
+    #[test]
+    fn a_damaged_update_is_refused_or_leaves_only_a_pools_addresses(new in damaged(Just(a_full_service()))) {
+        let world = with_a_pool();
+        if let Ok(admitted) = update(&world, &a_full_service(), &new) {
+            let live = read_live(PoolKind::LoadBalancer, &admitted.to_string()).unwrap();
+            let assigned = &live.balancer().unwrap().assigned;
+            prop_assert!(assigned.iter().all(|address| world.layout().confines.contains(*address)), "{admitted}");
+        }
+    }
+}
