@@ -4,6 +4,7 @@
 //! the webhook's own, and prints through [`output`], which disarms text from the cluster.
 
 mod api;
+mod balancers;
 mod cli;
 mod commands;
 mod completion;

@@ -1,7 +1,7 @@
 //! Pools, claims and ServiceCIDRs in the forms that are written to files.
 
 use cadastre_api::keys;
-use cadastre_core::{Claim, Family, Origin, Placement, PoolId, Range, Tenure};
+use cadastre_core::{Claim, Family, Origin, Placement, PoolId, Range, Sharing, Tenure};
 use serde_json::{Map, Value, json};
 
 pub const SERVICE_CIDR_VERSION: &str = "networking.k8s.io/v1";
@@ -56,14 +56,16 @@ fn keeping_marks(object: &Value, keeps: impl Fn(&str) -> bool) -> Value {
 
 /// A claim as another cluster should get it: with no memory of requests, and waiting for its owner.
 pub fn portable_claim(claim: Claim) -> Claim {
-    let Claim { address, pool, owner, policy, origin, placement, position, note, .. } = claim;
+    let Claim { address, pool, owner, policy, origin, placement, position, note, sharing, .. } = claim;
     let (origin, tenure) = if origin == Origin::Reserved {
         (origin, Tenure::Unconfirmed)
     } else {
         (Origin::Imported, Tenure::AwaitingOwner)
     };
     let placement = Placement { host: None, ..placement };
-    Claim { pool, policy, tenure, placement, position, note, ..Claim::new(address, owner, origin) }
+    // The list of sharers is of live objects and requests. The key alone brings them together again.
+    let sharing = sharing.map(|sharing| Sharing { key: sharing.key, shares: Vec::new() }.into());
+    Claim { pool, policy, tenure, placement, position, note, sharing, ..Claim::new(address, owner, origin) }
 }
 
 /// The field of a node pool's spec, and of a status, that is about this family.

@@ -11,6 +11,7 @@ mod pods;
 mod policies;
 mod pools;
 mod tenants;
+mod their_pools;
 mod webhook;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -46,8 +47,8 @@ enum Format {
 ///
 /// Looks for duplicates, overlaps, leaks, missing claims, trespassers, pods on the wrong address,
 /// waiting nodes, full pools and quotas, holds whose namespace is gone, blocks outside the configured
-/// pod network, a second allocator, pools that differ from what Helm or Git declares, and trouble
-/// with the webhook, its certificate or the outage guard.
+/// pod network, a second allocator, a load balancer whose own pools do not fit, pools that differ
+/// from what Helm or Git declares, and trouble with the webhook, its certificate or the outage guard.
 /// Works without Cadastre too. Fails if it finds an error.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -116,6 +117,7 @@ impl Args {
         found.extend(addresses::findings(&index, enforces(Kind::Service)));
         found.extend(pods::findings(&index, &plain_pods));
         found.extend(pools::findings(&index));
+        found.extend(their_pools::findings(&api, &index).await);
         found.extend(drift::findings(&session));
         found.extend(network::findings(&index, &surroundings, enforces(Kind::Node)));
         if enforces(Kind::Node) {

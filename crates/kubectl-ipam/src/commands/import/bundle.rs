@@ -1,6 +1,6 @@
 //! The ServiceCIDRs, pools and claims that the files describe. Reading them needs no cluster.
 
-use std::sync::LazyLock;
+use std::{collections::BTreeSet, sync::LazyLock};
 
 use cadastre_api::{IPAllocationSpec, PoolRecord, keys};
 use cadastre_core::{Address, Claim, Family, Owner, Pool, PoolId, PoolKind, Range};
@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::{
     schema::{conform, spec_of},
     service_cidrs::NewServiceCidr,
+    their_pools::Offer,
 };
 use crate::{
     files::{Cursor, Place, Problems},
@@ -39,7 +40,10 @@ pub struct NewPool {
 pub struct Bundle {
     pub service_cidrs: Vec<NewServiceCidr>,
     pub pools: Vec<NewPool>,
+    pub offers: Vec<Offer>,
     pub claims: Vec<(Place, Claim)>,
+    /// The kinds of the objects that stay with a load balancer.
+    pub passed_over: BTreeSet<String>,
     pub problems: Problems,
     /// The `delivery` of pools that come from Galaxy.
     pub galaxy_delivery: &'static str,
@@ -48,6 +52,10 @@ pub struct Bundle {
 }
 
 impl Bundle {
+    pub fn is_empty(&self) -> bool {
+        self.service_cidrs.len() + self.pools.len() + self.offers.len() + self.claims.len() + self.problems.count() == 0
+    }
+
     /// The checked spec of one of our own objects.
     fn own_spec(&mut self, at: &Cursor) -> Value {
         if at.value["apiVersion"] != keys::API_VERSION {

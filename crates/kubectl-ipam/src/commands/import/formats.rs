@@ -2,11 +2,15 @@
 
 use cadastre_core::PoolKind;
 
-use super::{bundle::Bundle, galaxy, service_cidrs};
-use crate::files::{Cursor, Document};
+use super::{bundle::Bundle, galaxy, service_cidrs, their_formats};
+use crate::{
+    balancers::Keeper,
+    files::{Cursor, Document},
+};
 
-const READABLE: &str = "import reads NodeCIDRPool, ServiceIPPool, PodIPPool, IPAllocation, ServiceCIDR and \
-    ClusterCIDR objects, and Galaxy's ConfigMap, pool JSON and FloatingIP objects";
+const READABLE: &str = "import reads NodeCIDRPool, ServiceIPPool, PodIPPool, LoadBalancerIPPool, IPAllocation, \
+    ServiceCIDR, ClusterCIDR, IPAddressPool and CiliumLoadBalancerIPPool objects, and Galaxy's ConfigMap, pool JSON \
+    and FloatingIP objects";
 
 pub fn read(bundle: &mut Bundle, documents: &[Document]) {
     for object in documents.iter().flat_map(Document::objects) {
@@ -23,10 +27,13 @@ fn read_object(bundle: &mut Bundle, at: &Cursor) {
         ("IPAllocation", _) => bundle.read_claim(at),
         ("ServiceCIDR", _) => service_cidrs::read(bundle, at),
         ("ClusterCIDR", _) => bundle.read_cluster_cidr(at),
+        ("IPAddressPool", _) => their_formats::read(bundle, at, Keeper::MetalLb),
+        ("CiliumLoadBalancerIPPool", _) => their_formats::read(bundle, at, Keeper::Cilium),
         ("ConfigMap", _) => galaxy::read_config_map(bundle, at),
         ("FloatingIP", _) => galaxy::read_floating_ip(bundle, at),
         ("", _) if galaxy::is_pool(at) && !bundle.is_declared => galaxy::read_pool(bundle, at),
         ("", _) => at.blame(&mut bundle.problems, format!("this has no kind; {READABLE}")),
+        _ if their_formats::stays_theirs(at) => drop(bundle.passed_over.insert(kind.into())),
         _ => at.get("kind").blame(&mut bundle.problems, format!("{kind:?} cannot be imported; {READABLE}")),
     }
 }

@@ -7,14 +7,18 @@ mod plan;
 mod proposal;
 mod schema;
 mod service_cidrs;
+mod their_formats;
+mod their_pools;
 
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod their_pools_tests;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use cadastre_core::{Claim, Kind, Live, Tenure};
+use cadastre_core::{Claim, Kind, Live, Tenure, list};
 use cadastre_ledger::assign::Mode;
 use cadastre_ledger::edit::place;
 use cadastre_uses::Feed;
@@ -42,13 +46,15 @@ const PARTLY_IMPORTED: &str = "the import stopped part of the way; it is safe to
 
 /// Bring in pools and claims, from files or from what the cluster uses
 ///
-/// Reads what `export` writes, hand-written pools, reservations and ServiceCIDRs, ClusterCIDR objects, and Galaxy's
-/// ConfigMap, pool JSON and FloatingIP objects. Imported claims wait for their owners. If anything
-/// is wrong, every error is listed and nothing is imported. Importing twice changes nothing.
+/// Reads what `export` writes, hand-written pools, reservations and ServiceCIDRs, ClusterCIDR objects, MetalLB's and
+/// Cilium's pools, and Galaxy's ConfigMap, pool JSON and FloatingIP objects.
+/// Imported claims wait for their owners. If anything is wrong, every error is listed and nothing is imported.
+/// Importing twice changes nothing.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true), after_help = "Examples:
   kubectl ipam import -f cadastre.yaml
   kubectl get clustercidrs -o yaml | kubectl ipam import -f -
+  kubectl get ipaddresspools -n metallb-system -o yaml | kubectl ipam import -f -
   kubectl ipam import -f floatingip-config.yaml -f floatingips.yaml --dry-run
   helm get manifest cadastre -n ipam-system | kubectl ipam import --declared -f -
   kubectl ipam import --from-cluster --dry-run -o yaml > pools.yaml")]
@@ -56,7 +62,7 @@ pub struct Args {
     /// A YAML or JSON file of up to 64 MiB, or - for standard input; may be repeated
     #[arg(short, long, value_name = "FILE", group = "source")]
     filename: Vec<PathBuf>,
-    /// Make node pools that fit the nodes' blocks, and import Galaxy's pools and claims if it is there
+    /// Make node pools that fit the nodes' blocks, and import the pools of MetalLB, Cilium and Galaxy if they are there
     #[arg(long, group = "source")]
     from_cluster: bool,
     /// The delivery of pools that come from Galaxy
@@ -75,23 +81,28 @@ impl Args {
         let documents = files::read(&self.filename, &mut bundle.problems)?;
         formats::read(&mut bundle, &documents);
         drop(documents);
-        let is_empty =
-            bundle.service_cidrs.len() + bundle.pools.len() + bundle.claims.len() + bundle.problems.count() == 0;
-        ensure!(self.from_cluster || !is_empty, "the input has no pool or claim; {NOTHING_IMPORTED}");
+        if !bundle.passed_over.is_empty() {
+            output::note(format!("Passed over what stays with the load balancer: {}.", list(&bundle.passed_over)));
+        }
+        ensure!(self.from_cluster || !bundle.is_empty(), "the input has no pool or claim; {NOTHING_IMPORTED}");
 
         let (session, is_installed) = match self.open(connection).await {
             Ok(opened) => opened,
             Err(error) => return bundle.problems.stop(NOTHING_IMPORTED).and(Err(error)),
         };
+        let mut found = Bundle::default();
         if self.from_cluster {
+            formats::read(&mut found, &proposal::their_pools(&session).await);
             formats::read(&mut bundle, &proposal::documents(&session).await?);
         }
-        let Bundle { service_cidrs, pools, mut claims, mut problems, .. } = bundle;
+        let Bundle { service_cidrs, pools, offers, mut claims, mut problems, .. } = bundle;
         let mut plan = Plan::default();
         mark_foreign_pods(&session, &mut claims).await?;
         session.ledger.update(|index| {
             service_cidrs::add_to_plan(&mut plan, index, service_cidrs, &mut problems);
             plan.add_pools(index, &session.pool_objects, pools, self.conflicts, &mut problems);
+            plan.add_offers(index, &session.pool_objects, &offers, self.conflicts, &mut problems);
+            plan.add_found(index, &session.pool_objects, found, self.conflicts);
         });
         plan.add_claims(&session.index(), claims, self.conflicts, &mut problems);
         let hooks = Hooks::read(&session.api).await.ok().filter(|_| is_installed);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use cadastre_api::PoolRecord;
-use cadastre_core::{Claim, PoolId, Space};
+use cadastre_core::{Claim, Origin, PoolId, PoolKind, Space};
 use cadastre_ledger::edit::Placed;
 use cadastre_ledger::edit::check_placing;
 use cadastre_uses::Index;
@@ -13,8 +13,9 @@ use cadastre_uses::review;
 use serde_json::Value;
 
 use super::{
-    bundle::NewPool,
+    bundle::{Bundle, NewPool},
     service_cidrs::{NewServiceCidr, foresee, why_not_restored},
+    their_pools::{Converter, Offer},
 };
 use crate::{
     files::{Place, Problems},
@@ -59,7 +60,9 @@ impl Plan {
         conflicts: Conflicts,
         problems: &mut Problems,
     ) {
-        let mut seen = BTreeMap::<PoolId, (Place, Value)>::new();
+        let planned =
+            |(new, _): &(NewPool, Step)| (new.pool.id.clone(), (new.place.clone(), new.object["spec"].clone()));
+        let mut seen: BTreeMap<PoolId, (Place, Value)> = self.pools.iter().map(planned).collect();
         for new in pools {
             let id = new.pool.id.clone();
             if let Some((first, spec)) = seen.get(&id) {
@@ -104,6 +107,51 @@ impl Plan {
         }
     }
 
+    /// Adds the pools of load balancers that the files have. Call it after our own, which go before them.
+    pub fn add_offers(
+        &mut self,
+        index: &mut Index,
+        stored: &BTreeMap<PoolId, Value>,
+        offers: &[Offer],
+        conflicts: Conflicts,
+        problems: &mut Problems,
+    ) {
+        let pools = self.converted(index, stored, offers, true, problems);
+        self.add_pools(index, stored, pools, conflicts, problems);
+    }
+
+    /// The same for those in the cluster. The user cannot edit this input, so a pool that fails is only left out.
+    pub fn add_found(
+        &mut self,
+        index: &mut Index,
+        stored: &BTreeMap<PoolId, Value>,
+        found: Bundle,
+        conflicts: Conflicts,
+    ) {
+        let Bundle { offers, mut problems, .. } = found;
+        let pools = self.converted(index, stored, &offers, conflicts.overwrite, &mut problems);
+        self.add_pools(index, stored, pools, conflicts, &mut problems);
+        let left_out =
+            problems.into_sorted().into_iter().map(|(place, problem)| format!("left out {place}: {problem}"));
+        self.warnings.splice(..0, left_out);
+    }
+
+    fn converted(
+        &mut self,
+        index: &Index,
+        stored: &BTreeMap<PoolId, Value>,
+        offers: &[Offer],
+        may_replace: bool,
+        problems: &mut Problems,
+    ) -> Vec<NewPool> {
+        let manifests = stored.iter().chain(self.pools.iter().map(|(new, _)| (&new.pool.id, &new.object))).collect();
+        let mut converter = Converter { index, manifests, may_replace, warnings: Vec::new() };
+        let pools = converter.convert(offers, problems);
+        let Converter { warnings, .. } = converter;
+        self.warnings.extend(warnings);
+        pools
+    }
+
     pub fn add_claims(
         &mut self,
         index: &Index,
@@ -112,8 +160,13 @@ impl Plan {
         problems: &mut Problems,
     ) {
         let mut seen = Space::<Option<(Place, Claim)>>::default();
-        for (place, mut claim) in claims {
+        for (place, claim) in claims {
+            let mut claim = index.layout().refiled(&claim).unwrap_or(claim);
             let address = claim.address;
+            if claim.sharing.is_some() && claim.kind() != Some(PoolKind::LoadBalancer) {
+                problems.add(place, "spec.sharingKey: only a Service's load-balancer address can be shared; remove it");
+                continue;
+            }
             let is_home = |name: &String| {
                 index.layout().pools().iter().any(|pool| pool.id.name == *name && pool.ranges.contains(address))
             };
@@ -130,6 +183,7 @@ impl Plan {
                 Ok(Placed::Created(_)) => Step::Create,
                 Ok(Placed::Changed(_)) => Step::Change,
                 Ok(Placed::Unchanged(_)) => Step::Keep,
+                Err(_) if is_with_its_sharers(index, &claim) => Step::Keep,
                 Err(refusal) => {
                     let is_taken = index.space().overlapping(address).next().is_some();
                     match (is_taken, conflicts.skip_taken) {
@@ -159,4 +213,14 @@ impl Plan {
             }
         }
     }
+}
+
+/// Whether the address is already with Services that have the claim's key. Which of them a claim names is chance.
+fn is_with_its_sharers(index: &Index, claim: &Claim) -> bool {
+    let Some((sharing, slot)) = claim.sharing.as_ref().zip(index.space().get(claim.address)) else { return false };
+    let wanted = (claim.namespace(), Some(sharing.key.as_str()));
+    let is_kept_so = |old: &Claim| (old.namespace(), old.sharing.as_ref().map(|it| it.key.as_str())) == wanted;
+    claim.origin != Origin::Reserved
+        && slot.claim().is_none_or(is_kept_so)
+        && slot.holders().iter().all(|holder| (holder.owner.namespace(), holder.sharing_key()) == wanted)
 }

@@ -9,6 +9,7 @@ use kube::api::ListParams;
 use serde_json::{Value, json};
 
 use crate::{
+    balancers::Keeper,
     files::Document,
     manifest::{self, family_field},
     output,
@@ -50,6 +51,18 @@ pub async fn documents(session: &Session) -> Result<Vec<Document>> {
         Err(error) => output::warn(format!("did not look for Galaxy: {error}")),
     }
     Ok(documents)
+}
+
+/// The pools of MetalLB and Cilium, where those are installed.
+pub async fn their_pools(session: &Session) -> Vec<Document> {
+    let mut documents = Vec::new();
+    for keeper in [Keeper::MetalLb, Keeper::Cilium] {
+        match keeper.list(&session.api).await {
+            Ok(pools) => documents.extend(pools.into_iter().flatten()),
+            Err(error) => output::warn(format!("did not look for {keeper}'s pools: {error}")),
+        }
+    }
+    documents
 }
 
 /// One pool for each shape of node that no pool covers. Only the commonest is open to new nodes.

@@ -3,7 +3,13 @@ use cadastre_uses::Index;
 use proptest::{prelude::*, sample::select};
 use serde_json::{Value, json};
 
-use super::{bundle::Bundle, formats, plan::Plan, service_cidrs};
+use super::{
+    bundle::Bundle,
+    formats,
+    plan::Plan,
+    service_cidrs,
+    their_pools_tests::{CILIUM, METALLB},
+};
 use crate::{entry::claim_json, files};
 
 const OWN: &str = include_str!("../../../samples/cadastre.yaml");
@@ -11,7 +17,7 @@ const CLUSTER_CIDRS: &str = include_str!("../../../samples/clustercidrs.yaml");
 const SERVICE_CIDRS: &str = include_str!("../../../samples/servicecidrs.yaml");
 const GALAXY: &str = include_str!("../../../samples/galaxy.yaml");
 
-fn read(bytes: impl AsRef<[u8]>) -> Bundle {
+pub(super) fn read(bytes: impl AsRef<[u8]>) -> Bundle {
     let mut bundle = Bundle { galaxy_delivery: "Galaxy", ..Bundle::default() };
     let documents = files::parse(&"f".into(), bytes.as_ref(), &mut bundle.problems);
     formats::read(&mut bundle, &documents);
@@ -25,12 +31,13 @@ fn specs(text: &str) -> Vec<Value> {
 }
 
 /// As on an empty cluster.
-fn problems(bytes: impl AsRef<[u8]>) -> Vec<(files::Place, String)> {
-    let Bundle { service_cidrs, pools, claims, mut problems, .. } = read(bytes);
+pub(super) fn problems(bytes: impl AsRef<[u8]>) -> Vec<(files::Place, String)> {
+    let Bundle { service_cidrs, pools, offers, claims, mut problems, .. } = read(bytes);
     let (mut plan, mut index) = (Plan::default(), Index::default());
     let (stored, conflicts) = Default::default();
     service_cidrs::add_to_plan(&mut plan, &mut index, service_cidrs, &mut problems);
     plan.add_pools(&mut index, &stored, pools, conflicts, &mut problems);
+    plan.add_offers(&mut index, &stored, &offers, conflicts, &mut problems);
     plan.add_claims(&index, claims, conflicts, &mut problems);
     plan.review_claims(&index, true);
     problems.into_sorted()
@@ -103,6 +110,7 @@ fn each_mistake_is_named_at_its_line() {
         (OWN, "service/kube-system/", "service/", 37, "is not an owner"),
         (OWN, "10.96.0.10", "10.96.0.0/28", 33, "holds one address"),
         (OWN, "kind: PodIPPool", "kind: Pod", 24, "\"Pod\" cannot be imported"),
+        (OWN, "  address: 10.96.0.10", "  sharingKey: k\n  address: 10.96.0.10", 33, "can be shared"),
         (CLUSTER_CIDRS, "Bits: 8", "Bits: 17", 23, "no room for 17 host bits"),
         (CLUSTER_CIDRS, "ipv4: 10.251", "ipv6: 10.251", 23, "is not IPv6"),
         (GALAXY, "sts_shop_db_db-0", "sts_shop", 12, "is not a Galaxy key"),
@@ -149,7 +157,7 @@ fn mutated() -> impl Strategy<Value = String> {
         ][..],
     );
     let edits = prop::collection::vec((any::<prop::sample::Index>(), words), 1..4);
-    (select(&[OWN, CLUSTER_CIDRS, SERVICE_CIDRS, GALAXY][..]), edits).prop_map(|(sample, edits)| {
+    (select(&[OWN, CLUSTER_CIDRS, SERVICE_CIDRS, GALAXY, METALLB, CILIUM][..]), edits).prop_map(|(sample, edits)| {
         let is_gap = |c: char| " \n,[]{}\"".contains(c);
         let mut parts: Vec<String> = sample.split_inclusive(is_gap).map(Into::into).collect();
         let filled: Vec<usize> = (0..parts.len()).filter(|at| parts[*at].len() > 1).collect();

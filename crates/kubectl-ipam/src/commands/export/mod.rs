@@ -1,13 +1,17 @@
 //! `kubectl ipam export`
 
+mod their_pools;
+
 use anyhow::Result;
 use cadastre_cluster::collection;
 use cadastre_core::{Claim, ClaimState, Family, Pool, PoolId, PoolKind, Range, RangeSet};
 use cadastre_uses::{DEFAULT_SERVICE_CIDR, Feed, Index, ServiceCidr};
 use serde_json::{Value, json};
 
+use self::their_pools::Wanted;
 use super::{Outcome, pools::selectors};
 use crate::{
+    balancers::Keeper,
     connection::Connection,
     entry::{Entry, claim_json},
     manifest,
@@ -21,9 +25,13 @@ enum Format {
     Yaml,
     Json,
     Galaxy,
+    LoadBalancer,
+    Metallb,
+    Cilium,
+    Calico,
 }
 
-/// Write pools and claims for `import`, or the pod pools for Galaxy
+/// Write pools and claims for `import`, or the pools that Galaxy or a load balancer needs
 ///
 /// Has every address that is in use, held or reserved, the ServiceCIDRs that were made by hand, and
 /// nothing that is tied to this cluster.
@@ -31,7 +39,9 @@ enum Format {
 #[command(after_help = "Examples:
   kubectl ipam export > cadastre.yaml
   kubectl ipam export team-a --pools-only
-  kubectl ipam export -o galaxy")]
+  kubectl ipam export -o galaxy
+  kubectl ipam export -o load-balancer | kubectl apply -f -
+  kubectl ipam export lb/edge -o metallb -n metallb-system")]
 pub struct Args {
     /// Only these pools, the claims in them, and the ServiceCIDRs that they need
     #[arg(value_name = "POOL")]
@@ -39,7 +49,8 @@ pub struct Args {
     /// Leave out the claims
     #[arg(long)]
     pools_only: bool,
-    /// Output format; `galaxy` is the JSON in Galaxy's ConfigMap
+    /// Output format; `galaxy` is the JSON in Galaxy's ConfigMap. `metallb`, `cilium` and `calico` are that load
+    /// balancer's own pools, in manual mode, and `load-balancer` is whichever each pool delivers to
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml", alias = "format")]
     output: Format,
 }
@@ -54,13 +65,25 @@ impl Args {
             let why = pool.closed_because().filter(|_| pool.draining || pool.fault.is_some());
             why.map(|why| output::warn(format!("left out {}, which {why}", pool.id))).is_none()
         });
+        let keeper = match self.output {
+            Format::Metallb => Some(Keeper::MetalLb),
+            Format::Cilium => Some(Keeper::Cilium),
+            Format::Calico => Some(Keeper::Calico),
+            Format::Yaml | Format::Json | Format::Galaxy | Format::LoadBalancer => None,
+        };
+        if keeper.is_some() || matches!(self.output, Format::LoadBalancer) {
+            let wanted = Wanted { keeper, is_named: !named.is_empty(), namespace: connection.namespace.as_deref() };
+            let manifests = their_pools::manifests(&session, pools.map(AsRef::as_ref).collect(), wanted).await?;
+            output::print_documents(Encoding::Yaml, manifests)?;
+            return Ok(Outcome::Done);
+        }
         if let Format::Galaxy = self.output {
             let pools = pools.filter(|pool| pool.id.kind == PoolKind::Pod).filter_map(|pool| for_galaxy(&index, pool));
             output::print_object(Encoding::Json, &pools.collect())?;
             return Ok(Outcome::Done);
         }
         let is_named = |entry: &Entry| named.is_empty() || entry.pool.as_ref().is_some_and(|pool| named.contains(pool));
-        let claims = if self.pools_only { Vec::new() } else { lasting(Entry::all(&index).filter(is_named)) };
+        let claims = if self.pools_only { Vec::new() } else { lasting(&index, Entry::all(&index).filter(is_named)) };
         let service_cidrs = service_cidrs(&session, &named).await?;
         let objects = pools.map(|pool| manifest::portable(session.pool_object(&pool.id)));
         let objects = service_cidrs.into_iter().chain(objects).chain(claims.iter().map(claim_json));
@@ -97,10 +120,16 @@ async fn service_cidrs(session: &Session, named: &[PoolId]) -> Result<Vec<Value>
 }
 
 /// The claims worth restoring. None overlaps another, or the file could not be imported.
-fn lasting(entries: impl Iterator<Item = Entry>) -> Vec<Claim> {
+fn lasting(index: &Index, entries: impl Iterator<Item = Entry>) -> Vec<Claim> {
     let is_leaving = |entry: &Entry| entry.claim.release_requested && entry.state != ClaimState::InUse;
-    let mut entries: Vec<_> =
-        entries.filter(|entry| entry.state != ClaimState::Pending && !is_leaving(entry)).collect();
+    // A sharer comes back through the key on the claim that lists it.
+    let only_shares = |Entry { claim, .. }: &Entry| {
+        let stored = index.claim(claim.address).filter(|stored| stored.owner != claim.owner);
+        stored.zip(claim.owner.as_ref()).is_some_and(|(stored, owner)| stored.is_for(owner))
+    };
+    let mut entries: Vec<_> = entries
+        .filter(|entry| entry.state != ClaimState::Pending && !is_leaving(entry) && !only_shares(entry))
+        .collect();
     entries.sort_by_key(|entry| entry.state != ClaimState::InUse);
     let (mut taken, mut claims) = (RangeSet::default(), Vec::new());
     for Entry { claim, pool, .. } in entries {
