@@ -8,6 +8,7 @@ mod declared;
 mod feel;
 mod looking;
 mod moving;
+mod moving_balancers;
 mod pools;
 mod service_cidrs;
 mod warnings;
