@@ -1,6 +1,7 @@
 {{/* The part of the guard that keeps load-balancer addresses. A Service may come without one, and is served later. */}}
 {{- define "cadastre.loadBalancerVariables" -}}
 {{- $ips := "'ipam.cadastre.dev/load-balancer-ips'" }}
+{{- $label := "'ipam.cadastre.dev/load-balancer-delivery'" }}
 {{- $token := "'ipam.cadastre.dev/load-balancer-claim'" -}}
 # Annotations ask for nothing on a Service of another type.
 - name: now
@@ -33,17 +34,27 @@
   expression: >-
     variables.named.filter(text, isIP(text) ? variables.balancerRanges.exists(range, cidr(range).containsIP(text)) :
     size(variables.balancerRanges) > 0 && text.matches(r'[0-9][.][0-9]|:.*:|\\'))
+- name: poolNames
+  expression: variables.rules[?'ipam.cadastre.dev/guard-load-balancer-pools'].orValue('').split(' ').filter(name, name != '')
+- name: hadTheLabel
+  expression: variables.wasBalancer && {{ $label }} in oldObject.metadata.?labels.orValue({})
+# Each of these has a load balancer choose an address from a pool of ours.
 - name: namesAPool
   expression: >-
-    ['metallb.io/address-pool', 'metallb.universe.tf/address-pool'].exists(key, key in variables.now &&
-    variables.now[?key] != variables.was[?key] && [variables.rules[?'ipam.cadastre.dev/guard-metallb-pools'].orValue('')]
-    .exists(names, names == '*' || names.contains(' ' + variables.now[key] + ' ')))
-# Without our annotation, a Service has an address only if its status shows it.
+    ['metallb.io/address-pool', 'metallb.universe.tf/address-pool', 'projectcalico.org/ipv4pools', 'projectcalico.org/ipv6pools']
+    .exists(key, key in variables.now && variables.now[?key] != variables.was[?key] && variables.poolNames.exists(name,
+    name in ['*', variables.now[key].trim()] || key.endsWith('pools') && (variables.now[key].contains('"' + name) || variables.now[key].contains('\\')))) ||
+    size(variables.balancerRanges) > 0 && object.spec.?type.orValue('') == 'LoadBalancer' &&
+    {{ $label }} in variables.labels.service && !variables.hadTheLabel
+# Without our annotation, a Service has an address only if its status shows it. Cilium and Calico take it from the status
+# once the Service has lost their mark.
 - name: altersOurAnswer
   expression: >-
     size(variables.assigned) > 0 && object.spec.?type.orValue('') == 'LoadBalancer' &&
-    ({{ $token }} in variables.now && {{ $ips }} in variables.now ? variables.now[{{ $ips }}] != variables.was[{{ $ips }}] :
-    !variables.assigned.all(address, address in variables.shown))
+    (({{ $token }} in variables.now && {{ $ips }} in variables.now ? variables.now[{{ $ips }}] != variables.was[{{ $ips }}] :
+    !variables.assigned.all(address, address in variables.shown)) ||
+    variables.hadTheLabel && !({{ $label }} in variables.labels.service) ||
+    'projectcalico.org/loadBalancerIPs' in variables.was && !('projectcalico.org/loadBalancerIPs' in variables.now))
 - name: keys
   expression: >-
     [variables.was, variables.now].map(annotations, (['ipam.cadastre.dev/sharing-key'] + {{ include "cadastre.sharingAnnotations" . }})
@@ -70,7 +81,7 @@
     variables.isVouchedFor || !(variables.namesAPool || variables.altersOurAnswer || variables.altersSharing) || variables.isABalancer
   reason: Forbidden
   messageExpression: >-
-    'Cadastre did not answer, and only it can ' + (variables.namesAPool ? 'give an address from the MetalLB pool that the Service names' :
+    'Cadastre did not answer, and only it can ' + (variables.namesAPool ? 'give an address from the pool that the Service names by an annotation or a label' :
     variables.altersOurAnswer ? 'change the load-balancer addresses ' + variables.assigned.join(', ') :
     'change the ports or the sharing key on the shared address ' + variables.assigned[0]) +
     '; try again when Cadastre is back, and see `kubectl ipam check`'

@@ -9,6 +9,7 @@ use crate::harness::scenarios;
 scenarios! {
     on super::with_two_replicas:
     an_address_that_a_service_has_is_adopted_and_never_renumbered,
+    sharers_are_adopted_together_within_one_namespace,
     waiting_services_fill_a_new_pool_exactly,
     an_address_asked_for_before_its_pool_is_only_a_wish,
 }
@@ -75,5 +76,23 @@ async fn an_address_asked_for_before_its_pool_is_only_a_wish(scene: &Scene) -> R
     scene.until_ingress("a/restored", &["198.18.22.5"]).await?;
     assert!(ingress(&scene.get("Service", "b/squatter").await?).is_empty());
     assert_eq!(scene.claims().await?["198.18.22.5"]["owner"], "service/a/restored");
+    Ok(())
+}
+
+async fn sharers_are_adopted_together_within_one_namespace(scene: &Scene) -> Result<()> {
+    let (near, far) = ("198.18.23.1", "198.18.23.2");
+    for (path, port, address) in [("a/one", 80, near), ("a/two", 81, near), ("a/here", 80, far), ("b/there", 81, far)] {
+        scene.create(&balancer_on(path, port).annotated("metallb.io/allow-shared-ip", address)).await?;
+        scene.patch_status("Service", path, &showing(&[address])).await?;
+    }
+    scene.add_pool(&balancer_pool("edge", &["198.18.23.0/29"]).spec(json!({"delivery": "MetalLB"}))).await?;
+    for path in ["a/one", "a/two"] {
+        assert_eq!(given(&scene.until_given(path).await?), [near]);
+    }
+    for name in ["here", "there"] {
+        scene.until_event(name, "LoadBalancerIPNotAvailable", &["together with an owner in another namespace"]).await?;
+    }
+    scene.delete("Service", "a/here").await?;
+    assert_eq!(given(&scene.until_given("b/there").await?), [far]);
     Ok(())
 }

@@ -74,6 +74,10 @@ async fn what_a_load_balancer_would_leave_pending_is_refused(scene: &Scene) -> R
     assert_eq!(annotation(&first, "metallb.io/allow-shared-ip"), "door");
     let local = keyed(balancer_on("a/two", 81)).spec(json!({"externalTrafficPolicy": "Local"}));
     assert_refused(scene.create(&local).await, "CannotShare", &["service/a/one", "externalTrafficPolicy"]);
+    let to_calico = balancer("default/named").annotated("projectcalico.org/ipv4pools", r#"["calico-198-18-35-8-29"]"#);
+    assert_refused(scene.create(&to_calico).await, "PoolMismatch", &["Calico's pool for LoadBalancerIPPool calico"]);
+    let to_cilium = balancer("default/labelled").labelled("ipam.cadastre.dev/load-balancer-delivery", "Cilium");
+    assert!(!scene.create(&to_cilium).await?["metadata"]["labels"].to_string().contains("Cilium"));
     scene.create(&keyed(balancer("b/one"))).await?;
     assert_refused(scene.create(&keyed(balancer_on("b/two", 81))).await, "CannotShare", &["Calico"]);
     Ok(())

@@ -36,12 +36,22 @@ async fn until_guarded(scene: &Scene, address: &str) -> Result<()> {
 async fn nobody_takes_anothers_address_and_the_rest_are_served_afterwards(scene: &mut Scene) -> Result<()> {
     const TAKEN: &str = "198.18.60.1";
     scene.add_pool(&balancer_pool("edge", &["198.18.60.0/28"]).spec(json!({"delivery": "MetalLB"}))).await?;
+    let marked = [("a/calico", "Calico", "198.18.60.16"), ("a/cilium", "Cilium", "198.18.60.17")];
+    for (path, delivery, address) in marked {
+        let spec = json!({"delivery": delivery, "onRequest": true});
+        scene.add_pool(&balancer_pool(&delivery.to_lowercase(), &[address]).spec(spec)).await?;
+        scene.create(&at(balancer(path), address)).await?;
+        scene.patch_status("Service", path, &showing(&[address])).await?;
+    }
     scene.create(&at(balancer("a/shown"), TAKEN)).await?;
     scene.patch_status("Service", "a/shown", &showing(&[TAKEN])).await?;
     scene.create(&keyed(at(balancer("a/shared"), "198.18.60.2"))).await?;
     scene.create(&at(service("b/dormant"), TAKEN).asking("load-balancer-claim", "1")).await?;
     scene.cadastre.kill();
-    until_guarded(scene, TAKEN).await?;
+    until_guarded(scene, "198.18.60.17").await?;
+    for (path, _, address) in marked {
+        assert_guarded(scene.replace(&balancer(path)).await, address);
+    }
 
     let thief = || balancer("b/thief");
     let mut ways = vec![
@@ -53,6 +63,8 @@ async fn nobody_takes_anothers_address_and_the_rest_are_served_afterwards(scene:
         thief().annotated("projectcalico.org/loadBalancerIPs", r#"["198.18.6\u0030.1"]"#),
         thief().annotated("projectcalico.org/loadBalancerIPs", &json!([TAKEN]).to_string()),
         thief().annotated("metallb.io/address-pool", "edge"),
+        thief().annotated("projectcalico.org/ipv4pools", r#"["calico-198-18-60-16-32"]"#),
+        thief().labelled("ipam.cadastre.dev/load-balancer-delivery", "Cilium"),
     ];
     let keys = [
         "metallb.universe.tf/loadBalancerIPs",
@@ -81,7 +93,7 @@ async fn nobody_takes_anothers_address_and_the_rest_are_served_afterwards(scene:
     assert_eq!(annotation(&scene.until_given("a/shown").await?, "metallb.io/loadBalancerIPs"), TAKEN);
     assert_eq!(given(&scene.until_given("a/joining").await?), ["198.18.60.2"]);
     let late = given(&scene.until_given("a/late").await?);
-    scene.until_claimed_outside(&[TAKEN, "198.18.60.2", &late[0]]).await
+    scene.until_claimed_outside(&[TAKEN, "198.18.60.2", "198.18.60.16", "198.18.60.17", &late[0]]).await
 }
 
 async fn a_tenant_cannot_take_an_address_through_the_status(scene: &Scene) -> Result<()> {

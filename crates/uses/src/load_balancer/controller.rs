@@ -17,6 +17,7 @@ use cadastre_ledger::{
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
     demand::delivery_of,
@@ -28,18 +29,21 @@ use crate::{
 };
 
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// Upkeep takes a moment to adopt the addresses in a new pool, so only a refusal that lasts this long is worth an event.
+const SETTLING: Duration = Duration::from_secs(2);
 const EVENT_RETRY: Duration = Duration::from_secs(2);
 
 /// Never returns. Every replica runs this, and each write has a precondition or goes through admission.
 pub async fn run(ledger: &Ledger) {
-    let (short_of_room, namespaces) = Default::default();
-    queue::run(ledger, Balancers { ledger, short_of_room, namespaces }).await;
+    let (short_of_room, refused_since, namespaces) = Default::default();
+    queue::run(ledger, Balancers { ledger, short_of_room, refused_since, namespaces }).await;
 }
 
 struct Balancers<'a> {
     ledger: &'a Ledger,
     /// The Services that a freed address is worth one more try for.
     short_of_room: Mutex<BTreeSet<Owner>>,
+    refused_since: Mutex<BTreeMap<Owner, Instant>>,
     /// The labels that were last acted on. A namespace also counts as changed with each of its claims.
     namespaces: Mutex<BTreeMap<String, Option<Labels>>>,
 }
@@ -135,11 +139,20 @@ impl Balancers<'_> {
         if version == call.old_object["metadata"]["resourceVersion"].as_str() { Err(Failure::Unheard) } else { Ok(()) }
     }
 
+    fn done(&self, owner: &Owner) -> Next {
+        self.refused_since.lock().remove(owner);
+        Next::Done
+    }
+
     async fn after(&self, service: &Live, failure: Failure) -> Next {
         let cluster = self.ledger.store();
         let why = match failure {
             Failure::Store(StoreError::Changed) => return Next::Raced { longest: LONGEST_RETRY },
             Failure::NotAvailable(refusal) if refusal.reason != Reason::Unavailable => {
+                let since = *self.refused_since.lock().entry(service.owner.clone()).or_insert_with(Instant::now);
+                if since.elapsed() < SETTLING {
+                    return Next::After(SETTLING, Lane::Slow);
+                }
                 let note = crate::discretion::for_namespace(
                     self.ledger,
                     service.owner.namespace().unwrap_or_default(),
@@ -180,7 +193,7 @@ impl Reconciler for Balancers<'_> {
             Some((service.clone(), owed_status(index, service, facts), may_lack_something(index, service, facts)))
         };
         self.short_of_room.lock().remove(owner);
-        let Some((service, status, may_lack_something)) = self.ledger.read(look) else { return Next::Done };
+        let Some((service, status, may_lack_something)) = self.ledger.read(look) else { return self.done(owner) };
         let result = if let Some(status) = status {
             self.ledger.store().patch_status(owner, &status).await.map_err(Failure::Store)
         } else if may_lack_something {
@@ -195,7 +208,7 @@ impl Reconciler for Balancers<'_> {
             Ok(())
         };
         match result {
-            Ok(()) => Next::Done,
+            Ok(()) => self.done(owner),
             Err(failure) => self.after(&service, failure).await,
         }
     }

@@ -5,6 +5,8 @@ use cadastre_core::{Address, Balancer};
 
 /// A Service that names a pool of MetalLB's gets an address from it, even if that pool assigns nothing by itself.
 pub const METALLB_POOL: [&str; 2] = ["metallb.io/address-pool", "metallb.universe.tf/address-pool"];
+/// The same for Calico. Each is a JSON list.
+pub const CALICO_POOLS: [&str; 2] = ["projectcalico.org/ipv4pools", "projectcalico.org/ipv6pools"];
 const CALICO_IPS: &str = "projectcalico.org/loadBalancerIPs";
 
 /// The load balancer reads the first of these that is there, and we write the very first.

@@ -32,6 +32,7 @@ pub struct BalancerDemand {
     /// New `externalIPs` that are set aside for it. Their picks come last.
     pub(super) external_ips: Vec<Address>,
     pub(super) local_backends: Option<u64>,
+    pub(super) has_selector: bool,
     pub(super) has_load_balancer_ip: bool,
     /// The pool of MetalLB's that it names.
     pub(super) metallb_pool: Option<String>,
@@ -242,15 +243,18 @@ impl Demand<Watched> for BalancerDemand {
         let Some(claim) = slot.claim() else { return Ok(()) };
         let Some(pool) = situation.index.pool_of(claim.address) else { return Ok(()) };
         let (address, id, delivery) = (claim.address, &pool.id, delivery_of(pool));
+        // Cilium cannot tell whether two Services without selectors have the same endpoints.
+        let is_unknown = delivery == Balancer::Cilium && self.local_backends.is_some() && !self.has_selector;
         let differs = |other: &&Arc<Live>| {
-            other.owner != *owner && other.balancer().is_some_and(|facts| facts.local_backends != self.local_backends)
+            other.owner != *owner
+                && (is_unknown || other.balancer().is_some_and(|facts| facts.local_backends != self.local_backends))
         };
         let problem = match delivery {
-            Balancer::Status => None,
+            Balancer::Status | Balancer::KubeVip => None,
             Balancer::Calico => claim.shares().iter().find(|share| share.owner != *owner).map(|other| {
                 format!("{} has {address}, and Calico, which serves {id}, shares no address; remove the sharing key", other.owner)
             }),
-            Balancer::MetalLb | Balancer::KubeVip | Balancer::Cilium => slot.holders().iter().find(differs).map(|other| {
+            Balancer::MetalLb | Balancer::Cilium => slot.holders().iter().find(differs).map(|other| {
                 format!(
                     "{} has {address}, and {delivery}, which serves {id}, shares an address only if both Services have the externalTrafficPolicy Cluster, or both have Local and one selector; change that, or use another sharing key",
                     other.owner

@@ -230,12 +230,25 @@ impl Edit {
         self.new.metallb_pool().filter(|name| self.old_balancer().is_none_or(|old| old.metallb_pool() != Some(name)))
     }
 
+    pub fn new_calico_pools(&self) -> Vec<String> {
+        let changed = delivery::CALICO_POOLS.into_iter().filter(|key| !self.is_unchanged(key));
+        let lists =
+            changed.filter_map(|key| serde_json::from_str::<Vec<String>>(self.new.metadata.annotation(key)?).ok());
+        lists.flatten().collect()
+    }
+
+    pub fn gains_the_label(&self) -> bool {
+        let has_it = |service: &BalancerObject| service.metadata.labels.contains_key(keys::LOAD_BALANCER_DELIVERY);
+        has_it(&self.new) && !self.old_balancer().is_some_and(has_it)
+    }
+
     /// Whether its author wants anything of us. Otherwise the update must pass, even if we cannot serve the Service.
     pub fn asks_for_something(&self, families: &[Family]) -> bool {
         let Some(old) = self.old_balancer() else { return true };
         self.numbers().has_new()
             || self.names_other_pools()
             || self.new_metallb_pool().is_some()
+            || !self.new_calico_pools().is_empty()
             || !self.new_external_ips().is_empty()
             || families.iter().any(|family| !old.families().contains(family))
             || (self.concerns_sharers() && !self.had().is_empty())

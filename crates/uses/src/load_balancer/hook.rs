@@ -53,7 +53,7 @@ async fn grounds(ledger: &Ledger, object: &Value) -> Result<u64, Refusal> {
     add_namespace_labels(ledger, &mut request).await?;
     let layout = ledger.read(|index| index.layout().clone());
     let pools = layout.pools_of(request.kind).filter(|pool| choice::mismatch(pool, &request).is_none());
-    let keys = our_keys().chain([keys::SHARING_KEY]).chain(delivery::METALLB_POOL);
+    let keys = our_keys().chain([keys::SHARING_KEY]).chain(delivery::METALLB_POOL).chain(delivery::CALICO_POOLS);
     let grounds = (
         &object["spec"],
         pools.map(|pool| &pool.id).collect::<Vec<_>>(),

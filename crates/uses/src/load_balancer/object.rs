@@ -132,6 +132,10 @@ impl BalancerObject {
         key.filter(|key| key.len() <= LONGEST_KEY)
     }
 
+    pub(super) fn has_selector(&self) -> bool {
+        !self.spec.selector.is_empty()
+    }
+
     pub(super) fn local_backends(&self) -> Option<u64> {
         let is_local = self.spec.external_traffic_policy.as_deref() == Some("Local");
         is_local.then(|| BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.spec.selector))

@@ -1,7 +1,9 @@
 //! Gives a Service its addresses, in a request that is being admitted.
 
+use std::sync::Arc;
+
 use cadastre_api::keys;
-use cadastre_core::{Address, Family, Kind, Reason, Refusal, Request};
+use cadastre_core::{Address, Family, Kind, Live, Reason, Refusal, Request};
 use cadastre_ledger::{Slot, assign::add_namespace_labels};
 use serde_json::Value;
 
@@ -62,6 +64,9 @@ pub async fn serve(ledger: &Ledger, call: &mut Call, if_unserved: IfUnserved) ->
     if let Some(first) = addresses.first() {
         let balancer = ledger.read(|index| index.layout().pool_around(*first, None).map(|pool| delivery_of(pool)));
         marks::write(&mut call.object, &edit, &addresses, balancer);
+    } else if edit.gains_the_label() {
+        // Cilium would give it an address from a pool of ours.
+        remove(&mut call.object, "/metadata/labels", keys::LOAD_BALANCER_DELIVERY);
     }
     Ok(())
 }
@@ -89,6 +94,7 @@ fn demand(edit: &Edit, wishes: Vec<Wish>, external_ips: Vec<Address>) -> Balance
         wishes,
         external_ips,
         local_backends: edit.new.local_backends(),
+        has_selector: edit.new.has_selector(),
         has_load_balancer_ip: edit.new.load_balancer_ip().is_some(),
         metallb_pool: edit.new.metallb_pool().map(Into::into),
     }
@@ -142,10 +148,20 @@ fn is_ours_to_serve(index: &Index, request: &Request, edit: &Edit) -> Result<boo
 
 /// Whether the claim must be written for an address that the Service has, and keeps.
 fn keeping(index: &Index, request: &Request, edit: &Edit, address: Address) -> Result<Wish, Refusal> {
-    if !edit.had().contains(&address) {
-        return Ok(Wish::Confirm(address));
-    }
     let owner = &request.owner;
+    if !edit.had().contains(&address) {
+        let is_a_stranger = |other: &&Arc<Live>| {
+            let has_its_key = edit.sharing_key().is_some() && other.sharing_key() == edit.sharing_key();
+            other.owner != *owner && !(has_its_key && other.owner.namespace() == owner.namespace())
+        };
+        return match index.space().get(address).and_then(|slot| slot.holders().iter().find(is_a_stranger)) {
+            Some(other) => Err(Reason::CannotShare.because(format!(
+                "{owner} has {address} together with {}, and only Services of one namespace and one sharing key can share; both keep it, but Cadastre pins it for neither until one asks for another address",
+                other.owner
+            ))),
+            None => Ok(Wish::Confirm(address)),
+        };
+    }
     let slot = index.space().get(address).filter(|slot| slot.holder(owner).is_some());
     let is_listed = |other| slot.and_then(|slot| slot.claim()).is_some_and(|claim| claim.is_for(other));
     let holders = slot.map(Slot::holders).unwrap_or_default();

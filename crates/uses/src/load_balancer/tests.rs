@@ -169,7 +169,11 @@ fn the_charts_policies_know_every_annotation() {
         include_str!("../../../../charts/cadastre/templates/_helpers.tpl"),
         include_str!("../../../../charts/cadastre/templates/_load-balancer-guard.tpl"),
     ];
-    for key in delivery::all_address_keys().chain(delivery::all_sharing_keys()).chain(delivery::METALLB_POOL) {
+    for key in delivery::all_address_keys()
+        .chain(delivery::all_sharing_keys())
+        .chain(delivery::METALLB_POOL)
+        .chain(delivery::CALICO_POOLS)
+    {
         assert!(chart.concat().contains(key), "{key}");
     }
 }

@@ -1,6 +1,8 @@
 //! Refuses the ways to a pool's address that lead around its claim.
 
-use cadastre_core::{Address, Balancer, PoolKind, Reason, Refusal, Request, SPECIAL_RANGES};
+use std::sync::Arc;
+
+use cadastre_core::{Address, Balancer, Pool, PoolKind, Reason, Refusal, Request, SPECIAL_RANGES};
 
 use super::{demand::delivery_of, edit::Edit};
 use crate::{choice, watched::Index};
@@ -23,10 +25,19 @@ pub fn check_unserved(index: &Index, request: &Request, edit: &Edit) -> Result<(
     {
         return Err(not_from(index, request, address, ""));
     }
-    let named = edit.new_metallb_pool().and_then(|name| index.layout().pool(PoolKind::LoadBalancer, name));
-    match named.filter(|pool| delivery_of(pool) == Balancer::MetalLb) {
+    let (metallb_pool, calico_pools) = (edit.new_metallb_pool(), edit.new_calico_pools());
+    let is_named = |pool: &&Arc<Pool>| match delivery_of(pool) {
+        Balancer::MetalLb => metallb_pool == Some(&pool.id.name),
+        // The plugin exports one of Calico's pools for each CIDR, under our name and that CIDR.
+        Balancer::Calico => {
+            calico_pools.iter().any(|name| format!("{name}-").starts_with(&format!("{}-", pool.id.name)))
+        }
+        Balancer::Status | Balancer::KubeVip | Balancer::Cilium => false,
+    };
+    match index.layout().pools_of(PoolKind::LoadBalancer).find(is_named) {
         Some(pool) => Err(Reason::PoolMismatch.because(format!(
-            "the Service names MetalLB's pool for {}, but {}; change the labels, or remove that annotation",
+            "the Service names {}'s pool for {}, but {}; change the labels, or remove that annotation",
+            delivery_of(pool),
             pool.id,
             choice::mismatch(pool, request).unwrap_or("it leaves its address to another allocator".into())
         ))),
