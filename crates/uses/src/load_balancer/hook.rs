@@ -99,8 +99,11 @@ impl Hook for BalancerHook {
         }
         let came: Vec<_> = our_keys().map(|key| annotation(&call.object, key)).collect();
         if let Err(refusal) = serve(ledger, call, IfUnserved::Warn).await {
-            if call.operation == "CREATE" && refusal.field.is_none() && refusal.reason != Reason::Unavailable {
-                refuse_if_it_exists(ledger, &Request::new(PoolKind::LoadBalancer, &call.owner(Kind::Service))).await?;
+            // Its name may be one that no object can have, and must not become part of a path.
+            let owner = call.owner(Kind::Service);
+            let may_exist = call.operation == "CREATE" && owner.to_string().parse().as_ref() == Ok(&owner);
+            if may_exist && refusal.field.is_none() && refusal.reason != Reason::Unavailable {
+                refuse_if_it_exists(ledger, &Request::new(PoolKind::LoadBalancer, &owner)).await?;
             }
             return Err(refusal);
         }

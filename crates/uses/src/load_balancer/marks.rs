@@ -74,6 +74,14 @@ pub fn write(object: &mut Value, edit: &Edit, addresses: &[Address], balancer: O
     for unwanted in writable_keys().filter(|key| !is_wanted(key) && (edit.is_our_mark(key) || is_in_the_way(key))) {
         remove(object, ANNOTATIONS, unwanted);
     }
+    // One that another hides today would ask for an address that is no longer the Service's, once that other is dropped.
+    let names_another = |key: &&str| {
+        let entries = delivery::entries(key, new.metadata.annotation(key).unwrap_or_default());
+        entries.iter().any(|entry| delivery::address(entry).is_some_and(|address| !addresses.contains(&address)))
+    };
+    for stale in delivery::all_address_keys().filter(|key| *key != keys::LOAD_BALANCER_IPS).filter(names_another) {
+        remove(object, ANNOTATIONS, stale);
+    }
     for (key, value) in wanted.into_iter().filter_map(|(keys, missing)| keys.first().zip(missing)) {
         annotate(object, key, value);
     }

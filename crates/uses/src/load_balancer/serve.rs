@@ -64,7 +64,15 @@ pub async fn serve(ledger: &Ledger, call: &mut Call, if_unserved: IfUnserved) ->
     if let Some(first) = addresses.first() {
         let balancer = ledger.read(|index| index.layout().pool_around(*first, None).map(|pool| delivery_of(pool)));
         marks::write(&mut call.object, &edit, &addresses, balancer);
-    } else if edit.gains_the_label() {
+        return Ok(());
+    }
+    if edit.old.is_none() && edit.new.metadata.annotation(keys::LOAD_BALANCER_IPS).is_some() {
+        call.warnings.push(format!(
+            "Cadastre: no LoadBalancerIPPool serves this Service, so the annotation {} has no effect until one does",
+            keys::LOAD_BALANCER_IPS
+        ));
+    }
+    if edit.gains_the_label() {
         // Cilium would give it an address from a pool of ours.
         remove(&mut call.object, "/metadata/labels", keys::LOAD_BALANCER_DELIVERY);
     }

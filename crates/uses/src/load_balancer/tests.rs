@@ -81,6 +81,16 @@ fn in_an_update_it_is_what_has_changed_that_asks() {
 }
 
 #[test]
+fn a_move_leaves_no_annotation_that_names_the_old_address() {
+    let before = delivery::all_address_keys().fold(served("web", "192.0.2.1"), |service, key| {
+        service.annotated(key, delivery::written(key, &["192.0.2.1".parse().unwrap()]))
+    });
+    let after = before.clone().annotated(keys::LOAD_BALANCER_IPS, "192.0.2.2");
+    let service = update(&with_a_pool().object(&before), &before.json, &after.json).unwrap();
+    assert!(annotation(&service, PIN) == "192.0.2.2" && !service.to_string().contains("192.0.2.1"), "{service}");
+}
+
+#[test]
 fn our_copy_of_a_sharing_key_follows_the_users_and_theirs_stays() {
     let keyed = || served("web", "192.0.2.1").annotated(THEIR_KEY, "old");
     let copied = || keyed().annotated(keys::SHARING_KEY, "old");

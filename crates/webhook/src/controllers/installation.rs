@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use cadastre_api::{hooks, keys};
 use cadastre_cluster::{TIMEOUT, bounded};
+use cadastre_core::PoolKind;
 use k8s_openapi::api::{
     admissionregistration::v1::{
         MutatingWebhookConfiguration, ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
@@ -40,8 +41,12 @@ async fn look(context: &Context) -> kube::Result<[(&'static str, bool); 4]> {
     let validating = Api::<ValidatingWebhookConfiguration>::all(client()).get_opt(keys::OWN_NAME).await?;
     let validating = validating.and_then(|configuration| configuration.webhooks).unwrap_or_default();
     let accounts = Api::<ServiceAccount>::namespaced(client(), &context.options.namespace);
+    let has_balancer_pools =
+        context.ledger.read(|index| index.layout().pools_of(PoolKind::LoadBalancer).next().is_some());
     let has_guard = match accounts.get_metadata_opt(keys::GUARD_NAME).await? {
-        Some(account) if account.annotations().get(keys::ON_OUTAGE).is_some_and(|mode| mode == "guard") => {
+        Some(account)
+            if has_balancer_pools || account.annotations().get(keys::ON_OUTAGE).is_some_and(|mode| mode == "guard") =>
+        {
             has_policy(context, keys::GUARD_NAME).await?
         }
         account => account.is_some(),
