@@ -24,6 +24,7 @@
 mod balancer;
 mod cadastre;
 mod cluster;
+mod host;
 mod image;
 mod kubelet;
 mod metrics;

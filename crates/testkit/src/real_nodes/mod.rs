@@ -3,7 +3,6 @@
 //! The nodes `n1` and `n2` are 10.200.0.1 and 10.200.0.2, and `fd00:200::1` and `fd00:200::2`, on a switch that leads
 //! nowhere else. The control plane runs on `n1`, with both Service families and the built-in node allocator off.
 
-mod host;
 mod node;
 
 use std::net::TcpListener;
@@ -16,11 +15,11 @@ use oci_spec::image::ConfigBuilder;
 use serde_json::{Value, json};
 
 use crate::cluster::{GO_ENVIRONMENT, api_server_flags, component_flags, controller_manager_flags, etcd_flags};
+use crate::host::Host;
 use crate::sandbox::{Daemon, Sandbox};
 use crate::tools::{self, Program, on_path};
 use crate::user::Endpoint;
 use crate::{Image, Run, User, eventually};
-use host::Host;
 pub use node::RealNode;
 
 /// Names the archive from `cargo xtask image` that the nodes are given.

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::host::Host;
 use super::{API_SERVER, BUSYBOX, CNI_BIN_DIR, DEBIAN_CNI_DIR, POD_NETWORK, POD_NETWORK_V6, api_server_url};
+use crate::host::Host;
 use crate::sandbox::Daemon;
 use crate::tools::{self, Program};
 use crate::{Run, User, eventually};

@@ -30,7 +30,7 @@ const KERNEL_SETTINGS: [(&str, &str); 6] = [
     ("vm/panic_on_oom", "0"),
 ];
 
-pub(super) struct Host {
+pub(crate) struct Host {
     pub name: String,
     sandbox: Arc<Sandbox>,
     init: Daemon,
