@@ -16,6 +16,7 @@ mod fixtures;
 mod harness;
 mod later_webhooks;
 mod load_balancers;
+mod metallb;
 mod nodes;
 mod plugin;
 mod pods;

@@ -5,12 +5,13 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::sync::oneshot;
 
@@ -78,6 +79,13 @@ impl Host {
         command
     }
 
+    /// Puts a program on this host's network only. Unlike with [`Self::command`], the process is the program itself.
+    pub fn command_on_network(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new("nsenter");
+        command.arg(format!("--target={}", self.pid())).arg("--net").arg(program);
+        command
+    }
+
     pub fn run(&self, program: impl AsRef<OsStr>) -> Run {
         self.command(program).into()
     }
@@ -125,33 +133,63 @@ impl Host {
     }
 
     /// Relays the connections of `listener` to a port on this host, until the result is dropped.
-    pub fn forward(&self, listener: std::net::TcpListener, port: u16) -> Result<oneshot::Sender<()>> {
-        let network = File::open(format!("/proc/{}/ns/net", self.pid()))?;
-        listener.set_nonblocking(true)?;
-        let (stop, stopped) = oneshot::channel();
-        // A socket stays in the namespace where it was made, so one thread can serve both sides.
-        std::thread::spawn(move || -> Result<()> {
-            move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
-            tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
-                tokio::select! {
-                    result = relay(listener, port) => result,
-                    _ = stopped => Ok(()),
-                }
-            })
+    pub fn forward(&self, listener: TcpListener, port: u16) -> Result<oneshot::Sender<()>> {
+        relay_into(self.network()?, listener, port)
+    }
+
+    /// Lets this host's programs reach one port of the real machine's loopback as if it were their own, until the
+    /// result is dropped.
+    pub fn borrow_port(&self, port: u16) -> Result<oneshot::Sender<()>> {
+        let network = self.network()?;
+        let bind = std::thread::spawn(move || -> Result<TcpListener> {
+            enter(&network)?;
+            Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, port))?)
         });
-        Ok(stop)
+        let listener = bind.join().map_err(|_| anyhow!("cannot listen on {}", self.name))??;
+        relay_into(File::open("/proc/thread-self/ns/net")?, listener, port)
+    }
+
+    fn network(&self) -> Result<File> {
+        Ok(File::open(format!("/proc/{}/ns/net", self.pid()))?)
     }
 }
 
-async fn relay(listener: std::net::TcpListener, port: u16) -> Result<()> {
+/// Whether this machine lets us make what a [`Host`] is made of.
+pub(crate) fn can_make_namespaces() -> bool {
+    let trial = Command::new("unshare").args(["--net", "--mount", "--pid", "--fork", "true"]).output();
+    trial.is_ok_and(|output| output.status.success())
+}
+
+/// Moves the calling thread, and no other.
+fn enter(network: &File) -> Result<()> {
+    Ok(move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?)
+}
+
+fn relay_into(network: File, listener: TcpListener, port: u16) -> Result<oneshot::Sender<()>> {
+    listener.set_nonblocking(true)?;
+    let (stop, stopped) = oneshot::channel();
+    // A socket stays in the namespace where it was made, so one thread can serve both sides.
+    std::thread::spawn(move || -> Result<()> {
+        enter(&network)?;
+        tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(async {
+            tokio::select! {
+                result = relay(listener, port) => result,
+                _ = stopped => Ok(()),
+            }
+        })
+    });
+    Ok(stop)
+}
+
+async fn relay(listener: TcpListener, port: u16) -> Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
     loop {
-        let (mut outside, _) = listener.accept().await?;
+        let (mut caller, _) = listener.accept().await?;
         tokio::spawn(async move {
-            let mut inside = tokio::net::TcpStream::connect((std::net::Ipv4Addr::LOCALHOST, port)).await?;
-            outside.set_nodelay(true)?;
-            inside.set_nodelay(true)?;
-            tokio::io::copy_bidirectional(&mut outside, &mut inside).await
+            let mut server = tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+            caller.set_nodelay(true)?;
+            server.set_nodelay(true)?;
+            tokio::io::copy_bidirectional(&mut caller, &mut server).await
         });
     }
 }

@@ -27,6 +27,7 @@ mod cluster;
 mod host;
 mod image;
 mod kubelet;
+pub mod metallb;
 mod metrics;
 mod pki;
 mod port;

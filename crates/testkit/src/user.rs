@@ -115,7 +115,7 @@ impl Endpoint {
 #[derive(Clone)]
 pub struct User {
     pub(crate) endpoint: Arc<Endpoint>,
-    url: String,
+    pub(crate) url: String,
     kubeconfig: PathBuf,
     client: kube::Client,
     helm: PathBuf,

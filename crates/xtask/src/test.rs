@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use cadastre_testkit::released::{NoHistory, Released};
 use cadastre_testkit::tools::{self, HELM_3, KUBERNETES_VARIABLE, OLDEST_KUBERNETES, Program};
-use cadastre_testkit::{real_nodes, workspace};
+use cadastre_testkit::{metallb, real_nodes, workspace};
 use clap::ValueEnum;
 
 use crate::cargo::{self, run as foreground};
@@ -32,10 +32,12 @@ const ALIKE_ON_EVERY_VERSION: [&str; 13] = [
     "testkit",
     "unreadable_owners",
 ];
+/// The end-to-end tests that are marked as ignored, since each of these modules has a tier of its own.
+const IGNORED_MODULES: [&str; 2] = ["metallb::", "real_nodes::"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The tiers to run [default: all]
+    /// The tiers to run [default: all but metallb]
     tiers: Vec<Tier>,
     /// Passed to the test programs, such as a part of a test's name
     #[arg(last = true, value_name = "TEST_ARGS")]
@@ -56,6 +58,15 @@ enum Tier {
     Upgrade,
     /// The image and the chart on real kubelets; needs root
     RealNodes,
+    /// The delivery MetalLB against its real controller; needs root, and the folder that `CADASTRE_METALLB` names
+    Metallb,
+}
+
+impl Tier {
+    /// We cannot fetch MetalLB, so its tier runs only when it is named.
+    fn defaults() -> Vec<Self> {
+        Self::value_variants().iter().copied().filter(|tier| !matches!(tier, Self::Metallb)).collect()
+    }
 }
 
 enum Outcome {
@@ -67,7 +78,7 @@ enum Outcome {
 }
 
 pub async fn run(args: &Args) -> Result<()> {
-    let tiers = if args.tiers.is_empty() { Tier::value_variants() } else { &args.tiers };
+    let tiers = if args.tiers.is_empty() { &Tier::defaults() } else { &args.tiers };
     if in_ci()
         && tools::on_path("apt-get").is_some()
         && let Err(error) = foreground(Command::new("apt-get").args(["update", "--quiet"]))
@@ -112,6 +123,7 @@ async fn run_tier(tier: Tier, test_args: &[String]) -> Result<Outcome> {
         }
         Tier::Upgrade => return upgrade(test_args).await,
         Tier::RealNodes => return on_real_nodes(test_args).await,
+        Tier::Metallb => beside_metallb(test_args).await?,
     }
     Ok(Outcome::Passed)
 }
@@ -206,9 +218,24 @@ async fn on_real_nodes(test_args: &[String]) -> Result<Outcome> {
     let archive = workspace::profile_dir()?.join("cadastre-image.tar");
     image::run(&image::Args { tag: None, output: Some(archive.clone()), dev: true })?;
     cargo::build_with_tests()?;
-    let filter = test_args.is_empty().then_some("real_nodes::");
-    foreground(end_to_end().env(real_nodes::IMAGE_VARIABLE, archive).arg("--ignored").args(filter).args(test_args))?;
+    foreground(ignored_tests_of("real_nodes::").env(real_nodes::IMAGE_VARIABLE, archive).args(test_args))?;
     Ok(Outcome::Passed)
+}
+
+/// Whoever names this tier wants it run, so what it lacks is a failure.
+async fn beside_metallb(test_args: &[String]) -> Result<()> {
+    metallb::Kit::find()?;
+    fetch_control_plane(&Program::KubeApiserver.version()).await?;
+    cargo::build_with_tests()?;
+    foreground(ignored_tests_of("metallb::").args(test_args))
+}
+
+/// The other modules are skipped by name, since a filter for this one would widen the user's own.
+fn ignored_tests_of(module: &str) -> Command {
+    let others = IGNORED_MODULES.into_iter().filter(|other| *other != module);
+    let mut command = end_to_end();
+    command.arg("--ignored").args(others.map(|other| format!("--skip={other}")));
+    command
 }
 
 /// The tests would fetch these themselves, but their harness would hide the progress.

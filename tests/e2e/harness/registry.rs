@@ -53,12 +53,15 @@ pub fn all() -> Vec<&'static Test> {
 }
 
 /// Registers functions that take a [`Scene`]. All that name the same set-up function share one control plane.
+/// `#[ignore]` may stand before `on`, for the whole list.
 macro_rules! scenarios {
-    (on $set_up:path: $($function:ident),+ $(,)?) => {
+    (on $($list:tt)+) => { $crate::harness::registry::scenarios!(@ignored false, $($list)+); };
+    (#[ignore] on $($list:tt)+) => { $crate::harness::registry::scenarios!(@ignored true, $($list)+); };
+    (@ignored $is_ignored:literal, $set_up:path: $($function:ident),+ $(,)?) => {
         inventory::submit!($crate::harness::registry::List(&[$($crate::harness::registry::Test {
             module: module_path!(),
             function: stringify!($function),
-            is_ignored: false,
+            is_ignored: $is_ignored,
             body: $crate::harness::registry::Body::Scenario(
                 $crate::harness::registry::SetUp {
                     identity: || std::any::Any::type_id(&$set_up),

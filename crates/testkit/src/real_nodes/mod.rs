@@ -15,7 +15,7 @@ use oci_spec::image::ConfigBuilder;
 use serde_json::{Value, json};
 
 use crate::cluster::{GO_ENVIRONMENT, api_server_flags, component_flags, controller_manager_flags, etcd_flags};
-use crate::host::Host;
+use crate::host::{Host, can_make_namespaces};
 use crate::sandbox::{Daemon, Sandbox};
 use crate::tools::{self, Program, on_path};
 use crate::user::Endpoint;
@@ -65,9 +65,7 @@ pub fn obstacle() -> Option<String> {
         let (missing, packages) = (missing.join(", "), DEBIAN_PACKAGES.join(" "));
         return Some(format!("real nodes need {missing}: apt-get install {packages}"));
     }
-    let trial = std::process::Command::new("unshare").args(["--net", "--mount", "--pid", "--fork", "true"]).output();
-    (!trial.is_ok_and(|output| output.status.success()))
-        .then(|| "real nodes need namespaces, which this machine does not let us make".to_owned())
+    (!can_make_namespaces()).then(|| "real nodes need namespaces, which this machine does not let us make".to_owned())
 }
 
 /// The usual CNI plugin: a bridge on each node, with addresses from both of the node's podCIDRs.
