@@ -9,7 +9,10 @@ use cadastre_testkit::{NAMESPACE, User, eventually};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{callers, explain, helm, is_ready, load, parse, replicas, tutorial, wait_for_answer, wait_ready, web_pod};
+use super::{
+    callers, explain, helm, is_ready, load, load_balancer, parse, replicas, tutorial, wait_for_answer, wait_ready,
+    web_pod,
+};
 use crate::fixtures::{Manifest, Manual, addresses, namespace, node, only_namespace, service};
 use crate::harness::stand_alone;
 
@@ -39,6 +42,7 @@ async fn a_new_cluster_boots_on_cadastre_and_outlives_a_crash_an_upgrade_and_an_
             ensure!(!first.contains(second) && !second.contains(first), "{first} overlaps {second}");
         }
         a_service_answers_across_nodes_in_both_families(&cluster, second).await?;
+        load_balancer::addresses_answer_from_outside(&cluster).await?;
 
         let values = values.with(json!({"replicaCount": null}));
         manual.write("values.yaml", &values.to_string())?;

@@ -5,6 +5,7 @@ mod bootstrap;
 mod callers;
 mod floating_ip;
 mod load;
+mod load_balancer;
 mod tutorial;
 
 use anyhow::{Context, Result, ensure};
