@@ -7,14 +7,14 @@ use cadastre_testkit::User;
 use futures::future::try_join_all;
 
 use super::floor::Duties;
-use super::load::{self, CLIENTS};
+use super::load::{self, CLIENTS, Timing};
 use super::objects::{self, Kind};
 use super::plane::{Allocator, Plane};
 use super::report::Target::{AtLeast, AtMost};
 use super::report::{Report, Series, float};
 use super::{Args, profile, seed};
 
-const BURST: usize = 1000;
+pub const BURST: usize = 1000;
 const OF_THE_FLOOR: f64 = 0.9;
 /// Longer than Cadastre waits before it adopts an object, writes a pool's status or surveys its index.
 const AFTERMATH: Duration = Duration::from_millis(2200);
@@ -31,12 +31,20 @@ impl Figures {
     async fn measure(&mut self, plane: &mut Plane, kind: Kind, prefix: &str, count: usize) -> Result<()> {
         let before = plane.cpu()?;
         let timing = load::create(&plane.cluster, kind, prefix, count, CLIENTS).await?;
-        for ((series, before), after) in self.cpu.iter_mut().zip(before).zip(plane.cpu()?) {
+        self.add_cpu(before, plane.cpu()?, count);
+        self.add_timing(&timing);
+        Ok(())
+    }
+
+    pub fn add_cpu(&mut self, before: [f64; 4], after: [f64; 4], count: usize) {
+        for ((series, before), after) in self.cpu.iter_mut().zip(before).zip(after) {
             series.0.push((after - before) / float(count));
         }
+    }
+
+    pub fn add_timing(&mut self, timing: &Timing) {
         self.rate.0.push(timing.rate());
         self.p99.0.push(timing.milliseconds.percentile(99));
-        Ok(())
     }
 }
 
@@ -50,6 +58,11 @@ pub async fn warmed_up(mut plane: Plane, kind: Kind, present: usize) -> Result<P
         seed::store(&mut plane, services).await?;
     }
     load::warm_up(&plane.cluster, kind).await?;
+    recovered(plane).await
+}
+
+/// So that no burst pays for its warm-up.
+pub async fn recovered(plane: Plane) -> Result<Plane> {
     // In that time the controller's allowance of 30 requests comes back too, at 20 a second.
     tokio::time::sleep(AFTERMATH).await;
     plane.collect_garbage().await?;

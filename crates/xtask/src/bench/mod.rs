@@ -1,5 +1,6 @@
-//! Cadastre against the built-in allocators. `docs/benchmarks.md` gives the method.
+//! Cadastre against the built-in allocators, and against MetalLB's. `docs/benchmarks.md` gives the method.
 
+mod balancers;
 mod bursts;
 mod fill;
 pub mod floor;
@@ -14,6 +15,7 @@ mod seed;
 mod size;
 mod usage;
 mod versions;
+mod watch;
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -21,14 +23,14 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use cadastre_testkit::workspace;
+use cadastre_testkit::{metallb, workspace};
 use clap::{ValueEnum, value_parser};
 
 use self::report::Report;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What to measure [default: all]
+    /// What to measure [default: all but load-balancers]
     #[arg(value_name = "WORK")]
     works: Vec<Work>,
     /// How many times to measure each
@@ -45,7 +47,7 @@ pub struct Args {
     against: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Work {
     /// 1,000 Nodes from 32 clients
     Nodes,
@@ -65,15 +67,27 @@ enum Work {
     Search,
     /// Memory, time to ready and `kubectl ipam check` with 65,000 addresses
     Size,
+    /// 1,000 load-balancer addresses beside MetalLB; needs root, and the folder that `CADASTRE_METALLB` names
+    LoadBalancers,
 }
 
 impl Args {
+    /// We cannot fetch MetalLB, so the work that needs it runs only when it is named.
+    fn works(&self) -> Vec<Work> {
+        let defaults = Work::value_variants().iter().copied().filter(|work| *work != Work::LoadBalancers);
+        if self.works.is_empty() { defaults.collect() } else { self.works.clone() }
+    }
+
     fn scaled(&self, count: usize) -> usize {
         (count * usize::from(self.scale)).div_ceil(100)
     }
 }
 
 pub async fn run(args: &Args) -> Result<()> {
+    if args.works.contains(&Work::LoadBalancers) {
+        // The release build and the other works take minutes.
+        metallb::Kit::find()?;
+    }
     if std::env::var_os(workspace::BUILD_DIR_VARIABLE).is_none() {
         return restart_optimised();
     }
@@ -82,7 +96,7 @@ pub async fn run(args: &Args) -> Result<()> {
     }
     let began = Instant::now();
     let mut report = Report::default();
-    for work in if args.works.is_empty() { Work::value_variants() } else { &args.works } {
+    for work in args.works() {
         match work {
             Work::Nodes => bursts::nodes(args, &mut report).await?,
             Work::Steps => bursts::steps(args).await?,
@@ -93,6 +107,7 @@ pub async fn run(args: &Args) -> Result<()> {
             Work::Fill => fill::run(args, &mut report).await?,
             Work::Search => search::run(args, &mut report)?,
             Work::Size => size::run(args, &mut report).await?,
+            Work::LoadBalancers => balancers::run(args, &mut report).await?,
         }
         println!("({} s so far)", began.elapsed().as_secs());
     }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 pub const NAMESPACE: &str = "bench";
 pub const SERVICE_RANGE: &str = "10.96.0.0/16";
 pub const NODE_RANGE: &str = "10.128.0.0/9";
+pub const BALANCER_RANGE: &str = "198.18.0.0/20";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -37,6 +38,13 @@ impl Kind {
         };
         json!({"apiVersion": "v1", "kind": self.name(), "metadata": metadata, "spec": spec})
     }
+}
+
+pub fn balancer(name: &str, with_node_port: bool) -> Value {
+    let mut service = Kind::Service.object(name);
+    service["spec"]["type"] = json!("LoadBalancer");
+    service["spec"]["allocateLoadBalancerNodePorts"] = json!(with_node_port);
+    service
 }
 
 pub fn namespace() -> Value {

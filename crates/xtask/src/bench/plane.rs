@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use cadastre_testkit::metallb::MetalLb;
 use cadastre_testkit::tools::{self, Program};
 use cadastre_testkit::{Cadastre, CadastreOptions, Cluster, Port, eventually_within};
 use serde_json::Value;
@@ -43,15 +44,16 @@ pub struct Plane {
     cadastre: Option<Cadastre>,
     /// The controller manager or the floor.
     other: Option<Child>,
+    pub metallb: Option<Box<MetalLb>>,
     pub cluster: Cluster,
     port: Port,
 }
 
 impl Plane {
-    async fn bare() -> Result<Self> {
+    pub async fn bare() -> Result<Self> {
         let cluster = Cluster::options().service_ranges(SERVICE_RANGE).quiet().start().await?;
         cluster.create(&objects::namespace()).await?;
-        Ok(Self { cadastre: None, other: None, cluster, port: Port::reserve()? })
+        Ok(Self { cadastre: None, other: None, metallb: None, cluster, port: Port::reserve()? })
     }
 
     pub async fn start(allocator: Allocator) -> Result<Self> {
@@ -99,7 +101,8 @@ impl Plane {
     pub fn cpu(&mut self) -> Result<[f64; 4]> {
         let replicas = self.cadastre.iter_mut().flat_map(|cadastre| &mut cadastre.replicas);
         let replicas = replicas.filter_map(|replica| Some(replica.process().ok()?.pid()));
-        let allocator = replicas.chain(self.other.as_ref().and_then(Child::id)).map(usage::cpu).sum::<Result<f64>>()?;
+        let others = [self.other.as_ref().and_then(Child::id), self.metallb.as_mut().map(|it| it.process().pid())];
+        let allocator = replicas.chain(others.into_iter().flatten()).map(usage::cpu).sum::<Result<f64>>()?;
         let [api_server, etcd] = [self.cluster.api_server().pid(), self.cluster.etcd().pid()].map(usage::cpu);
         Ok([api_server?, etcd?, allocator.abs(), usage::cpu(std::process::id())?])
     }
