@@ -40,6 +40,11 @@ async fn the_demo_stays_up_for_its_user_and_leaves_nothing_after_ctrl_c() -> Res
     let rows = shown.lines().filter(|line| line.starts_with("db-0 "));
     let rows: Vec<Vec<_>> = rows.map(|row| row.split_whitespace().collect()).collect();
     assert!(rows[0][1] != rows[1][1] && rows[0][2] == "10.9.0.10" && rows[1][2] == "10.9.0.10", "{rows:?}");
+    let external_ip = |name: &str| {
+        let mut rows = shown.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
+        rows.find(|row| row.starts_with(&[name, "LoadBalancer"])).map(|row| row[3])
+    };
+    assert_eq!(["ingress", "smtp", "imap"].map(external_ip), ["192.0.2.10", "192.0.2.11", "192.0.2.11"].map(Some));
 
     let exports = &shown[shown.find("export KUBECONFIG=").context("no exports")?..];
     let answer = Run::new("sh").args(["-ec", &format!("{exports}kubectl ipam whois 10.9.0.10")]).ok().await?;

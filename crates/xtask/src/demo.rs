@@ -38,6 +38,40 @@ spec:
   ranges: [10.9.0.10-10.9.0.19]
   gateway: 10.9.0.1
   releasePolicy: WithWorkload
+---
+apiVersion: ipam.cadastre.dev/v1
+kind: LoadBalancerIPPool
+metadata: {name: public}
+spec:
+  ranges: [192.0.2.10-192.0.2.19]
+  delivery: Status
+";
+
+const BALANCERS: &str = "\
+apiVersion: v1
+kind: Service
+metadata: {name: ingress}
+spec:
+  type: LoadBalancer
+  ports: [{port: 443}]
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: smtp
+  annotations: {ipam.cadastre.dev/sharing-key: mail}
+spec:
+  type: LoadBalancer
+  ports: [{port: 25}]
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: imap
+  annotations: {ipam.cadastre.dev/sharing-key: mail}
+spec:
+  type: LoadBalancer
+  ports: [{port: 993}]
 ";
 
 const DATABASE: &str = "\
@@ -86,11 +120,11 @@ async fn demo(keep: bool) -> Result<()> {
     say("Installing the chart with Helm, and starting ipam-webhook.");
     let cadastre = Cadastre::start(&cluster).await?;
 
-    say("Creating four pools.");
+    say("Creating five pools.");
     println!("{POOLS}");
     kubectl(&cluster, "apply -f -", POOLS).await?;
     eventually("the pools are ready", async || {
-        let wait = "wait --for=condition=Ready --all nodecidrpools,serviceippools,podippools";
+        let wait = "wait --for=condition=Ready --all nodecidrpools,serviceippools,podippools,loadbalancerippools";
         cluster.kubectl(wait.split(' ')).ok().await
     })
     .await?;
@@ -115,6 +149,7 @@ async fn demo(keep: bool) -> Result<()> {
     say("A third is refused.");
     refused(&cluster, "create service clusterip cache --tcp=6379 -n shop").await?;
 
+    share_a_public_address(&cluster).await?;
     move_a_database(&cluster).await?;
 
     say("The plugin reads the ledger.");
@@ -136,6 +171,21 @@ async fn demo(keep: bool) -> Result<()> {
         std::future::pending::<()>().await;
     }
     Ok(())
+}
+
+async fn share_a_public_address(cluster: &Cluster) -> Result<()> {
+    say("Services of type LoadBalancer get public addresses. Two with one sharing key and different ports share one.");
+    println!("{BALANCERS}");
+    kubectl(cluster, "create namespace front", "").await?;
+    kubectl(cluster, "apply -n front -f -", BALANCERS).await?;
+    eventually("each status shows its address", async || {
+        for service in cluster.list("Service", "fieldSelector=metadata.namespace%3Dfront").await? {
+            ensure!(service["status"]["loadBalancer"]["ingress"].is_array(), "{service}");
+        }
+        Ok(())
+    })
+    .await?;
+    kubectl(cluster, "get services -n front", "").await
 }
 
 async fn move_a_database(cluster: &Cluster) -> Result<()> {
