@@ -73,8 +73,10 @@ impl CadastreOptions {
         let url = format!("https://{}", front.as_ref().unwrap_or(&ports[0]).address());
         helm(admin, "install", &self.chart, &url, &self.values).arg("--create-namespace").ok().await?;
         eventually("the CRDs are served", async || {
-            for kind in ["NodeCIDRPool", "ServiceIPPool", "PodIPPool", "LoadBalancerIPPool", "IPAllocation"] {
-                admin.list(kind, "limit=1").await?;
+            // Which there are depends on the chart's version.
+            let crds = admin.list("CustomResourceDefinition", "").await?;
+            for crd in crds.iter().filter(|crd| crd["spec"]["group"] == "ipam.cadastre.dev") {
+                admin.list(crd["spec"]["names"]["kind"].as_str().unwrap_or_default(), "limit=1").await?;
             }
             Ok(())
         })
