@@ -1,7 +1,9 @@
 //! Several Services on one address.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
-use cadastre_testkit::{Cadastre, eventually};
+use cadastre_testkit::{Cadastre, eventually, eventually_within};
 use futures::future::join_all;
 use serde_json::{Value, json};
 
@@ -90,7 +92,13 @@ async fn a_key_that_is_added_later_lets_others_join(scene: &Scene) -> Result<()>
     let address = scene.born_outside(&balancer("a/one")).await?;
     let apart = scene.born_outside(&balancer_on("a/apart", 82)).await?;
     scene.patch("Service", "a/one", &keyed(json!({}))).await?;
-    until_shared(scene, &address[0], &[("one", "TCP/80")]).await?;
+    // A dry run leaves nothing behind. This is far less than the grace, which no one need wait for here.
+    let newcomer = keyed(balancer_on("a/two", 81));
+    eventually_within(Duration::from_secs(45), "the address can be joined", async || {
+        ensure!(given(&scene.dry_run(&newcomer).await?) == address);
+        Ok(())
+    })
+    .await?;
     assert_eq!(scene.born_outside(&keyed(balancer_on("a/two", 81))).await?, address);
     assert_eq!(given(&scene.patch("Service", "a/apart", &keyed(json!({}))).await?), apart, "a key renumbers nothing");
     scene.patch("Service", "a/apart", &at(json!({}), &address[0])).await?;

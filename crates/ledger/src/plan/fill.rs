@@ -11,7 +11,10 @@ use super::{
     sharing,
     situation::{Attachment, Situation},
 };
-use crate::{index::Slot, uses::Uses};
+use crate::{
+    index::{Requests, Slot},
+    uses::Uses,
+};
 
 pub(super) struct Filler<'s, 'a, U> {
     pub situation: &'s Situation<'a, U>,
@@ -78,7 +81,9 @@ impl<'a, U: Uses> Filler<'_, 'a, U> {
     fn reuse(&self, need: &Need<'a>, slot: &Slot, matters: bool) -> Option<Pick> {
         let stored = slot.stored()?.clone();
         let address = stored.claim.address;
-        let is_over = self.situation.index.requests(slot, &stored.claim).are_over(self.situation.settings);
+        let requests = self.situation.index.requests(slot, &stored.claim);
+        let by_its_holder = Requests { witness: slot.rightful_holder().map(Arc::as_ref), ..requests };
+        let is_over = [requests, by_its_holder].iter().any(|requests| requests.are_over(self.situation.settings));
         Some(Pick::new(address, self.pool_for(need, address), PickSource::Reuse { stored, is_over, matters }))
     }
 
