@@ -1,14 +1,16 @@
 //! Moving in on a cluster whose addresses MetalLB has assigned.
 
 use anyhow::Result;
-use cadastre_testkit::{Cadastre, Cluster};
+use cadastre_testkit::{Cadastre, Cluster, User};
 use serde_json::json;
 
 use super::*;
+use crate::fixtures::{Ipam, Manual};
 use crate::harness::stand_alone;
 
 stand_alone! {
     #[ignore] no_service_changes_its_address_when_cadastre_takes_over,
+    #[ignore] the_guide_leads_in_and_back_with_no_change_of_address,
 }
 
 const RANGES: [&str; 2] = ["198.18.50.1-198.18.50.20", "2001:db8:50::1-2001:db8:50::20"];
@@ -70,5 +72,38 @@ async fn no_service_changes_its_address_when_cadastre_takes_over() -> Result<()>
     live.metallb.restart().await?;
     let new = given(&live.cluster.create(&balancer("new")).await?);
     until_shown(&live.cluster, "new", &new).await?;
+    live.until_all_are_adopted().await
+}
+
+async fn the_guide_leads_in_and_back_with_no_change_of_address() -> Result<()> {
+    let mut live = LiveCluster::start().await?;
+    let observing = json!({"services": {"mode": "observe"}});
+    let options = Cadastre::options().values(observing).flags(["--service-mode=observe"]);
+    let _cadastre = options.start(&live.cluster).await?;
+    let (guide, ipam) = (Manual::open("metallb.md", &live.cluster)?, Ipam(User::clone(&live.cluster)));
+
+    assert_says(&guide.run("1. Preview").await?, &["kind: LoadBalancerIPPool", "delivery: MetalLB"]);
+    guide.run("2. Import").await?;
+    live.until_all_are_adopted().await?;
+    ipam.refused("check", &["BalancerPoolAssigns"]).await?;
+    guide.run("3. Stop MetalLB from assigning").await?;
+    ipam.done("check", &["0 errors"]).await?;
+
+    // What we export is a pool that MetalLB takes, and that keeps every Service where it is.
+    let exported = ipam.done("export -o metallb", &["autoAssign: false"]).await?.stdout;
+    live.cluster.kubectl(["apply", "-f", "-"]).stdin(exported).ok().await?;
+    live.metallb.restart().await?;
+    let ours = given(&live.cluster.create(&balancer("ours")).await?);
+    live.services.push(until_shown(&live.cluster, "ours", &ours).await?);
+    live.until_all_are_adopted().await?;
+
+    guide.run("Going back").await?;
+    eventually("new Services are left to MetalLB", async || {
+        ensure!(given(&live.cluster.dry_run(&balancer("theirs")).await?).is_empty());
+        Ok(())
+    })
+    .await?;
+    live.cluster.create(&balancer("theirs")).await?;
+    until_shown(&live.cluster, "theirs", &["198.18.50.6"]).await?;
     live.until_all_are_adopted().await
 }
