@@ -70,6 +70,16 @@ async fn what_a_load_balancer_would_leave_pending_is_refused(scene: &Scene) -> R
     let named = scene.born_outside(&naming("a/named", "whole")).await?;
     assert_eq!(scene.claims().await?[&named[0]]["pool"], "whole");
 
+    let renamed = |pool| json!({}).annotated("metallb.io/address-pool", pool);
+    assert_refused(scene.patch("Service", "a/named", &renamed("theirs")).await, "PoolMismatch", &["\"theirs\""]);
+    scene
+        .add_pool(&balancer_pool("best", &["198.18.35.24"]).spec(by("Status", "a")).spec(json!({"priority": 9})))
+        .await?;
+    let moved = given(&scene.patch("Service", "a/named", &renamed("four")).await?);
+    assert_eq!(scene.claims().await?[&moved[0]]["pool"], "four");
+    scene.delete(BALANCER_POOL, "best").await?;
+    scene.until_gone(BALANCER_POOL, "best").await?;
+
     let first = scene.create(&keyed(balancer("a/one"))).await?;
     assert_eq!(annotation(&first, "metallb.io/allow-shared-ip"), "door");
     let local = keyed(balancer_on("a/two", 81)).spec(json!({"externalTrafficPolicy": "Local"}));

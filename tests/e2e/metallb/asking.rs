@@ -63,7 +63,7 @@ async fn each_way_of_asking_by_number_gets_that_address_and_no_one_elses(scene: 
 
 async fn naming_metallbs_pool_names_ours(scene: &Scene) -> Result<()> {
     add_pools(scene, &["198.18.3.1-198.18.3.9"]).await?;
-    let preferred = json!({"priority": 10, "delivery": "MetalLB"});
+    let preferred = json!({"priority": 10});
     scene.add_pool(&balancer_pool("preferred", &["198.18.3.128/29"]).spec(preferred)).await?;
     for (host, prefix) in (1..).zip(["metallb.io", "metallb.universe.tf"]) {
         let service = balancer(&format!("web-{host}")).annotated(&format!("{prefix}/address-pool"), POOL);

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, sync::Arc};
 
-use cadastre_core::{Address, Balancer, Family, Layout, Live, Pool, Reason, Refusal, Request, list};
+use cadastre_core::{Address, Balancer, Family, Layout, Live, Pool, PoolKind, Reason, Refusal, Request, list};
 use cadastre_ledger::{
     Slot,
     plan::{Attachment, Choice, Demand, Need, Situation},
@@ -42,6 +42,23 @@ pub(super) fn delivery_of(pool: &Pool) -> Balancer {
     pool.balancer_rules().map(|rules| rules.delivery).unwrap_or_default()
 }
 
+/// Our pool that has the name of this pool of MetalLB's.
+pub(super) fn served_by_metallb<'a>(layout: &'a Layout, name: Option<&str>) -> Option<&'a Arc<Pool>> {
+    layout.pool(PoolKind::LoadBalancer, name?).filter(|pool| delivery_of(pool) == Balancer::MetalLb)
+}
+
+/// Refuses an address from `pool`, if MetalLB would act against it because the Service names another of its pools.
+pub(super) fn check_metallb_pool(layout: &Layout, name: Option<&str>, pool: &Pool) -> Result<(), Refusal> {
+    let concerns_it = delivery_of(pool) == Balancer::MetalLb || served_by_metallb(layout, name).is_some();
+    match name.filter(|name| concerns_it && *name != pool.id.name) {
+        Some(name) => Err(Reason::PoolMismatch.because(format!(
+            "the Service names MetalLB's pool {name:?}, so MetalLB would not serve an address from {}; remove that annotation, or name a LoadBalancerIPPool that selects the Service",
+            pool.id
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// The pools that match a Service which names these addresses, best first.
 pub(super) fn matching<'a>(
     layout: &'a Layout,
@@ -50,6 +67,10 @@ pub(super) fn matching<'a>(
     metallb_pool: Option<&str>,
 ) -> Result<Vec<&'a Arc<Pool>>, Refusal> {
     let mut pools = choice::candidates(layout, request, choice::by_priority)?;
+    // MetalLB would give the Service an address from that pool, whichever we chose.
+    if let Some(named) = served_by_metallb(layout, metallb_pool) {
+        pools.retain(|pool| pool.id == named.id);
+    }
     pools.retain(|pool| {
         pool.balancer_rules().is_some_and(|rules| !rules.on_request)
             || !request.pools.is_empty()
@@ -147,21 +168,13 @@ impl BalancerDemand {
                 request.owner, other.id
             )));
         }
-        if delivery != Balancer::MetalLb {
-            return Ok(());
-        }
-        if self.has_load_balancer_ip && self.wishes.len() > 1 {
+        if delivery == Balancer::MetalLb && self.has_load_balancer_ip && self.wishes.len() > 1 {
             return Err(Reason::Invalid.because(format!(
                 "MetalLB, which serves {id}, cannot take spec.loadBalancerIP on a dual-stack Service; remove it, and ask with the annotation {}",
                 cadastre_api::keys::LOAD_BALANCER_IPS
             )));
         }
-        match self.metallb_pool.as_ref().filter(|name| **name != id.name) {
-            Some(name) => Err(Reason::PoolMismatch.because(format!(
-                "the Service names MetalLB's pool {name:?}, so MetalLB would not serve an address from {id}; remove that annotation, or name a LoadBalancerIPPool that selects the Service"
-            ))),
-            None => Ok(()),
-        }
+        check_metallb_pool(index.layout(), self.metallb_pool.as_deref(), pool)
     }
 }
 

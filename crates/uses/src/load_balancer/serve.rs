@@ -8,7 +8,7 @@ use cadastre_ledger::{Slot, assign::add_namespace_labels};
 use serde_json::Value;
 
 use super::{
-    demand::{BalancerDemand, Wish, delivery_of, granted, matching},
+    demand::{BalancerDemand, Wish, check_metallb_pool, delivery_of, granted, matching, served_by_metallb},
     edit::Edit,
     marks,
     object::BalancerObject,
@@ -116,10 +116,17 @@ fn wishes(index: &Index, request: &Request, edit: &Edit, families: &[Family]) ->
     }
     numbers.check(families)?;
     let present = if had.is_empty() { &shown } else { &had };
-    let is_in_a_named_pool =
-        |address: &Address| index.pool_of(*address).is_some_and(|pool| request.pools.contains(&pool.id.name));
+    let (layout, metallb_pool) = (index.layout(), edit.new_metallb_pool());
+    let moves_to = served_by_metallb(layout, metallb_pool);
+    for pool in present.iter().filter(|_| moves_to.is_none()).filter_map(|address| index.pool_of(*address)) {
+        check_metallb_pool(layout, metallb_pool, pool)?;
+    }
+    let stays = |address: &Address| {
+        let pool = index.pool_of(*address).map(|pool| &pool.id);
+        moves_to.is_none_or(|named| pool == Some(&named.id))
+            && (!edit.names_other_pools() || pool.is_some_and(|pool| request.pools.contains(&pool.name)))
+    };
     let wish = |family: &Family| {
-        let stays = |address: &Address| !edit.names_other_pools() || is_in_a_named_pool(address);
         let kept = present.iter().copied().find(|address| address.family() == *family).filter(stays);
         match (numbers.new_one(*family), kept) {
             (Some(asked), kept) if kept != Some(asked) => Ok(Wish::Number(asked)),
@@ -149,7 +156,8 @@ fn is_ours_to_serve(index: &Index, request: &Request, edit: &Edit) -> Result<boo
         || !shown.iter().all(is_its_pools)
         || shown.iter().enumerate().any(|(place, it)| shown[..place].iter().any(|other| other.family() == it.family()));
     if has_another {
-        return Ok(edit.names_other_pools() || numbers.all_new().any(|address| is_its_pools(&address)));
+        let names_a_pool = served_by_metallb(index.layout(), edit.new_metallb_pool()).is_some() && !pools.is_empty();
+        return Ok(names_a_pool || edit.names_other_pools() || numbers.all_new().any(|address| is_its_pools(&address)));
     }
     Ok(!pools.is_empty() || !set_aside.is_empty())
 }
