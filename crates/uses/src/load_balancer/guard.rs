@@ -15,6 +15,7 @@ const NAMES: &str = "ipam.cadastre.dev/guard-load-balancer-pools";
 /// For each annotation. Both fit in what the rules for ClusterIPs leave of an object's 256 KiB.
 const MOST_BYTES: usize = 7 * 1024;
 
+/// With no pool, each means the same as its absence.
 pub fn annotations(layout: &Layout) -> [(&'static str, String); 2] {
     let pools = || layout.pools_of(PoolKind::LoadBalancer);
     // Exclusions cut a range into many CIDRs. Closing more than is needed only makes a Service wait for a replica.

@@ -12,7 +12,7 @@ pub mod controller;
 mod delivery;
 mod demand;
 mod edit;
-pub(crate) mod guard;
+pub mod guard;
 mod hook;
 mod marks;
 mod object;
@@ -28,7 +28,7 @@ use cadastre_core::{Address, Layout, Live, Pool, PoolKind, Request, Source};
 use cadastre_ledger::{Landing, Use};
 pub use demand::BalancerDemand;
 pub use object::BalancerObject;
-pub use serve::as_if_created;
+pub use serve::{foresee, unmarked};
 
 use crate::{
     address_use::AddressUse,

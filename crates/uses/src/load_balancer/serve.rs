@@ -32,8 +32,7 @@ pub async fn serve(ledger: &Ledger, call: &mut Call, if_unserved: IfUnserved) ->
     let new: BalancerObject = call.read_named(ledger, Kind::Service)?;
     let old = (call.operation == "UPDATE").then(|| read(&call.old_object)).transpose()?;
     let edit = Edit::new(new, old, &call.old_object);
-    let mut request =
-        Request { uid: edit.old.as_ref().map(|old| old.metadata.uid.clone()), ..edit.new.request_for_matching() };
+    let mut request = request_of(&edit);
     // The token says that the addresses are from us, so it is never taken from a request.
     match edit.old.as_ref().and_then(|old| old.metadata.annotation(keys::LOAD_BALANCER_TOKENS)) {
         Some(tokens) if !edit.had().is_empty() => annotate(&mut call.object, keys::LOAD_BALANCER_TOKENS, tokens.into()),
@@ -79,17 +78,39 @@ pub async fn serve(ledger: &Ledger, call: &mut Call, if_unserved: IfUnserved) ->
     Ok(())
 }
 
-/// What a Service of type `LoadBalancer` would ask for, if it were created from this JSON.
-pub fn as_if_created(ledger: &Ledger, object: &Value) -> Result<Option<(Request, BalancerDemand)>, Refusal> {
-    let edit = Edit::new(read(object)?, None, &Value::Null);
-    if !edit.new.is_load_balancer() || edit.numbers().has_unspecified() {
-        return Ok(None);
+/// What [`serve`] would ask of the ledger for a create of `object`, or for an update of `stored`. It writes nothing.
+/// The demand is empty if the Service is not ours to serve.
+pub async fn foresee(
+    ledger: &Ledger,
+    object: &Value,
+    stored: Option<&Value>,
+) -> Result<(Request, BalancerDemand), Refusal> {
+    let edit = Edit::new(read(object)?, stored.map(read).transpose()?, stored.unwrap_or(&Value::Null));
+    let mut request = request_of(&edit);
+    let mut wished = Vec::new();
+    if edit.new.is_load_balancer() {
+        add_namespace_labels(ledger, &mut request).await?;
+        let families = families(ledger, object, stored)?;
+        wished = ledger.read(|index| wishes(index, &request, &edit, &families))?;
     }
-    let (families, numbers) = (families(ledger, object, None)?, edit.numbers());
-    numbers.check(&families)?;
-    let wishes = families.iter().map(|family| numbers.new_one(*family).map_or(Wish::Any(*family), Wish::Number));
-    let request = Request { sharing: edit.terms()?, ..edit.new.completed(edit.new.request_for_matching())? };
-    Ok(Some((request, demand(&edit, wishes.collect(), Vec::new()))))
+    let demand = ledger.read(|index| demand(index, &request, &edit, wished))?;
+    if demand.needs_a_claim() {
+        request = Request { sharing: edit.terms()?, ..edit.new.completed(request)? };
+    }
+    Ok((request, demand))
+}
+
+/// A stored Service without what we wrote on it.
+pub fn unmarked(stored: &Value) -> Value {
+    let mut object = stored.clone();
+    if let Ok(service) = read::<BalancerObject>(stored) {
+        marks::clear(&mut object, &Edit::new(service.clone(), Some(service), stored));
+    }
+    object
+}
+
+fn request_of(edit: &Edit) -> Request {
+    Request { uid: edit.old.as_ref().map(|old| old.metadata.uid.clone()), ..edit.new.request_for_matching() }
 }
 
 fn families(ledger: &Ledger, object: &Value, old: Option<&Value>) -> Result<Vec<Family>, Refusal> {
@@ -97,15 +118,19 @@ fn families(ledger: &Ledger, object: &Value, old: Option<&Value>) -> Result<Vec<
     service.families(stored.as_ref(), &ledger.read(|index| index.uses.services.families()))
 }
 
-fn demand(edit: &Edit, wishes: Vec<Wish>, external_ips: Vec<Address>) -> BalancerDemand {
-    BalancerDemand {
+fn demand(index: &Index, request: &Request, edit: &Edit, wishes: Vec<Wish>) -> Result<BalancerDemand, Refusal> {
+    let (mut external_ips, had) = (trespass::guarded_external_ips(index, edit), edit.had());
+    external_ips
+        .retain(|address| !had.contains(address) && !wishes.iter().any(|wish| wish.address() == Some(*address)));
+    let (wishes, external_ips) = with_external_ips(index, request, wishes, external_ips)?;
+    Ok(BalancerDemand {
         wishes,
         external_ips,
         local_backends: edit.new.local_backends(),
         has_selector: edit.new.has_selector(),
         has_load_balancer_ip: edit.new.load_balancer_ip().is_some(),
         metallb_pool: edit.new.metallb_pool().map(Into::into),
-    }
+    })
 }
 
 /// What the Service wants in each family, or nothing if it is not ours to serve.
@@ -206,12 +231,7 @@ async fn give(
     request: Request,
     wishes: Vec<Wish>,
 ) -> Result<Vec<Address>, Refusal> {
-    let mut external_ips = ledger.read(|index| trespass::guarded_external_ips(index, edit));
-    let had = edit.had();
-    external_ips
-        .retain(|address| !had.contains(address) && !wishes.iter().any(|wish| wish.address() == Some(*address)));
-    let (wishes, external_ips) = ledger.read(|index| with_external_ips(index, &request, wishes, external_ips))?;
-    let mut demand = demand(edit, wishes, external_ips);
+    let mut demand = ledger.read(|index| demand(index, &request, edit, wishes))?;
     let mut picks = Vec::new().into_iter();
     if demand.needs_a_claim() {
         let request = Request { sharing: edit.terms()?, ..edit.new.completed(request)? };

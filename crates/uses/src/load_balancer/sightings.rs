@@ -38,21 +38,27 @@ impl Sightings {
 
 /// At most one of each kind, so that one Service cannot bring about a flood of events.
 pub(super) fn anomalies(index: &Index, service: &Live) -> Vec<Anomaly> {
-    [port_clash(index, service), overlap(index, service), other_ingress(service)].into_iter().flatten().collect()
+    let all = &service.addresses;
+    [port_clash(index, service, all), overlap(index, service, all), other_ingress(service)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
-fn port_clash(index: &Index, service: &Live) -> Option<Anomaly> {
+/// The first Service that takes one of its ports on one of these addresses.
+pub fn port_clash(index: &Index, service: &Live, addresses: &[Address]) -> Option<Anomaly> {
     let ports = &service.balancer()?.ports;
-    let neighbours = service.addresses.iter().flat_map(|address| index.uses.sightings.at(*address));
+    let neighbours = addresses.iter().flat_map(|address| index.uses.sightings.at(*address));
     neighbours.filter(|(_, other)| *other != service.owner).take(MOST_COMPARED).find_map(|(address, other)| {
         let port = ports.clash_with(&index.live(other)?.balancer()?.ports)?;
         Some(Anomaly::PortClash { service: service.owner.clone(), other: other.clone(), address: *address, port })
     })
 }
 
-fn overlap(index: &Index, service: &Live) -> Option<Anomaly> {
+/// The first of these addresses that another object has in another use.
+pub fn overlap(index: &Index, service: &Live, addresses: &[Address]) -> Option<Anomaly> {
     let is_another = |holder: &&Arc<Live>| holder.balancer().is_none() && !holder.owner.is_same_object(&service.owner);
-    service.addresses.iter().find_map(|address| {
+    addresses.iter().find_map(|address| {
         let mut around = index.space().overlapping(*address);
         let holder = around.find_map(|(at, slot)| Some((slot.holders().iter().find(is_another)?.owner.clone(), at)))?;
         Some(Anomaly::ExternalOverlap { service: service.owner.clone(), address: *address, holder })
