@@ -3,7 +3,7 @@
 use std::{ffi::OsStr, time::Duration};
 
 use anyhow::Result;
-use cadastre_core::{ClaimState, Kind, PoolKind};
+use cadastre_core::{ClaimState, PoolKind};
 use clap::{Arg, Command, CommandFactory, FromArgMatches};
 use clap_complete::engine::{self, ArgValueCompleter, CompletionCandidate};
 
@@ -62,7 +62,7 @@ fn wanted(earlier: &[String], current: &str) -> Wanted {
         "NAMESPACE" => Wanted::Names("/api/v1/namespaces"),
         "NODE" => Wanted::Names("/api/v1/nodes"),
         "FILE" => Wanted::Files,
-        "KIND" => words(&Kind::ALL.map(Kind::as_str)),
+        "KIND" => Wanted::Words(PoolKind::ALL.map(|kind| kind.to_string()).into()),
         "STATE" => words(&ClaimState::ALL.map(ClaimState::as_str)),
         "POLICY" => words(&["OnDelete", "WithWorkload", "Never"]),
         _ => {
@@ -106,7 +106,8 @@ async fn look_up(earlier: &[String], wanted: Wanted, current: &str) -> Option<Ve
     }
     let mut pools = Vec::new();
     for kind in PoolKind::ALL {
-        pools.extend(names(&api, &pools_path(kind)).await?.into_iter().map(|name| (kind, name)));
+        // The cluster or the role may lack one kind.
+        pools.extend(names(&api, &pools_path(kind)).await.into_iter().flatten().map(|name| (kind, name)));
     }
     let typed_kind = current.split_once('/').and_then(|(prefix, _)| Some((prefix, crate::names::kind(prefix).ok()?)));
     let candidate = |(kind, name): &(PoolKind, String)| match typed_kind {
@@ -139,9 +140,15 @@ mod tests {
         assert_eq!(after("list", "--pool=te"), Wanted::Pools);
         assert_eq!(after("delete a", "--dry-run=c"), Wanted::Words(vec!["client".into()]));
         assert_eq!(after("add-range a", ""), Wanted::Words(Vec::new()));
-        for (line, current, word) in
-            [("", "", "whois"), ("create", "", "pod-pool"), ("check", "--", "--fix"), ("export -o", "", "galaxy")]
-        {
+        for (line, current, word) in [
+            ("", "", "whois"),
+            ("create", "", "pod-pool"),
+            ("create", "", "lb-pool"),
+            ("list --kind", "", "lb"),
+            ("create lb-pool a --delivery", "", "MetalLB"),
+            ("check", "--", "--fix"),
+            ("export -o", "", "galaxy"),
+        ] {
             assert!(matches!(after(line, current), Wanted::Words(words) if words.contains(&word.into())), "{line}");
         }
     }

@@ -1,6 +1,6 @@
 //! How the chart has told the API server to call the webhook.
 
-use cadastre_api::{DefaultRangeSpec, keys};
+use cadastre_api::{DefaultRangeSpec, hooks::LOAD_BALANCERS, keys};
 use cadastre_core::Kind;
 use serde_json::Value;
 
@@ -42,6 +42,16 @@ impl Hooks {
     /// Whether a Service that no replica answers is left to the outage guard.
     pub fn guards_services(&self) -> bool {
         self.enforces(Kind::Service) && self.of(Kind::Service)["failurePolicy"] == "Ignore"
+    }
+
+    /// Whether the chart is recent enough to have load-balancer pools.
+    pub fn serves_load_balancers(&self) -> bool {
+        self.names().contains(&LOAD_BALANCERS)
+    }
+
+    /// Whether the outage guard judges anything. It keeps load-balancer addresses in every mode.
+    pub fn has_a_guard(&self) -> bool {
+        self.guards_services() || self.serves_load_balancers()
     }
 
     pub fn serves_galaxy_pods(&self) -> bool {

@@ -14,9 +14,13 @@ mod edit_flags;
 mod editing;
 mod entry;
 mod events;
+mod exposure;
 mod files;
+#[cfg(test)]
+mod fixture;
 mod guard;
 mod hooks;
+mod installed;
 mod managed_fields;
 mod manifest;
 mod names;

@@ -79,6 +79,10 @@ pub struct PoolName {
 }
 
 impl PoolName {
+    pub fn kind(&self) -> Option<PoolKind> {
+        self.kind
+    }
+
     pub fn matches(&self, id: &PoolId) -> bool {
         self.name == id.name && self.kind.is_none_or(|kind| kind == id.kind)
     }
@@ -136,7 +140,9 @@ impl FromStr for OwnerName {
     fn from_str(text: &str) -> Result<Self, String> {
         let lenient = || {
             let parts: Vec<&str> = text.trim().split('/').collect();
-            let (kind, namespace, name) = match (kind(parts.first()?).ok()?.owner_kind(), &parts[1..]) {
+            // `lb/NAME` is a pool, and must not pass for the Service of that name.
+            let its_use = kind(parts.first()?).ok().filter(|its_use| its_use.owner_kind().main_use() == *its_use)?;
+            let (kind, namespace, name) = match (its_use.owner_kind(), &parts[1..]) {
                 (kind, [name]) => (kind, None, name),
                 (kind @ (Kind::Service | Kind::Pod), [namespace, name]) => {
                     (kind, Some(object_name(namespace).ok()?), name)
@@ -168,7 +174,7 @@ mod tests {
         assert_eq!(read("svc/web").unwrap(), "service/here/web");
         assert_eq!(read("Pod/db/db-0").unwrap(), "pod/db/db-0");
         assert_eq!(read("node/a").unwrap(), "node/a");
-        for bad in ["web", "node/a/b", "service/../x", "deployment/x", ""] {
+        for bad in ["web", "node/a/b", "service/../x", "deployment/x", "lb/edge", ""] {
             assert!(read(bad).unwrap_err().contains("is not an owner"), "{bad}");
         }
     }

@@ -1,9 +1,9 @@
 //! `--size`: the next free range.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
-use cadastre_core::{Family, PoolKind, Range, RangeSet, Search, Space};
+use cadastre_core::{Address, Family, PoolKind, Range, RangeSet, Search, Space};
 use cadastre_uses::{Index, cluster_ip::static_band};
 
 use crate::{names, output};
@@ -13,7 +13,7 @@ pub struct Size {
     /// Take the next free range with this prefix length, such as /24. One with no address in use goes first
     #[arg(long, value_name = "LENGTH", value_parser = names::prefix_len)]
     size: Option<u8>,
-    /// Where to look for it. For a Service pool, the cluster's ServiceCIDRs by default
+    /// Where to look for it. For a Service pool, the cluster's ServiceCIDRs by default. A load-balancer pool has no default
     #[arg(long, value_name = "RANGE", requires = "size")]
     within: Option<Range>,
 }
@@ -38,14 +38,19 @@ impl Size {
             .with_context(|| format!("/{length} is not a prefix length in {territory}; give one of at most 32"))?;
 
         let open = open_part(index, kind, &territory);
-        let (nothing, taken) = (Space::<()>::default(), index.space().taken());
-        let first =
-            |avoid| Search { space: &nothing, family, block_size: Some(length), avoid, after: None }.next_free(&open);
-        if let Some(empty) = first(&[taken]) {
+        // What another load balancer has given is in use too, though it is not in the ledger.
+        let sighted = index.uses.sightings.all().filter(|_| kind == PoolKind::LoadBalancer);
+        let mut used: BTreeSet<Address> =
+            sighted.map(|(address, _)| *address).filter(|it| open.contains(*it)).collect();
+        used.extend(index.slots_in(&open).map(|(address, _)| address));
+        let (nothing, mut taken) = (Space::<()>::default(), index.space().taken().clone());
+        taken.extend(used.iter().copied());
+        let search = Search { space: &nothing, family, block_size: Some(length), avoid: &[&taken], after: None };
+        if let Some(empty) = search.next_free(&open) {
             return Ok(Some(empty.range()));
         }
         let mut counts = BTreeMap::<Range, usize>::new();
-        for (address, _) in index.slots_in(&open).filter(|(address, _)| address.family() == family) {
+        for address in used.iter().filter(|address| address.family() == family) {
             *counts.entry(address.range().widened_to(length)).or_default() += 1;
         }
         let emptiest = counts.into_iter().filter(|(range, _)| open.contains(*range)).min_by_key(|(_, count)| *count);
@@ -105,6 +110,13 @@ mod tests {
             Change::Put(record).apply_to(&mut index);
         }
         index
+    }
+
+    #[test]
+    fn a_load_balancer_pool_keeps_clear_of_addresses_that_no_pool_gave() {
+        let index = crate::fixture::index_of([crate::fixture::exposed("old", &["192.0.2.3"], 80)]);
+        let size = Size { size: Some(28), within: "192.0.2.0/24".parse().ok() };
+        assert_eq!(size.pick(&index, PoolKind::LoadBalancer, None).unwrap(), "192.0.2.16/28".parse().ok());
     }
 
     #[test]

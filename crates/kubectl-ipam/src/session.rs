@@ -16,11 +16,13 @@ use futures::future::{OptionFuture, join, join_all, join3};
 use kube::api::ListParams;
 use serde_json::Value;
 
+pub use crate::installed::{Installed, RESTORE_CRDS};
 use crate::{
     api::{Api, ApiError, NO_LIMIT, pools_path},
     connection::Connection,
     edit_flags::EditFlags,
     hooks::Hooks,
+    installed::{BALANCER_POOLS, Unread},
     names::{self, PoolName},
     output::{self, with_spinner},
     tenant,
@@ -36,10 +38,6 @@ pub const OWNERS: [Feed; 3] = [Feed::Owners(Kind::Node), Feed::Owners(Kind::Serv
 /// All that decides what is used and what is free.
 pub const ADDRESS_SPACE: [Feed; 9] =
     [POOLS[0], POOLS[1], POOLS[2], POOLS[3], Feed::Claims, OWNERS[0], OWNERS[1], OWNERS[2], Feed::ServiceCidrs];
-
-const NOT_INSTALLED: &str = "Cadastre is not installed in this cluster (its CRDs are missing); \
-    install its Helm chart, or audit the cluster as it is with `kubectl ipam check`";
-pub const RESTORE_CRDS: &str = "apply the files in the chart's crds folder, or uninstall the rest";
 
 /// How long a watch may be broken before the user is told that what they see is stale.
 const STALE_AFTER: Duration = Duration::from_secs(3);
@@ -64,23 +62,7 @@ pub struct Session {
     pub pool_objects: BTreeMap<PoolId, Value>,
     pub sight: Sight,
     positions: BTreeMap<Feed, Position>,
-}
-
-pub enum Installed {
-    Whole,
-    /// Some CRDs are gone, as this says, and the other CRDs or the webhook configurations are still there.
-    Partly(String),
-    Not,
-}
-
-impl Installed {
-    fn require_whole(self) -> Result<()> {
-        match self {
-            Self::Whole => Ok(()),
-            Self::Partly(problem) => bail!("{problem}; {RESTORE_CRDS}"),
-            Self::Not => bail!(NOT_INSTALLED),
-        }
-    }
+    unread_balancer_pools: Option<Unread>,
 }
 
 enum Listed {
@@ -104,6 +86,7 @@ impl Session {
             pool_objects: BTreeMap::new(),
             sight: Sight::Whole,
             positions: BTreeMap::new(),
+            unread_balancer_pools: None,
         })
     }
 
@@ -142,7 +125,7 @@ impl Session {
     }
 
     fn look_through(&mut self, view: &View) {
-        self.sight = Sight::OneNamespace;
+        (self.sight, self.unread_balancer_pools) = (Sight::OneNamespace, None);
         self.ledger.update(|index| *index = view.to_index());
         let is_it = |object: &&Value, id: &PoolId| {
             object["kind"] == id.kind.crd_kind() && object["metadata"]["name"] == id.name
@@ -171,16 +154,20 @@ impl Session {
         if let Some(settings) = hooks.as_ref().ok().and_then(|hooks| hooks.default_range().ok()) {
             self.ledger.update(|index| Change::Put(Record::DefaultRange(settings)).apply_to(index));
         }
-        let mut missing = Vec::new();
+        let (mut missing, mut has_a_crd) = (Vec::new(), false);
         for (feed, listed) in feeds.iter().zip(listed) {
+            has_a_crd |= listed.is_ok() && cluster::crd_of(*feed).is_some();
             match (listed, cluster::crd_of(*feed)) {
                 (Ok(Listed::UpTo(position)), _) => drop(self.positions.insert(*feed, position)),
                 (Ok(Listed::Pools(objects)), _) => {
                     self.pool_objects.retain(|id, _| Feed::Pools(id.kind) != *feed);
                     self.pool_objects.extend(objects);
                 }
+                (Err(error), _) if *feed == BALANCER_POOLS && error.is_denied() => {
+                    self.unread_balancer_pools = Some(Unread::Denied);
+                }
                 (Err(error), _) if !error.is_not_found() => return Err(error.into()),
-                (Err(_), Some(crd)) => missing.push(crd),
+                (Err(_), Some(_)) => missing.push(*feed),
                 (Err(_), None) => bail!("the server has no ServiceCIDR API; Cadastre needs Kubernetes 1.33 or later"),
             }
         }
@@ -192,14 +179,26 @@ impl Session {
             Some(Err(error)) => return Err(error.into()),
             Some(Ok(_)) | None => {}
         }
-        let is_all_missing = missing.len() == feeds.iter().filter_map(|feed| cluster::crd_of(*feed)).count();
-        Ok(if missing.is_empty() {
-            Installed::Whole
-        } else if is_all_missing && !hooks.is_ok_and(|hooks| hooks.all().next().is_some()) {
-            Installed::Not
-        } else {
-            Installed::Partly(format!("Cadastre is only partly installed: it lacks the CRD {}", list(missing)))
-        })
+        let hooks = hooks.ok();
+        let is_older_chart = hooks.as_ref().is_some_and(|hooks| !hooks.serves_load_balancers());
+        if missing.contains(&BALANCER_POOLS) {
+            self.unread_balancer_pools = Some(Unread::NoCrd);
+        } else if self.is_denied_balancer_pools() && has_a_crd && !is_older_chart {
+            output::warn_once(Unread::Denied.as_str());
+        }
+        Ok(Installed::judge(&missing, has_a_crd, hooks.as_ref()))
+    }
+
+    pub fn is_denied_balancer_pools(&self) -> bool {
+        self.unread_balancer_pools == Some(Unread::Denied)
+    }
+
+    /// Fails with the cause if the pools of this kind could not be listed.
+    pub fn require_pools_of(&self, kind: PoolKind) -> Result<()> {
+        match self.unread_balancer_pools {
+            Some(unread) if kind == PoolKind::LoadBalancer => bail!(unread.as_str()),
+            _ => Ok(()),
+        }
     }
 
     /// What has been read so far. It does not change, so take another after waiting.
@@ -234,9 +233,10 @@ impl Session {
                 never = self.poll_as_a_tenant() => match never {},
             };
         }
+        let feeds = feeds.iter().filter(|feed| **feed != BALANCER_POOLS || self.unread_balancer_pools.is_none());
         tokio::select! {
             result = work => result,
-            (_, never) = join(join_all(feeds.iter().map(follow)), report_outages(&health)) => match never {},
+            (_, never) = join(join_all(feeds.map(follow)), report_outages(&health)) => match never {},
         }
     }
 
@@ -261,6 +261,7 @@ impl Session {
     }
 
     pub fn pool(&self, name: &PoolName) -> Result<Arc<Pool>> {
+        name.kind().map_or(Ok(()), |kind| self.require_pools_of(kind))?;
         let layout = self.index().layout().clone();
         let named: Vec<_> = layout.pools().iter().filter(|pool| name.matches(&pool.id)).collect();
         match named[..] {

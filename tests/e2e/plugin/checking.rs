@@ -14,16 +14,6 @@ stand_alone! {
     a_bare_cluster_is_audited,
 }
 
-/// Errors and warnings, as `SEVERITY REASON OWNER`. Each must say what to do.
-fn faults(report: &Value) -> Vec<String> {
-    let findings = report["findings"].as_array().unwrap().iter().filter(|finding| finding["severity"] != "note");
-    let line = |finding: &Value| {
-        assert_ne!(text(&finding["advice"]), "", "{finding}");
-        ["severity", "reason", "owner"].map(|field| text(&finding[field])).join(" ").trim_end().to_owned()
-    };
-    findings.map(line).collect()
-}
-
 async fn a_bare_cluster_is_audited() -> Result<()> {
     let cluster = &Cluster::start().await?;
     let ipam = Ipam(User::clone(cluster));

@@ -6,9 +6,11 @@ mod checking;
 mod claims;
 mod declared;
 mod feel;
+mod load_balancers;
 mod looking;
 mod moving;
 mod moving_balancers;
+mod older_installations;
 mod pools;
 mod service_cidrs;
 mod warnings;
@@ -43,6 +45,16 @@ async fn with_roles() -> Result<Scene> {
     })
     .await?;
     Ok(scene)
+}
+
+/// Errors and warnings, as `SEVERITY REASON OWNER`. Each must say what to do.
+fn faults(report: &Value) -> Vec<String> {
+    let findings = report["findings"].as_array().unwrap().iter().filter(|finding| finding["severity"] != "note");
+    let line = |finding: &Value| {
+        assert_ne!(text(&finding["advice"]), "", "{finding}");
+        ["severity", "reason", "owner"].map(|field| text(&finding[field])).join(" ").trim_end().to_owned()
+    };
+    findings.map(line).collect()
 }
 
 fn on_node(name: &str) -> Value {

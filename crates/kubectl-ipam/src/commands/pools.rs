@@ -53,7 +53,7 @@ pub struct Args {
     /// Only these pools
     #[arg(value_name = "POOL")]
     pools: Vec<PoolName>,
-    /// Only pools of this kind: node, service or pod
+    /// Only pools of this kind: node, service, pod or lb
     #[arg(long, value_parser = names::kind)]
     kind: Option<PoolKind>,
     /// Only pools with these labels
@@ -148,7 +148,9 @@ fn pool_rows<'a>(index: &'a Index, pool: &'a Pool, is_wide: bool) -> Vec<Row<'a>
             Line::plain(pool.policy),
             Line::plain(output::age(pool.created)),
             node_subnets.map_or_else(|| Line::or_none(None::<&str>), |subnets| range_cell(subnets.iter(), true)),
-            Line::or_none(Some(selectors(pool).join("; ")).filter(|text| !text.is_empty())),
+            Line::or_none(
+                Some([selectors(pool), limits_of_balancer(pool)].concat().join("; ")).filter(|text| !text.is_empty()),
+            ),
         ];
         rows.push((source, cells));
     }
@@ -248,6 +250,13 @@ pub fn selectors(pool: &Pool) -> Vec<String> {
         Rules::Pod(rules) => [of("namespaces", &rules.namespaces), of("pods", &rules.pods)],
     };
     selectors.into_iter().flatten().collect()
+}
+
+/// What else a Service needs to be served by a load-balancer pool.
+fn limits_of_balancer(pool: &Pool) -> Vec<String> {
+    let Some(rules) = pool.balancer_rules() else { return Vec::new() };
+    let class = rules.class.as_ref().map(|class| format!("class: {class}"));
+    class.into_iter().chain(rules.on_request.then(|| "on request".into())).collect()
 }
 
 pub fn usage_json<'a>(session: &Session, index: &Index, sources: impl Iterator<Item = &'a Source>) -> Value {

@@ -1,7 +1,7 @@
 //! `kubectl ipam reserve`
 
 use anyhow::{Result, bail};
-use cadastre_core::{Address, Claim, Origin};
+use cadastre_core::{Address, Claim, Origin, Owner};
 use cadastre_ledger::edit::Placed;
 use cadastre_ledger::edit::place;
 use cadastre_uses::Feed;
@@ -21,10 +21,12 @@ use crate::{
 /// Set an address or block aside, for one owner or for no one
 ///
 /// The owner gets it whenever it is created, and no one else does. The reservation outlives the
-/// owner, until it is released. An owner's present address can be reserved for it too.
+/// owner, until it is released. An owner's present address can be reserved for it too. For a Service,
+/// an address in a load-balancer pool is reserved as its load-balancer address.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl ipam reserve 10.96.0.10 --for service/kube-system/kube-dns
+  kubectl ipam reserve 192.0.2.7 --for service/shop/web
   kubectl ipam reserve 10.244.7.0/24 --for node/gpu-1
   kubectl ipam reserve 10.9.0.20 --note 'the old load balancer'
   kubectl ipam reserve --bystanders --dry-run")]
@@ -71,6 +73,12 @@ impl Args {
             Placed::Unchanged(claim) => (claim, "unchanged: it is reserved already"),
         };
         review::remarks_on(&session.index(), &claim).into_iter().for_each(output::warn);
+        let is_another = |service: &Owner| !claim.owners().any(|owner| owner.is_same_object(service));
+        if let Some((ip, other)) = session.index().uses.sightings.at(address).find(|(_, service)| is_another(service)) {
+            output::warn(format!(
+                "{other} has {ip} as an external address, and keeps it; see `kubectl ipam whois {ip}`"
+            ));
+        }
         let sentence = format!("{} {how} for {}", claim.address, claim.holder());
         self.flags.report(&claim_reference(claim.address), &claim_json(&claim), sentence)?;
         Ok(Outcome::Done)

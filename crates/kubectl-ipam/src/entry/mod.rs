@@ -1,5 +1,7 @@
 //! One use of an address: a claim, or a live object that has the address without one.
 
+mod rows;
+
 use std::sync::Arc;
 
 use cadastre_api::{IPAllocation, keys};
@@ -11,7 +13,10 @@ use cadastre_ledger::upkeep::adoption;
 use cadastre_uses::Index;
 use serde_json::{Value, json};
 
-use crate::output::{self, Line, Tone};
+use crate::{
+    exposure::Exposure,
+    output::{self, Line, Tone},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -22,25 +27,37 @@ pub struct Entry {
     pub claimed: Option<UnixTime>,
     /// When `holdFor` or `maxHold` ends its hold, at the latest.
     pub expires: Option<UnixTime>,
+    /// How its owner has the address, if that is an external one.
+    pub exposure: Option<Exposure>,
+    /// It is an external address that no load-balancer pool gives, so it is not meant to have a claim.
+    pub is_unmanaged: bool,
 }
 
 impl Entry {
-    /// In numerical order.
+    /// What the ledger knows, in numerical order. A shared claim is one entry, and [`Self::rows`] shows more.
     pub fn all(index: &Index) -> impl Iterator<Item = Self> {
         index.space().iter().flat_map(|(address, slot)| Self::at(index, address, slot))
     }
 
     pub fn at<'a>(index: &'a Index, address: Address, slot: &'a Slot) -> impl Iterator<Item = Self> + 'a {
         let pool = index.pool_of(address);
-        let entry = move |claim, state, claimed| {
+        let entry = move |claim: Claim, state, claimed| {
             let expires = (state == ClaimState::Held).then(|| end_of_hold(index, &claim)).flatten();
-            Self { claim, state, claimed, expires, pool: pool.map(|pool| pool.id.clone()) }
+            let exposure = claim.owner.as_ref().and_then(|owner| Exposure::of(slot.holder(owner)?, address));
+            Self {
+                claim,
+                state,
+                claimed,
+                expires,
+                exposure,
+                is_unmanaged: false,
+                pool: pool.map(|pool| pool.id.clone()),
+            }
         };
         // A claim outlives its owners, and is written again for each new one.
         let since = |stored: &Stored| stored.claim.updated.unwrap_or(stored.created);
         let claimed = slot.stored().map(|stored| entry(stored.claim.clone(), slot.state(), Some(since(stored))));
-        let is_unclaimed =
-            |live: &&Arc<Live>| slot.claim().is_none_or(|claim| claim.owner.as_ref() != Some(&live.owner));
+        let is_unclaimed = |live: &&Arc<Live>| slot.claim().is_none_or(|claim| !claim.is_for(&live.owner));
         let unclaimed = slot.holders().iter().filter(is_unclaimed);
         claimed
             .into_iter()
@@ -69,7 +86,7 @@ impl Entry {
 
     /// A reservation has none: it stays until it is released.
     pub fn policy(&self) -> Option<String> {
-        (self.claim.origin != Origin::Reserved).then(|| self.claim.policy.to_string())
+        (self.claim.origin != Origin::Reserved && !self.is_unmanaged).then(|| self.claim.policy.to_string())
     }
 
     pub fn styled_state(&self) -> Line {
@@ -92,6 +109,9 @@ impl Entry {
         if let Some(expires) = self.expires {
             object["status"]["expiresAt"] = output::timestamp(expires).into();
         }
+        if let Some(exposure) = &self.exposure {
+            object["status"]["external"] = exposure.to_json();
+        }
         object
     }
 }
@@ -108,6 +128,12 @@ fn end_of_hold(index: &Index, claim: &Claim) -> Option<UnixTime> {
 
 pub fn claim_json(claim: &Claim) -> Value {
     json!(IPAllocation::from(claim))
+}
+
+/// The claims of these entries as `-o name` prints them, each once.
+pub fn claim_references<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Vec<String> {
+    let claimed = entries.into_iter().filter(|entry| entry.claimed.is_some());
+    crate::manifest::distinct(claimed.map(|entry| claim_reference(entry.claim.address)))
 }
 
 /// A claim as `kubectl get -o name` writes it.

@@ -18,7 +18,9 @@ const RECREATE: &str = "delete that object and create it again, or change the po
 pub fn findings(index: &Index, governs_services: bool) -> Vec<Finding> {
     let mut found = Vec::new();
     for live in index.all_live() {
-        found.extend(anomalies_of(index, live).iter().map(of_anomaly));
+        // These come for only one address of each Service, so `external` looks for them itself.
+        let is_ours = |it: &&Anomaly| !matches!(it, Anomaly::PortClash { .. } | Anomaly::ExternalOverlap { .. });
+        found.extend(anomalies_of(index, live).iter().filter(is_ours).map(of_anomaly));
         for address in live.addresses.iter().filter(|address| index.counts(&live.owner, **address)) {
             let finding = overlap(index, live, *address).or_else(|| trespass(index, live, *address));
             found.extend(finding.map(|finding| finding.about(Some(&live.owner), Some(*address))));
@@ -29,7 +31,7 @@ pub fn findings(index: &Index, governs_services: bool) -> Vec<Finding> {
     found
 }
 
-fn of_anomaly(anomaly: &Anomaly) -> Finding {
+pub fn of_anomaly(anomaly: &Anomaly) -> Finding {
     let (severity, address) = match anomaly {
         Anomaly::Duplicate { second: (_, address), .. }
         | Anomaly::Trespass { address, .. }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use cadastre_core::{Address, Claim, Policy, Tenure, Workload};
+use cadastre_core::{Address, Claim, Policy, PoolKind, Tenure, Workload};
 use cadastre_ledger::{
     Slot,
     edit::{Discrepancy, Repair, Scales},
@@ -24,11 +24,16 @@ const SETTLE: Duration = Duration::from_secs(3);
 
 pub async fn discrepancies(session: &Session, grace: Duration) -> BTreeMap<Address, Discrepancy> {
     let scales = read_scales(session).await;
+    // Without its pool, a claim that `holdFor` keeps would look like a leak.
+    let can_judge = |slot: &Slot| {
+        !session.is_denied_balancer_pools() || slot.claim().and_then(Claim::kind) != Some(PoolKind::LoadBalancer)
+    };
     let look = || {
         let (index, now) = (session.index(), output::now());
         let judged = index
             .space()
             .iter()
+            .filter(|(_, slot)| can_judge(slot))
             .filter_map(|(address, slot)| Some((address, Discrepancy::of(&index, slot, &scales, grace, now)?)));
         judged.collect::<BTreeMap<_, _>>()
     };

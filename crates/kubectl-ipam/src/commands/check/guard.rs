@@ -7,7 +7,12 @@ use super::finding::{
     Severity::{Error, Fixed, Warning},
     not_checked,
 };
-use crate::{guard::Holder, policy, session::Session};
+use crate::{
+    guard::{Holder, for_load_balancers},
+    hooks::Hooks,
+    policy,
+    session::Session,
+};
 
 #[derive(Clone, Copy)]
 pub enum Replicas {
@@ -27,7 +32,7 @@ pub fn stale() -> Finding {
     )
 }
 
-pub async fn findings(session: &Session, replicas: Replicas) -> Vec<Finding> {
+pub async fn findings(session: &Session, hooks: &Hooks, replicas: Replicas) -> Vec<Finding> {
     let holder = match Holder::read(&session.api).await {
         Ok(Some(holder)) => holder,
         Ok(None) => {
@@ -36,12 +41,17 @@ pub async fn findings(session: &Session, replicas: Replicas) -> Vec<Finding> {
         }
         Err(error) => return vec![not_checked(&format!("the outage guard: {error}"))],
     };
-    let rules = holder.wanted(session);
+    let rules =
+        if hooks.guards_services() { holder.wanted(session) } else { for_load_balancers(holder.wanted(session)) };
     let mut found = Vec::from_iter(rules.fallback.as_ref().map(|why| {
         let message = format!("the outage guard refuses every Service while no replica answers: {why}");
         Warning.finding("GuardRefusing", message, "simplify the Service pools, or release holds in the default range")
     }));
-    if let Replicas::Down { fix } = replicas
+    // The rules for ClusterIPs close those pools' ranges too, so they cannot be judged either.
+    if session.is_denied_balancer_pools() && holder.knows_balancer_pools() {
+        let what = "whether the outage guard is current: you cannot list loadbalancerippools";
+        found.extend(matches!(replicas, Replicas::Down { .. }).then(|| not_checked(what)));
+    } else if let Replicas::Down { fix } = replicas
         && !holder.has(&rules)
     {
         let behind = |severity: super::Severity, advice: String| {

@@ -4,6 +4,7 @@ mod addresses;
 mod allocators;
 mod claims;
 mod drift;
+mod external;
 mod finding;
 mod guard;
 mod network;
@@ -12,6 +13,7 @@ mod policies;
 mod pools;
 mod tenants;
 mod their_pools;
+mod waiting_services;
 mod webhook;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -46,9 +48,10 @@ enum Format {
 /// Audit the cluster's addresses, and say what to do about each fault
 ///
 /// Looks for duplicates, overlaps, leaks, missing claims, trespassers, pods on the wrong address,
-/// waiting nodes, full pools and quotas, holds whose namespace is gone, blocks outside the configured
-/// pod network, a second allocator, a load balancer whose own pools do not fit, pools that differ
-/// from what Helm or Git declares, and trouble with the webhook, its certificate or the outage guard.
+/// external addresses that clash or capture another's traffic, waiting nodes and Services, full pools
+/// and quotas, holds whose namespace is gone, blocks outside the configured pod network, a second
+/// allocator, a load balancer whose own pools do not fit, pools that differ from what Helm or Git
+/// declares, and trouble with the webhook, its certificate or the outage guard.
 /// Works without Cadastre too. Fails if it finds an error.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -107,15 +110,22 @@ impl Args {
         if is_installed {
             let is_reachable = found.iter().all(|finding| finding.reason != webhook::UNREACHABLE);
             found.extend(self.examine_claims(&session, is_reachable).await?);
-            if hooks.as_ref().is_ok_and(Hooks::guards_services) {
+            if let Some(hooks) = hooks.as_ref().ok().filter(|hooks| hooks.has_a_guard()) {
                 let replicas = if is_reachable { Replicas::Answer } else { Replicas::Down { fix: self.mends() } };
-                found.extend(guard::findings(&session, replicas).await);
+                found.extend(guard::findings(&session, hooks, replicas).await);
+            }
+            if !session.is_denied_balancer_pools() {
+                found.extend(waiting_services::findings(&session).await);
+            } else if hooks.as_ref().ok().is_none_or(Hooks::serves_load_balancers) {
+                found
+                    .push(not_checked("the load-balancer pools and their claims: you cannot list loadbalancerippools"));
             }
         }
         found.extend(pools::waiting_nodes(&session, enforces(Kind::Node)).await);
         let index = session.index();
         found.extend(addresses::findings(&index, enforces(Kind::Service)));
         found.extend(pods::findings(&index, &plain_pods));
+        found.extend(external::findings(&index, pods::running(&plain_pods)));
         found.extend(pools::findings(&index));
         found.extend(their_pools::findings(&api, &index).await);
         found.extend(drift::findings(&session));

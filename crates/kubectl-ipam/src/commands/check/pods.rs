@@ -59,6 +59,10 @@ pub async fn list(api: &Api) -> Result<Vec<Pod>, ApiError> {
 }
 
 impl Pod {
+    fn owner(&self) -> Owner {
+        Owner::new(Kind::Pod, &self.metadata.namespace, &self.metadata.name)
+    }
+
     /// A pod that has ended, or is ending, still shows an address that the CNI may have given on.
     fn addresses(&self) -> impl Iterator<Item = Address> {
         let has_ended =
@@ -68,10 +72,15 @@ impl Pod {
     }
 }
 
+/// Each address that one of the pods runs on.
+pub fn running(pods: &[Pod]) -> impl Iterator<Item = (Address, Owner)> {
+    pods.iter().flat_map(|pod| pod.addresses().map(|ip| (ip, pod.owner())))
+}
+
 pub fn findings(index: &Index, pods: &[Pod]) -> Vec<Finding> {
     let (mut found, mut seen, mut astray) = (Vec::new(), BTreeMap::new(), Vec::new());
     for (pod, ip) in pods.iter().flat_map(|pod| pod.addresses().map(move |ip| (pod, ip))) {
-        let owner = Owner::new(Kind::Pod, &pod.metadata.namespace, &pod.metadata.name);
+        let owner = pod.owner();
         let slot = index.space().get(ip);
         let holder = slot.and_then(|slot| slot.holders().first()).map(|holder| holder.owner.clone());
         // As after an import from Galaxy, whose pods run on until they are replaced.

@@ -176,8 +176,19 @@ impl<'a> Description<'a> {
         let block_size = |(source, _): &(&Source, _)| Some(format!("/{} in {}", source.block_size?, source.family));
         fields.add_each("Block size", self.sources.iter().filter_map(block_size));
         let selectors = pool.map_or_else(|| vec!["every Service that no pool selects".into()], selectors);
-        fields
-            .add_each("Selects", if selectors.is_empty() { vec![format!("every {}", self.kind())] } else { selectors });
+        let everyone = match self.kind() {
+            PoolKind::LoadBalancer => "every Service of type LoadBalancer in its class".into(),
+            kind => format!("every {kind}"),
+        };
+        fields.add_each("Selects", if selectors.is_empty() { vec![everyone] } else { selectors });
+        if let Some(rules) = pool.and_then(Pool::balancer_rules) {
+            fields.add("Class", Line::or_none(rules.class.as_ref()));
+            fields.add_each(
+                "On request",
+                rules.on_request.then_some("only for Services that name it or one of its addresses"),
+            );
+            fields.add("Delivery", Line::plain(rules.delivery));
+        }
         let layout = self.index.layout();
         if self.kind() != PoolKind::Node {
             fields.add_each("Priority", pool.map(|pool| Line::plain(pool.priority)));

@@ -1,6 +1,7 @@
 //! What `explain` found, and how it is printed.
 
-use cadastre_core::{Address, Owner, PoolId, RangeSet, Refusal, list};
+use cadastre_core::{Address, Owner, PoolId, PoolKind, RangeSet, Refusal, list};
+use cadastre_ledger::plan::Plan;
 use cadastre_uses::explain::Verdict;
 use serde_json::{Value, json};
 
@@ -18,6 +19,19 @@ pub enum Prospect {
     /// Why it needs nothing from Cadastre.
     Nothing(String),
     Refused(Refusal),
+}
+
+impl Prospect {
+    /// With the plan's warnings.
+    pub fn of(outcome: Result<Plan, Refusal>) -> (Self, Vec<String>) {
+        match outcome {
+            Ok(plan) => {
+                let filed = plan.picks.into_iter().map(|pick| (pick.address, pick.pool.map(|pool| pool.id.clone())));
+                (Self::Gets(filed.collect()), plan.warnings)
+            }
+            Err(refusal) => (Self::Refused(refusal), Vec::new()),
+        }
+    }
 }
 
 /// Where a pod could run.
@@ -41,10 +55,14 @@ pub struct Answer {
     /// The addresses of the live object, if it is one that was asked about.
     pub has: Vec<Filed>,
     pub prospect: Prospect,
+    /// The prospect is that of the stored object, and not of one that is created anew.
+    pub is_as_it_stands: bool,
     pub verdicts: Vec<Verdict>,
     pub reach: Option<Reach>,
     pub notes: Vec<String>,
     pub events: Vec<Event>,
+    /// The same for a Service's load-balancer addresses.
+    pub balancer: Option<Box<Answer>>,
 }
 
 fn in_words(addresses: &[Filed]) -> String {
@@ -64,23 +82,40 @@ impl Answer {
             reach: None,
             notes: Vec::new(),
             events: Vec::new(),
+            is_as_it_stands: false,
+            balancer: None,
         }
     }
 
     pub fn is_served(&self) -> bool {
-        !self.has.is_empty() || !matches!(self.prospect, Prospect::Refused(_))
+        let has_enough = !self.has.is_empty() && !self.is_as_it_stands;
+        (has_enough || !matches!(self.prospect, Prospect::Refused(_)))
+            && self.balancer.as_deref().is_none_or(Self::is_served)
+    }
+
+    /// The answer that decides the result. A create that is refused its load-balancer address gets no ClusterIP either.
+    fn decisive(&self) -> &Self {
+        let is_refused = |answer: &Self| matches!(answer.prospect, Prospect::Refused(_));
+        self.balancer.as_deref().filter(|balancer| is_refused(balancer) && !is_refused(self)).unwrap_or(self)
     }
 
     fn headline(&self) -> String {
+        let is_balancer = self.owner.its_use() == PoolKind::LoadBalancer;
+        let (what, subject) = if is_balancer {
+            ("load-balancer address", format!("As a load balancer, {}", self.owner))
+        } else {
+            ("address", self.owner.to_string())
+        };
         let prospect = match &self.prospect {
             Prospect::Gets(addresses) => format!("would get {}", in_words(addresses)),
-            Prospect::Nothing(why) => format!("needs no address from Cadastre: {why}"),
-            Prospect::Refused(refusal) => format!("would get no address ({}): {refusal}", refusal.reason),
+            Prospect::Nothing(why) => format!("needs no {what} from Cadastre: {why}"),
+            Prospect::Refused(refusal) => format!("would get no {what} ({}): {refusal}", refusal.reason),
         };
         if self.has.is_empty() {
-            return format!("{} {prospect}", self.owner);
+            return format!("{subject} {prospect}");
         }
-        format!("{} has {}. Created anew, it {prospect}", self.owner, in_words(&self.has))
+        let when = if self.is_as_it_stands { "As it stands" } else { "Created anew" };
+        format!("{subject} has {}. {when}, it {prospect}", in_words(&self.has))
     }
 
     pub fn lines(&self) -> Vec<Line> {
@@ -106,6 +141,7 @@ impl Answer {
         if !self.events.is_empty() {
             lines.extend(output::section("Events", events::table(&self.events)));
         }
+        lines.extend(self.balancer.iter().flat_map(|balancer| [vec![Line::default()], balancer.lines()].concat()));
         lines
     }
 
@@ -114,7 +150,7 @@ impl Answer {
             let write = |(address, pool): &Filed| json!({"address": address.to_string(), "pool": pool.as_ref().map(|id| &id.name)});
             addresses.iter().map(write).collect()
         };
-        let (result, addresses, reason) = match &self.prospect {
+        let (result, addresses, reason) = match &self.decisive().prospect {
             Prospect::Gets(addresses) => ("assigned", &addresses[..], None),
             Prospect::Nothing(_) => ("not-needed", &[][..], None),
             Prospect::Refused(refusal) => ("refused", &[][..], Some(refusal.reason.to_string())),
@@ -127,12 +163,13 @@ impl Answer {
             "result": result,
             "addresses": listed(addresses),
             "reason": reason,
-            "message": self.headline(),
+            "message": self.decisive().headline(),
             "pools": pools.collect::<Vec<_>>(),
             "nodeSubnets": subnets.map(|subnets| crate::manifest::distinct(subnets.iter())),
             "nodes": self.reach.as_ref().map(|reach| &reach.nodes),
             "notes": self.notes,
             "events": self.events.iter().map(Event::to_json).collect::<Vec<_>>(),
+            "loadBalancer": self.balancer.as_deref().map(Self::to_json),
         })
     }
 }

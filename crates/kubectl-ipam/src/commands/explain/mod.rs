@@ -1,6 +1,7 @@
 //! `kubectl ipam explain`
 
 mod answer;
+mod balancer;
 mod subject;
 
 use std::{path::PathBuf, sync::Arc};
@@ -40,7 +41,8 @@ use crate::{
 /// Say which pool would serve a Node, Service or pod, and why
 ///
 /// Runs the code that admission runs, and writes nothing. For a workload it explains the first pod,
-/// and for a pod it also says which node subnets could serve it. Fails if there would be no address.
+/// and for a pod it also says which node subnets could serve it. For a Service of type `LoadBalancer` it
+/// explains the ClusterIPs and then the load-balancer addresses. Fails if either would be refused.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("subject").required(true), after_help = "Examples:
   kubectl ipam explain node/worker-3
@@ -81,7 +83,7 @@ impl Args {
             if !manifest.value["kind"].is_string() {
                 manifest.blame(&mut problems, "this has no kind, so it is not a manifest");
             } else if let Some(subject) = Subject::of_manifest(manifest.value, &session.namespace) {
-                let answer = explainer.of_subject(&subject).await.map_err(|error| format!("{error:#}"));
+                let answer = explainer.of_manifest(&subject).await.map_err(|error| format!("{error:#}"));
                 answers.extend(manifest.checked(&mut problems, answer));
             } else {
                 output::note(format!(
@@ -133,7 +135,10 @@ impl Explainer<'_> {
         })?;
         let fields =
             format!("type=Warning,involvedObject.uid={}", object["metadata"]["uid"].as_str().unwrap_or_default());
-        let mut answer = self.of_subject(&Subject::of_stored(owner, object)).await?;
+        let mut answer = self.of_subject(&Subject::of_stored(owner, object.clone())).await?;
+        if self.may_have_a_balancer(&answer.owner) {
+            answer.balancer = balancer::of_stored(self.session, &answer.owner, &object).await?.map(Box::new);
+        }
         {
             let index = self.session.index();
             let addresses = index.live(&answer.owner).into_iter().flat_map(|live| &live.addresses);
@@ -148,6 +153,19 @@ impl Explainer<'_> {
                     "it has no block yet, so the webhook is down or is waiting for labels; see `kubectl ipam check`";
                 answer.notes.push(why.into());
             }
+        }
+        Ok(answer)
+    }
+
+    /// Where the load-balancer pools cannot be listed, any answer about them would be a guess.
+    fn may_have_a_balancer(&self, owner: &Owner) -> bool {
+        owner.kind() == Kind::Service && self.session.require_pools_of(PoolKind::LoadBalancer).is_ok()
+    }
+
+    async fn of_manifest(&self, subject: &Subject) -> Result<Answer> {
+        let mut answer = self.of_subject(subject).await?;
+        if self.may_have_a_balancer(&subject.owner) {
+            answer.balancer = balancer::of_manifest(self.session, subject).await?.map(Box::new);
         }
         Ok(answer)
     }
@@ -183,14 +201,7 @@ impl Explainer<'_> {
             Err(prospect) => return Ok(Answer::new(owner, prospect)),
         };
         let explanation = explain(ledger, request, demand.as_mut()).await?;
-        let (mut prospect, mut notes) = match explanation.outcome {
-            Ok(grant) => {
-                let filed =
-                    grant.picks.into_iter().map(|given| (given.address, given.pool.map(|pool| pool.id.clone())));
-                (Prospect::Gets(filed.collect()), grant.warnings)
-            }
-            Err(refusal) => (Prospect::Refused(refusal), Vec::new()),
-        };
+        let (mut prospect, mut notes) = Prospect::of(explanation.outcome);
         if self.hooks.as_ref().is_some_and(|hooks| !hooks.enforces(kind)) {
             notes.push(format!("Cadastre only observes {kind}s here, so this holds once {kind}s.mode is enforce"));
         }

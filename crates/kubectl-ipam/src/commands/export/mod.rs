@@ -83,7 +83,7 @@ impl Args {
             return Ok(Outcome::Done);
         }
         let is_named = |entry: &Entry| named.is_empty() || entry.pool.as_ref().is_some_and(|pool| named.contains(pool));
-        let claims = if self.pools_only { Vec::new() } else { lasting(&index, Entry::all(&index).filter(is_named)) };
+        let claims = if self.pools_only { Vec::new() } else { lasting(Entry::all(&index).filter(is_named)) };
         let service_cidrs = service_cidrs(&session, &named).await?;
         let objects = pools.map(|pool| manifest::portable(session.pool_object(&pool.id)));
         let objects = service_cidrs.into_iter().chain(objects).chain(claims.iter().map(claim_json));
@@ -120,16 +120,10 @@ async fn service_cidrs(session: &Session, named: &[PoolId]) -> Result<Vec<Value>
 }
 
 /// The claims worth restoring. None overlaps another, or the file could not be imported.
-fn lasting(index: &Index, entries: impl Iterator<Item = Entry>) -> Vec<Claim> {
+fn lasting(entries: impl Iterator<Item = Entry>) -> Vec<Claim> {
     let is_leaving = |entry: &Entry| entry.claim.release_requested && entry.state != ClaimState::InUse;
-    // A sharer comes back through the key on the claim that lists it.
-    let only_shares = |Entry { claim, .. }: &Entry| {
-        let stored = index.claim(claim.address).filter(|stored| stored.owner != claim.owner);
-        stored.zip(claim.owner.as_ref()).is_some_and(|(stored, owner)| stored.is_for(owner))
-    };
-    let mut entries: Vec<_> = entries
-        .filter(|entry| entry.state != ClaimState::Pending && !is_leaving(entry) && !only_shares(entry))
-        .collect();
+    let mut entries: Vec<_> =
+        entries.filter(|entry| entry.state != ClaimState::Pending && !is_leaving(entry)).collect();
     entries.sort_by_key(|entry| entry.state != ClaimState::InUse);
     let (mut taken, mut claims) = (RangeSet::default(), Vec::new());
     for Entry { claim, pool, .. } in entries {

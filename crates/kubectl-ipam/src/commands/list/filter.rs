@@ -15,7 +15,7 @@ pub struct Filter {
     /// Only addresses in these pools; service/default is the default Service range
     #[arg(long, value_name = "POOL", value_delimiter = ',')]
     pool: Vec<PoolName>,
-    /// Only addresses for this kind of owner: node, service or pod
+    /// Only addresses of this kind: node, service (ClusterIPs), pod, or lb (load-balancer addresses and external IPs)
     #[arg(long, value_parser = names::kind)]
     kind: Option<PoolKind>,
     /// Only these states: pending, in-use, held or reserved
@@ -30,7 +30,7 @@ pub struct Filter {
     /// Only owners that start with this, such as pod/db/
     #[arg(long, value_name = "TEXT")]
     owner_prefix: Option<String>,
-    /// Only rows with this in their address, pool, owner, node, workload, group or note, in any case
+    /// Only rows with this in their address, pool, owner, node, workload, group, sharing key or note, in any case
     #[arg(long, value_name = "TEXT")]
     keyword: Option<String>,
     /// Only addresses and blocks that overlap these ranges
@@ -62,7 +62,7 @@ impl Filter {
                 && (self.state.is_empty() || self.state.contains(&entry.state))
                 && (namespace.is_none() || namespace == claim.namespace())
                 && (self.node.is_none() || self.node.as_deref() == entry.node())
-                && (owner.is_none() || owner == claim.owner)
+                && owner.as_ref().is_none_or(|owner| claim.owner.as_ref().is_some_and(|its| its.is_same_object(owner)))
                 && self.owner_prefix.as_ref().is_none_or(has_prefix)
                 && (self.range.is_empty() || self.range.iter().any(|range| range.overlaps(claim.address)))
                 && keyword.as_ref().is_none_or(|keyword| mentions(entry, keyword))
@@ -79,6 +79,8 @@ fn mentions(entry: &Entry, keyword: &str) -> bool {
         claim.placement.host.clone(),
         claim.placement.workload.as_ref().map(ToString::to_string),
         claim.placement.group.clone(),
+        claim.sharing.as_ref().map(|sharing| sharing.key.clone()),
+        entry.exposure.as_ref().and_then(|exposure| exposure.sharing_key.clone()),
         claim.note.clone(),
     ];
     texts.into_iter().flatten().any(|text| text.to_lowercase().contains(keyword))

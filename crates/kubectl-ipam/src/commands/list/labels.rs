@@ -51,7 +51,8 @@ impl<'a> LabelFilter<'a> {
 
     pub fn matches(&mut self, session: &Session, entry: &Entry) -> bool {
         let Some(query) = self.query else { return true };
-        let mut labels = self.of_claims.get(&entry.claim.address).cloned().unwrap_or_default();
+        let mut labels =
+            self.of_claims.get(&entry.claim.address).filter(|_| !entry.is_unmanaged).cloned().unwrap_or_default();
         let index = session.index();
         if let Some(live) = entry.claim.owner.as_ref().and_then(|owner| index.live(owner)) {
             labels.extend(live.labels().unwrap_or_default());

@@ -14,14 +14,16 @@ use self::{filter::Filter, key::key, labels::LabelFilter};
 use super::Outcome;
 use crate::{
     connection::Connection,
-    entry::{Entry, claim_reference},
+    entry::{Entry, claim_references},
+    exposure::Exposure,
     output::{self, Format, Line, Listing, Table, Tone},
     selector::LabelQuery,
     session::{ADDRESS_SPACE, Session},
 };
 
-const COLUMNS: [&str; 11] =
-    ["ADDRESS", "POOL", "STATE", "OWNER", "POLICY", "AGE", "ORIGIN", "NODE", "WORKLOAD", "GROUP", "NOTE"];
+const COLUMNS: [&str; 13] = [
+    "ADDRESS", "POOL", "STATE", "OWNER", "POLICY", "AGE", "ORIGIN", "NODE", "WORKLOAD", "GROUP", "NOTE", "VIA", "PORTS",
+];
 const NARROW_COLUMNS: usize = 6;
 
 /// Lets a claim and its owner, which come by separate watches, show as one change.
@@ -30,12 +32,14 @@ const SETTLE: Duration = Duration::from_millis(200);
 /// List claimed addresses and blocks, in numerical order
 ///
 /// Shows the whole cluster unless -n names a namespace. Filters combine with AND. An address that
-/// a live object has without a claim is listed too, with the age <unclaimed>. Where a pool has a
-/// maxHold, the last column says when each hold ends. With rights in one namespace alone, it shows that.
+/// a live object has without a claim is listed too, with the age <unclaimed>. So is every ingress
+/// address and externalIPs entry, with a row for each Service that has it. Where a pool has a maxHold,
+/// the last column says when each hold ends. With rights in one namespace alone, it shows that.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl ipam list --pool team-a
   kubectl ipam list --state held,reserved -o wide
+  kubectl ipam list --kind lb -o wide
   kubectl ipam list --owner-prefix pod/db/ --watch
   kubectl ipam list --range 10.96.1.0/24 -l app=web")]
 pub struct Args {
@@ -61,7 +65,7 @@ impl Args {
         let mut labels = LabelFilter::load(&session, self.selector.as_ref()).await?;
         let wanted = || -> Entries {
             let index = session.index();
-            Entry::all(&index).filter(|entry| is_wanted(&index, entry)).map(|entry| (key(&entry), entry)).collect()
+            Entry::rows(&index).filter(|entry| is_wanted(&index, entry)).map(|entry| (key(&entry), entry)).collect()
         };
         let shown_columns = if self.listing.is_wide() { COLUMNS.len() } else { NARROW_COLUMNS };
         let layout = session.index().layout().clone();
@@ -114,8 +118,7 @@ impl Args {
 
 /// What has become of an entry that no longer passes the filter.
 fn look_up(session: &Session, old: &Entry) -> Option<Entry> {
-    let (index, address) = (session.index(), old.claim.address);
-    Entry::at(&index, address, index.space().get(address)?).find(|entry| key(entry) == key(old))
+    Entry::rows_at(&session.index(), old.claim.address).find(|entry| key(entry) == key(old))
 }
 
 enum Row<'a> {
@@ -139,14 +142,15 @@ impl Row<'_> {
 
     fn cells(&self) -> [Line; COLUMNS.len()] {
         let entry = self.entry();
-        let claim = &entry.claim;
+        let (claim, exposure) = (&entry.claim, entry.exposure.as_ref());
+        let unclaimed = Line::styled(if entry.is_unmanaged { Tone::Faint } else { Tone::Warning }, "<unclaimed>");
         [
             Line::plain(claim.address),
             Line::or_none(entry.pool.as_ref().map(|pool| &pool.name)),
             if let Self::Released(_) = self { Line::styled(Tone::Faint, "released") } else { entry.styled_state() },
             Line::or_none(entry.holder()),
             Line::or_none(entry.policy()),
-            entry.claimed.map_or(Line::styled(Tone::Warning, "<unclaimed>"), |time| output::age(time).into()),
+            entry.claimed.map_or(unclaimed, |time| output::age(time).into()),
             Line::or_none(entry.claimed.map(|_| format!("{:?}", claim.origin))),
             Line::or_none(entry.node()),
             Line::or_none(
@@ -154,6 +158,8 @@ impl Row<'_> {
             ),
             Line::or_none(claim.placement.group.as_ref()),
             Line::or_none(claim.note.as_ref()),
+            Line::or_none(exposure.map(Exposure::ways)),
+            Line::or_none(exposure.map(|exposure| &exposure.ports)),
         ]
     }
 }
@@ -171,8 +177,7 @@ impl Printer {
             return output::print_documents(encoding, rows.iter().map(Row::to_json));
         }
         if self.listing.output == Some(Format::Name) {
-            let claimed = rows.iter().map(Row::entry).filter(|entry| entry.claimed.is_some());
-            return output::print(claimed.map(|entry| claim_reference(entry.claim.address)));
+            return output::print(claim_references(rows.iter().map(Row::entry)));
         }
         // The header waits for the first row, so that its columns are wide enough.
         if rows.is_empty() {
