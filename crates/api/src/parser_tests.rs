@@ -2,7 +2,7 @@
 
 use cadastre_core::{Claim, PoolKind, Range};
 use cadastre_fuzzing::{damaged, ip, name, pool_spec};
-use proptest::prelude::*;
+use proptest::{collection::vec, prelude::*, sample::select, strategy::Union};
 use serde_json::{Value, from_value, json};
 
 use crate::{IPAllocationSpec, PoolRecord};
@@ -25,12 +25,30 @@ fn claim() -> impl Strategy<Value = Value> {
     })
 }
 
+/// It is spelled as a replica writes it.
+fn shared_claim() -> impl Strategy<Value = Value> {
+    let ports = select(&["TCP/80", "TCP/80,UDP/5000-5010", "SCTP/65535", "all"][..]);
+    let sharer = (name(), ports, 0..3usize).prop_map(|(name, ports, requests)| {
+        let mut sharer = json!({"owner": format!("service/a/{name}"), "ports": ports});
+        for (field, value) in [("token", json!("0123")), ("reissued", json!(true))].into_iter().take(requests) {
+            sharer[field] = value;
+        }
+        sharer
+    });
+    (name(), vec(sharer, 1..4)).prop_map(|(key, sharers)| {
+        json!({
+            "address": "192.0.2.7", "owner": sharers[0]["owner"], "use": "LoadBalancer", "origin": "Assigned",
+            "releasePolicy": "OnDelete", "sharingKey": key, "sharers": sharers,
+        })
+    })
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(1000))]
 
     #[test]
     fn a_damaged_pool_keeps_its_name_and_gives_nothing_that_it_does_not_list(
-        (kind, json) in prop_oneof![pool(PoolKind::Node), pool(PoolKind::Service), pool(PoolKind::Pod)],
+        (kind, json) in Union::new(PoolKind::ALL.map(pool)),
     ) {
         let (pool, spec) = (PoolRecord::read(kind, &json).pool, &json["spec"]);
         prop_assert_eq!((pool.id.kind, pool.id.name.as_str()), (kind, "p"));
@@ -48,7 +66,14 @@ proptest! {
     }
 
     #[test]
-    fn a_claim_that_can_be_read_is_written_back_unchanged(sound in claim(), json in damaged(claim())) {
+    fn a_shared_claim_keeps_its_use_its_key_and_its_sharers(json in shared_claim()) {
+        let claim = Claim::try_from(from_value::<IPAllocationSpec>(json.clone())?).unwrap();
+        prop_assert!(claim.owners().all(|owner| owner.its_use() == PoolKind::LoadBalancer));
+        prop_assert_eq!(json!(IPAllocationSpec::from(&claim)), json);
+    }
+
+    #[test]
+    fn a_claim_that_can_be_read_is_written_back_unchanged(sound in claim(), json in damaged(prop_oneof![claim(), shared_claim()])) {
         let claim = Claim::try_from(from_value::<IPAllocationSpec>(sound)?).unwrap();
         prop_assert!(claim.owner_uid.is_some() && claim.placement.workload.is_some());
         let Ok(spec) = from_value::<IPAllocationSpec>(json) else { return Ok(()) };
@@ -59,7 +84,7 @@ proptest! {
                 let written: IPAllocationSpec = from_value(json!(IPAllocationSpec::from(&claim)))?;
                 prop_assert_eq!(Claim::try_from(written), Ok(claim));
             }
-            Err(problem) => prop_assert!(problem.starts_with("spec.address") || problem.starts_with("spec.owner")),
+            Err(problem) => prop_assert!(["spec.address", "spec.owner", "spec.sharers"].iter().any(|field| problem.starts_with(field))),
         }
     }
 }

@@ -85,6 +85,11 @@ pub fn pool_spec(crd_kind: &str) -> Value {
             "nodeSelector": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "k", "operator": "Gt", "values": ["1"]}]}]},
         }),
         "ServiceIPPool" => json!({"ranges": ["10.96.1.0/24", "fd00:96::100/120"], "namespaceSelector": selector}),
+        "LoadBalancerIPPool" => json!({
+            "ranges": ["192.0.2.0/27", "2001:db8::/120"], "delivery": "MetalLB", "loadBalancerClass": "example.com/edge",
+            "onRequest": true, "serviceSelector": selector, "releasePolicy": "Never", "maxHold": "30d",
+            "quota": {"perNamespace": 2, "namespaces": {"shop": 5}},
+        }),
         "PodIPPool" => json!({
             "subnet": "10.9.0.0/24", "ranges": ["10.9.0.10-10.9.0.99"], "gateway": "10.9.0.1", "vlan": 3,
             "nodeSubnets": ["10.8.0.0/16"], "podSelector": selector, "releasePolicy": "Never", "delivery": "Calico",

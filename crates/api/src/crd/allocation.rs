@@ -191,7 +191,10 @@ impl From<&Claim> for IPAllocationSpec {
             address: claim.address.to_string(),
             pool: claim.pool.clone(),
             owner: claim.owner.as_ref().map(ToString::to_string),
-            r#use: (claim.kind() == Some(PoolKind::LoadBalancer)).then_some(ClaimUse::LoadBalancer),
+            r#use: claim
+                .owners()
+                .any(|owner| owner.its_use() == PoolKind::LoadBalancer)
+                .then_some(ClaimUse::LoadBalancer),
             sharing_key: claim.sharing.as_ref().map(|sharing| sharing.key.clone()),
             sharers: claim.shares().iter().map(Into::into).collect(),
             origin: match claim.origin {
