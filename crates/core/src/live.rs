@@ -144,6 +144,10 @@ impl Live {
         self.balancer()?.sharing_key.as_deref()
     }
 
+    pub fn shares_under(&self, key: &str, namespace: Option<&str>) -> bool {
+        self.sharing_key() == Some(key) && self.owner.namespace() == namespace
+    }
+
     pub fn terms(&self) -> Option<Terms> {
         self.sharing_key().map(|key| Terms { key: key.into(), ports: self.ports() })
     }

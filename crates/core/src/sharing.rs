@@ -3,7 +3,7 @@
 //! The claim lists them all, so its version puts their requests in order. Each has a [`Handout`] of its own, so that
 //! one rejected request does not keep the others' from being known to be over.
 
-use crate::{Handout, Owner, Ports};
+use crate::{Handout, Live, Owner, Ports};
 
 /// This bounds the size of a claim.
 pub const MOST_SHARERS: usize = 64;
@@ -21,6 +21,13 @@ pub struct Share {
     /// What the owner has, and what any of its outstanding requests would give it.
     pub ports: Ports,
     pub handout: Handout,
+}
+
+impl Share {
+    /// The share of an object that has the address, once its requests are over.
+    pub fn at_rest(live: &Live) -> Self {
+        Self { owner: live.owner.clone(), ports: live.ports(), handout: Handout::AtRest }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

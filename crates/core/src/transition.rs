@@ -39,6 +39,7 @@ pub enum Transition {
     Reshare {
         owner: Option<Owner>,
         sharing: Option<Box<Sharing>>,
+        policy: Policy,
         tenure: Tenure,
         handout: Handout,
     },
@@ -97,8 +98,8 @@ impl Transition {
                 placement: Placement { host, ..old.placement },
                 ..old
             },
-            Self::Reshare { owner, sharing, tenure, handout } => {
-                Claim { owner, sharing, tenure, handout, owner_uid: None, ..old }
+            Self::Reshare { owner, sharing, policy, tenure, handout } => {
+                Claim { owner, sharing, policy, tenure, handout, owner_uid: None, ..old }
             }
             Self::Transfer(owner) => Claim {
                 owner: Some(old.kind().map_or(owner.clone(), |kind| owner.in_use(kind))),
@@ -150,6 +151,8 @@ fn give_share(old: Claim, offer: Claim, hold_for: Option<Duration>) -> Claim {
     if old.owner == offer.owner && sharing.shares.len() == 1 {
         Claim { handout, sharing: Some(sharing), ..give_again(old, offer, hold_for) }
     } else {
-        Claim { handout, sharing: Some(sharing), requester: offer.requester, owner_uid: None, ..old }
+        // A claim that nothing keeps counts as pending again, or rejected requests could take turns to keep it for free.
+        let tenure = if old.is_kept(hold_for) { old.tenure } else { Tenure::Unconfirmed };
+        Claim { handout, tenure, sharing: Some(sharing), requester: offer.requester, owner_uid: None, ..old }
     }
 }

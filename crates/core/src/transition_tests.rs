@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::{
     Claim, Handout, Origin, Placement,
     Policy::{self, Never, OnDelete, WithWorkload},
+    Share, Sharing,
     Tenure::{self, AwaitingOwner, Confirmed, Foreign, Unconfirmed},
     Transition,
 };
@@ -116,5 +117,77 @@ fn only_a_request_an_adoption_or_an_operator_can_create_a_claim() {
         (Transition::Release, false),
     ] {
         assert_eq!(transition.first_claim(), creates.then_some(&old()), "{transition:?}");
+    }
+}
+
+fn share(name: &str, ports: &str, handout: Handout) -> Share {
+    Share { owner: format!("pod/a/{name}").parse().unwrap(), ports: ports.parse().unwrap(), handout }
+}
+
+fn shared(key: &str, shares: Vec<Share>, claim: Claim) -> Claim {
+    Claim { sharing: Some(Sharing { key: key.into(), shares }.into()), ..claim }
+}
+
+/// `new` asks for port 80 under the key `red`.
+fn join(old: &Claim, handout: Handout) -> Claim {
+    let offer = shared(
+        "red",
+        vec![share("new", "TCP/80", Handout::Once("later".into()))],
+        Claim { handout, ..offer(OnDelete) },
+    );
+    Transition::Give { offer: offer.into(), hold_for: None, vacant_since: None }.applied_to(old)
+}
+
+#[test]
+fn a_request_that_shares_adds_to_the_list_and_takes_nothing_from_it() {
+    let (once, again) = (|| Handout::Once("later".into()), || Handout::Again("later".into()));
+    let (earlier, other) = (|| Handout::Once("earlier".into()), || share("old", "TCP/81", Handout::AtRest));
+    let own = |handout| Claim { handout, ..bare("pod/a/new", Origin::Assigned) };
+    let had = |key, handout: Handout| shared(key, vec![share("new", "TCP/79", handout.clone())], own(handout));
+    let new = |ports, handout| share("new", ports, handout);
+    for (label, old, handout, expected) in [
+        ("it joins", shared("red", vec![other()], old()), again(), vec![other(), new("TCP/80", once())]),
+        ("it keeps the ports that it has", had("red", Handout::AtRest), once(), vec![new("TCP/79-80", once())]),
+        ("an earlier request is outstanding", had("red", earlier()), again(), vec![new("TCP/79-80", again())]),
+        ("the same request writes again", had("red", once()), again(), vec![new("TCP/79-80", once())]),
+        ("it may keep its old key", had("blue", Handout::AtRest), once(), vec![new("all", once())]),
+        ("it may stay without a key", own(Handout::AtRest), once(), vec![new("all", once())]),
+        ("a request without a key may land", own(earlier()), again(), vec![new("all", again())]),
+    ] {
+        let claim = join(&old, handout);
+        assert_eq!(claim.sharing.as_deref(), Some(&Sharing { key: "red".into(), shares: expected }), "{label}");
+        assert_eq!((claim.handout, claim.owner), (again(), old.owner), "{label}");
+    }
+}
+
+#[test]
+fn a_request_that_joins_keeps_a_hold_and_makes_any_other_claim_pending() {
+    for (before, after) in [((Never, HELD), (Never, HELD)), ((OnDelete, Confirmed), (OnDelete, Unconfirmed))] {
+        let old = Claim { policy: before.0, tenure: before.1, ..shared("red", Vec::new(), old()) };
+        let claim = join(&old, Handout::Once("later".into()));
+        assert_eq!((claim.policy, claim.tenure), after);
+    }
+}
+
+#[test]
+fn the_list_is_replaced_by_upkeep_and_dropped_for_one_who_does_not_share() {
+    let before = shared("red", vec![share("old", "TCP/81", Handout::AtRest)], old());
+    let Claim { owner, sharing, .. } = shared("blue", Vec::new(), offer(Never));
+    let (policy, tenure, handout) = (OnDelete, Confirmed, Handout::AtRest);
+    let expected = Claim {
+        owner: owner.clone(),
+        sharing: sharing.clone(),
+        policy,
+        tenure,
+        handout: handout.clone(),
+        owner_uid: None,
+        ..old()
+    };
+    assert_eq!(Transition::Reshare { owner, sharing, policy, tenure, handout }.applied_to(&before), expected);
+    for transition in [
+        Transition::Give { offer: offer(OnDelete).into(), hold_for: None, vacant_since: None },
+        Transition::Transfer("pod/a/new".parse().unwrap()),
+    ] {
+        assert_eq!(transition.applied_to(&before).sharing, None, "{transition:?}");
     }
 }

@@ -19,8 +19,9 @@ use std::{
 
 use async_trait::async_trait;
 use cadastre_core::{
-    Address, Claim, Handout, Labels, Layout, Live, Origin, Owner, Policy, Pool, PoolId, PoolKind, Range, RangeSet,
-    Refusal, Request, Rules, Scale, Source, Tenure, UnixTime, Workload, list,
+    Address, BalancerFacts, Claim, Handout, Labels, Layout, Live, LiveDetail, Origin, Owner, Policy, Pool, PoolId,
+    PoolKind, Range, RangeSet, Refusal, Request, Rules, Scale, Share, Sharing, Source, Tenure, UnixTime, Workload,
+    list,
 };
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
@@ -40,6 +41,7 @@ pub const MACHINE: &str = "10.7.0.1";
 pub static LANDINGS: [(Landing, &str); 3] =
     [(Landing::OnOneObject, "10.0.0.1"), (Landing::UntilDeadline, "10.1.0.1"), (Landing::UntilFenced, "10.2.0.0/24")];
 pub const NAMESPACE: &str = "team";
+pub const KEY: &str = "red";
 const TOKEN: &str = "earlier";
 
 pub fn at(text: &str) -> Address {
@@ -169,6 +171,20 @@ pub trait ClaimBuilder: BorrowMut<Claim> + Sized {
         self.with(|claim| claim.placement.group = Some(group.into()))
     }
 
+    /// It is shared under [`KEY`] by these names, each with its ports and its handout.
+    fn shared_by(self, shares: &[(&str, &str, Handout)]) -> Self {
+        self.with(|claim| {
+            let share = |(name, ports, handout): &(&str, &str, Handout)| Share {
+                owner: owner(landing_at(claim.address), name),
+                ports: ports.parse().unwrap(),
+                handout: handout.clone(),
+            };
+            claim.sharing = Some(Sharing { key: KEY.into(), shares: shares.iter().map(share).collect() }.into());
+            let last = shares.iter().rev().find_map(|(.., handout)| handout.token());
+            claim.handout = last.map_or(Handout::AtRest, |token| Handout::Again(token.into()));
+        })
+    }
+
     fn asked_by(self, requester: &str) -> Self {
         self.with(|claim| claim.requester = Some(requester.into()))
     }
@@ -179,6 +195,17 @@ impl ClaimBuilder for Claim {}
 /// An object that has the address.
 pub fn live(name: &str, address: &str) -> Live {
     Live::new(owner(landing_at(at(address)), name), "first", vec![at(address)])
+}
+
+/// An object that has the address, on these ports and under this sharing key.
+pub fn sharer(name: &str, address: &str, ports: &str, key: Option<&str>) -> Live {
+    let facts = BalancerFacts { ports: ports.parse().unwrap(), sharing_key: key.map(Into::into), ..Default::default() };
+    Live { detail: LiveDetail::Balancer(facts.into()), ..live(name, address) }
+}
+
+/// The handout of the one request whose token [`with_token`] adds.
+pub fn once() -> Handout {
+    Handout::Once(TOKEN.into())
 }
 
 /// An object that has no address, and could still be given one.
@@ -210,6 +237,10 @@ pub struct Toy {
 impl Use<Toy> for Landing {
     fn landing(&self) -> Landing {
         *self
+    }
+
+    fn needs_a_fresh_address_for_each_try(&self) -> bool {
+        *self == Self::UntilDeadline
     }
 
     fn may_linger_on(&self, _: &Index<Toy>, host: &str) -> bool {

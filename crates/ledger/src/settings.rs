@@ -49,4 +49,6 @@ pub enum Safeguard {
     FairShare,
     Recount,
     SharedPorts,
+    ShareGrace,
+    ShareRead,
 }

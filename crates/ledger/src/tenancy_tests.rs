@@ -248,3 +248,23 @@ fn a_full_pool_says_what_fills_it_and_advises_only_what_would_help() {
         assert!(message.contains(said) && !message.contains(unsaid), "{message}");
     }
 }
+
+#[test]
+fn a_pending_claim_that_is_over_the_quota_is_not_renewed() {
+    let own = || claim("10.0.0.3").requested();
+    let under = |quota| in_use(world().pools(vec![under_quota(quota)]), 1, Policy::OnDelete).claim(own());
+    for wants in [Wants::any(), Wants::exactly("10.0.0.3")] {
+        assert_eq!(
+            [1, 2].map(|quota| outcome(&under(quota), &request(OnOneObject), &wants)),
+            ["QuotaExceeded", "10.0.0.3"]
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_does_not_stop_an_owner_from_renewing_the_claim_that_it_uses() {
+    let world = in_use(world().pools(vec![under_quota(1)]), 1, Policy::OnDelete);
+    let world = world.claim(claim("10.0.0.3")).live(live("a", "10.0.0.3"));
+    let update = Request { uid: Some("first".into()), ..request(OnOneObject) };
+    assign(&world.ledger, update, &mut Wants::exactly("10.0.0.3"), Mode::Write).await.unwrap();
+}

@@ -10,7 +10,7 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use cadastre_core::{Address, Reason, Refusal, Request, Tenure, Transition};
+use cadastre_core::{Address, Claim, Handout, Reason, Refusal, Request, Tenure, Transition};
 use claim::{Claimant, Outcome};
 use futures::future::join_all;
 use reads::catch_up;
@@ -108,10 +108,13 @@ pub async fn assign<U: Uses>(
 }
 
 /// Deletes claims that we created and that no request was given. If another has renewed one since, the precondition
-/// fails. One that we read back after a lost reply has our token, but an operator may have reserved it.
+/// fails. One that we read back after a lost reply has our token, but an operator may have reserved it, and
+/// others may share it.
 async fn take_back<U: Uses>(ledger: &Ledger<U>, created: impl Iterator<Item = Arc<Stored>>) {
-    let unused: Vec<_> =
-        created.filter(|stored| !stored.claim.is_granted() && stored.claim.tenure == Tenure::Unconfirmed).collect();
+    let is_ours_alone = |claim: &Claim| {
+        !claim.is_granted() && claim.tenure == Tenure::Unconfirmed && matches!(claim.handout, Handout::Once(_))
+    };
+    let unused: Vec<_> = created.filter(|stored| is_ours_alone(&stored.claim)).collect();
     join_all(unused.iter().map(|stored| ledger.commit(Some(stored), &Transition::Release))).await;
 }
 

@@ -3,7 +3,13 @@
 use cadastre_core::Refusal;
 
 use crate::{
-    index::Index, ledger::Ledger, plan::Pick, settings::Safeguard, store::Stored, tenancy::footprint_before, uses::Uses,
+    index::{Index, Slot},
+    ledger::Ledger,
+    plan::Pick,
+    settings::Safeguard,
+    store::Stored,
+    tenancy::footprint_before,
+    uses::Uses,
 };
 
 /// Whether the claim that was just written for `pick` is within its namespace's limits, counting every earlier write.
@@ -12,7 +18,8 @@ use crate::{
 pub(super) async fn is_within_limits<U: Uses>(ledger: &Ledger<U>, pick: &Pick, ours: &Stored) -> Result<bool, Refusal> {
     let claim = &ours.claim;
     let has_stayed = pick.reused().is_some_and(|old| old.claim.namespace() == claim.namespace());
-    let is_its_own = has_stayed && (claim.is_granted() || claim.tenure.was_used());
+    let is_in_use = |index: &Index<U>| index.space().get(claim.address).and_then(Slot::rightful_holder).is_some();
+    let is_its_own = has_stayed && (claim.is_granted() || claim.tenure.was_used() || ledger.read(is_in_use));
     let is_in_doubt =
         |index: &Index<U>| footprint_before(index, ours).is_some_and(|footprint| footprint.needs_recount());
     if is_its_own || !ledger.settings.keeps(Safeguard::Recount) || !ledger.read(is_in_doubt) {

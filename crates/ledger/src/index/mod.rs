@@ -11,6 +11,8 @@ mod slot;
 mod tallies;
 
 #[cfg(test)]
+mod holders_tests;
+#[cfg(test)]
 mod tests;
 
 use std::{
@@ -30,7 +32,6 @@ pub(crate) use requests::Requests;
 pub use slot::Slot;
 use tallies::Step;
 pub use tallies::{Tallies, Tally};
-use tokio::time::Instant;
 
 use crate::store::{Revision, Stored};
 
@@ -348,7 +349,7 @@ impl<U> Index<U> {
             if !counts_as_before {
                 slot.counted_since = new.filter(|_| arrival == Arrival::InOrder).map(|new| new.revision);
             }
-            (slot.stored, slot.since) = (new.cloned(), Instant::now());
+            slot.set_stored(new, arrival == Arrival::InOrder);
         });
         for owner in concerned {
             self.reseat(&owner, address);

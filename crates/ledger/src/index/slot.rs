@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cadastre_core::{Claim, ClaimState, Live, Owner};
+use cadastre_core::{Claim, ClaimState, Live, Owner, Share};
 use tokio::time::Instant;
 
 use crate::store::{Revision, Stored};
@@ -13,13 +13,21 @@ pub struct Slot {
     pub(super) holders: Vec<Arc<Live>>,
     /// When this process first saw this version of the claim, or that there is none.
     pub(super) since: Instant,
+    /// How long each of the claim's shares had stood unchanged by then.
+    pub(super) share_ages: Box<[Duration]>,
     /// The write by which the claim came to count for its namespace and source, if this process saw that very write.
     pub(crate) counted_since: Option<Revision>,
 }
 
 impl Default for Slot {
     fn default() -> Self {
-        Self { stored: None, holders: Vec::new(), since: Instant::now(), counted_since: None }
+        Self {
+            stored: None,
+            holders: Vec::new(),
+            since: Instant::now(),
+            share_ages: Box::default(),
+            counted_since: None,
+        }
     }
 }
 
@@ -67,6 +75,22 @@ impl Slot {
 
     pub(crate) fn age(&self) -> Duration {
         self.since.elapsed()
+    }
+
+    /// How much older than this version of the claim one of its shares is known to be.
+    pub(crate) fn head_start(&self, share: &Share) -> Duration {
+        let mut known = self.claim().into_iter().flat_map(Claim::shares).zip(&self.share_ages);
+        known.find(|(known, _)| *known == share).map_or(Duration::ZERO, |(_, age)| *age)
+    }
+
+    /// A share keeps its age while others come and go, or they could keep a rejected request's share for ever. That is
+    /// sound only if no version was missed, since the share may have changed and changed back.
+    pub(super) fn set_stored(&mut self, new: Option<&Arc<Stored>>, follows_directly: bool) {
+        let same = self.stored.as_ref().filter(|old| follows_directly && new.is_some_and(|new| new.uid == old.uid));
+        let has_stood = |share: &Share| same.is_some_and(|old| old.claim.shares().contains(share));
+        let age = |share| if has_stood(share) { self.age() + self.head_start(share) } else { Duration::ZERO };
+        self.share_ages = new.into_iter().flat_map(|new| new.claim.shares()).map(age).collect();
+        (self.stored, self.since) = (new.cloned(), Instant::now());
     }
 
     pub(super) fn set_holder(&mut self, owner: &Owner, live: Option<&Arc<Live>>) {

@@ -128,6 +128,7 @@ impl<'a, U: Uses> Filler<'_, 'a, U> {
         }
         let may_have = is_own || (slot.may_change_owner() && self.demand.may_take_over(self.situation, slot, claim));
         let pick = self.reuse(need, slot, true).filter(|_| may_have).ok_or_else(|| taken(address, address, slot))?;
+        self.situation.check_renewal(slot)?;
         self.check_takeover(need, slot).map(|()| pick)
     }
 

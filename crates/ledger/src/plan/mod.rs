@@ -11,6 +11,8 @@ pub(crate) mod sharing;
 mod situation;
 
 #[cfg(test)]
+mod sharing_tests;
+#[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;

@@ -89,6 +89,7 @@ pub(super) fn may_join<U: Uses>(
     if slot.holders().is_empty() && (situation.has_expired(claim) || (sharing.shares.is_empty() && !is_held())) {
         return Ok(false);
     }
+    situation.check_renewal(slot)?;
     if sharing.others(owner).count() >= MOST_SHARERS {
         return Err(Reason::CannotShare
             .because(format!("{MOST_SHARERS} owners share {address}, which is the most; use another sharing key")));

@@ -1,7 +1,7 @@
 //! All that a plan may look at, and the questions that every use asks of it.
 
 use cadastre_core::{
-    Address, Claim, Policy, RangeSet, Refusal, Request, Source, Tenure, UnixTime,
+    Address, Claim, ClaimState, Policy, RangeSet, Refusal, Request, Source, Tenure, UnixTime,
     retention::{Circumstances, Retention, expiry, retention},
 };
 
@@ -12,7 +12,7 @@ use crate::{
     local::LocalState,
     settings::{Safeguard, Settings},
     store::Store,
-    tenancy::Footprint,
+    tenancy::{Footprint, footprint_before},
     uses::Uses,
 };
 
@@ -94,6 +94,13 @@ impl<'a, U: Uses> Situation<'a, U> {
         self.timed_holds(claim).and_then(|holds| expiry(claim, &holds)).is_some_and(|end| self.now >= end)
     }
 
+    /// Refuses a pending claim that is over its namespace's quota, as the recount would after renewing it. Otherwise a
+    /// dry run would promise it, and each try would keep it for another grace.
+    pub(crate) fn check_renewal(&self, slot: &Slot) -> Result<(), Refusal> {
+        let pending = slot.stored().filter(|_| slot.state() == ClaimState::Pending);
+        pending.and_then(|stored| footprint_before(self.index, stored)).map_or(Ok(()), |it| it.check_quota())
+    }
+
     /// The owner's claims that could fill the need, best first.
     pub fn own_claims(&self, need: &Need, spoken_for: &RangeSet) -> Vec<(Attachment, &'a Slot, &'a Claim)> {
         let owner = &self.request.owner;
@@ -113,7 +120,8 @@ impl<'a, U: Uses> Situation<'a, U> {
                 && !is_shared
                 && !spoken_for.overlaps(address)
                 && self.index.rival(address, Some(owner)).is_none();
-            (is_allowed && is_clear && need.suits(address)).then_some((attachment, slot, claim))
+            (is_allowed && is_clear && need.suits(address) && self.check_renewal(slot).is_ok())
+                .then_some((attachment, slot, claim))
         });
         let mut usable: Vec<_> = usable.collect();
         usable

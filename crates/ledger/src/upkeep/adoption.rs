@@ -2,10 +2,16 @@
 
 use std::time::Duration;
 
-use cadastre_core::{Address, Claim, Handout, Live, Sharing, Tenure, Transition};
+use cadastre_core::{Address, Claim, Live, MOST_SHARERS, Share, Sharing, Tenure, Transition};
 use futures::{StreamExt, stream};
 
-use crate::{index::Index, ledger::Ledger, queue::CONCURRENCY, store::StoreError, uses::Uses};
+use crate::{
+    index::{Index, Slot},
+    ledger::Ledger,
+    queue::CONCURRENCY,
+    store::StoreError,
+    uses::Uses,
+};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -20,10 +26,20 @@ pub fn adoption<U: Uses>(index: &Index<U>, address: Address, live: &Live) -> Cla
         owner_uid: Some(live.uid.clone()),
         tenure: Tenure::Confirmed,
         placement: live.placement.clone(),
-        sharing: live.terms().map(|terms| Sharing::of_one(live.owner.clone(), terms, Handout::AtRest).into()),
+        sharing: sharing(index, address, live).map(Into::into),
         position: u8::try_from(earlier.filter(|other| other.family() == address.family()).count()).unwrap_or(u8::MAX),
         ..Claim::new(address, Some(live.owner.clone()), U::of(live.kind()).origin_of_unclaimed(index, live))
     }
+}
+
+/// It lists at once all who share with `live`, or the claim could be freed with `live` while they have the address.
+fn sharing<U>(index: &Index<U>, address: Address, live: &Live) -> Option<Sharing> {
+    let key = live.sharing_key()?;
+    let holders = index.space().get(address).into_iter().flat_map(Slot::holders).map(AsRef::as_ref);
+    let others =
+        holders.filter(|other: &&Live| other.owner != live.owner && other.shares_under(key, live.owner.namespace()));
+    let shares = [live].into_iter().chain(others).take(MOST_SHARERS).map(Share::at_rest).collect();
+    Some(Sharing { key: key.into(), shares })
 }
 
 /// Rebuilds the ledger: gives a claim to every live address that has none. It never replaces a claim.

@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use cadastre_core::{
-    Claim, Live,
+    Claim, Handout, Live,
     Policy::{Never, OnDelete, WithWorkload},
-    Pool, Tenure, Transition,
+    Pool, Share, Sharing, Tenure, Transition,
 };
 
 use super::decide::{Decider, Snapshot, Step};
@@ -53,6 +53,14 @@ fn in_words(step: &Step) -> String {
         Step::Read(owner) => format!("read {}", owner.name()),
         Step::ReadScale(_) => "read scale".into(),
         Step::Fence(_) => "fence".into(),
+        Step::Commit(Transition::Reshare { owner, sharing, policy, tenure, .. }) => {
+            let owner = owner.as_ref().unwrap().name();
+            let kept = if *policy == OnDelete { String::new() } else { format!(" {policy} {tenure:?}") };
+            format!("reshare for {owner}{kept} {}", sharing.as_deref().map_or("alone".into(), shares_in_words))
+        }
+        Step::Commit(Transition::Adopt(claim)) if claim.sharing.is_some() => {
+            format!("adopt {}", shares_in_words(claim.sharing.as_ref().unwrap()))
+        }
         Step::Commit(Transition::Adopt(claim)) => format!("adopt for {}", claim.owner.as_ref().unwrap().name()),
         Step::Commit(Transition::Use { policy, .. }) => format!("use under {policy}"),
         Step::Commit(Transition::Hold { tenure: Tenure::Quarantined { .. }, .. }) => "quarantine".into(),
@@ -62,8 +70,15 @@ fn in_words(step: &Step) -> String {
     }
 }
 
+/// A question mark follows a share whose request is outstanding.
+fn shares_in_words(Sharing { key, shares }: &Sharing) -> String {
+    let mark = |share: &Share| if share.handout == Handout::AtRest { "" } else { "?" };
+    let shares: Vec<_> = shares.iter().map(|it| format!("{}:{}{}", it.owner.name(), it.ports, mark(it))).collect();
+    format!("{key}[{}]", shares.join(" "))
+}
+
 /// Each row has a label, a world, the claim's age in seconds, and the steps that are expected.
-async fn check(rows: Vec<(&str, World, u64, &str)>) {
+pub(super) async fn check(rows: Vec<(&str, World, u64, &str)>) {
     for (label, world, age, expected) in rows {
         assert_eq!(steps(&world, age).await, expected, "{label}, with {}", world.holdings());
     }

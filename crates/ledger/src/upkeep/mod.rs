@@ -10,6 +10,8 @@ mod decide_tests;
 #[cfg(test)]
 mod peers_tests;
 #[cfg(test)]
+mod sharers_tests;
+#[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
