@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cadastre_api::keys;
-use cadastre_core::{Address, Family, Kind, Live, Reason, Refusal, Request};
+use cadastre_core::{Address, Family, Kind, Live, Owner, Reason, Refusal, Request};
 use cadastre_ledger::{Slot, assign::add_namespace_labels};
 use serde_json::Value;
 
@@ -48,12 +48,21 @@ pub async fn serve(ledger: &Ledger, call: &mut Call, if_unserved: IfUnserved) ->
 
     add_namespace_labels(ledger, &mut request).await?;
     let families = families(ledger, &call.object, edit.old.is_some().then_some(&call.old_object))?;
+    let owner = request.owner.clone();
     let given = match ledger.read(|index| wishes(index, &request, &edit, &families)) {
         Ok(wishes) => give(ledger, call, &edit, request, wishes).await,
         Err(refusal) => Err(refusal),
     };
+    // A Service that has lost our annotations still has the address in its status, and must keep to its share.
+    let guards_a_share = |refusal: &Refusal| {
+        matches!(refusal.reason, Reason::CannotShare | Reason::Unavailable)
+            && edit.concerns_sharers()
+            && ledger.read(|index| edit.shown().iter().any(|address| has_only_sharers(index, &owner, &edit, *address)))
+    };
     let addresses = match given {
-        Err(refusal) if if_unserved == IfUnserved::Warn && !edit.asks_for_something(&families) => {
+        Err(refusal)
+            if if_unserved == IfUnserved::Warn && !edit.asks_for_something(&families) && !guards_a_share(&refusal) =>
+        {
             let reason = call.as_its_user_may_read(ledger, &refusal.message);
             call.warnings.push(format!("Cadastre: its load-balancer addresses stay as they are: {reason}"));
             edit.had()
@@ -187,6 +196,19 @@ fn is_ours_to_serve(index: &Index, request: &Request, edit: &Edit) -> Result<boo
     Ok(!pools.is_empty() || !set_aside.is_empty())
 }
 
+/// Whether all others on the address share it with the stored Service. The watch on the claims may be behind, so a
+/// sharer is also known by its own object.
+fn has_only_sharers(index: &Index, owner: &Owner, edit: &Edit, address: Address) -> bool {
+    let key = edit.old.as_ref().and_then(BalancerObject::sharing_key);
+    let mut holders = index.space().get(address).into_iter().flat_map(Slot::holders);
+    holders.all(|holder| {
+        holder.owner == *owner
+            || index.claim(address).is_some_and(|claim| claim.is_for(&holder.owner) && claim.is_for(owner))
+            || key.is_some_and(|key| holder.shares_under(key, owner.namespace()))
+            || holder.balancer().is_some_and(|it| it.assigned.contains(&address) || it.previous.contains(&address))
+    })
+}
+
 /// Whether the claim must be written for an address that the Service has, and keeps.
 fn keeping(index: &Index, request: &Request, edit: &Edit, address: Address) -> Result<Wish, Refusal> {
     let owner = &request.owner;
@@ -203,12 +225,9 @@ fn keeping(index: &Index, request: &Request, edit: &Edit, address: Address) -> R
             None => Ok(Wish::Confirm(address)),
         };
     }
-    let slot = index.space().get(address).filter(|slot| slot.holder(owner).is_some());
-    let is_listed = |other| slot.and_then(|slot| slot.claim()).is_some_and(|claim| claim.is_for(other));
-    let holders = slot.map(Slot::holders).unwrap_or_default();
-    if holders.len() < 2 || holders.iter().all(|holder| is_listed(&holder.owner)) {
-        let must_be_recorded = edit.concerns_sharers() && index.counts(owner, address);
-        return Ok(if must_be_recorded { Wish::Confirm(address) } else { Wish::Keep(address) });
+    let holders = index.space().get(address).filter(|slot| slot.holder(owner).is_some()).map_or(&[][..], Slot::holders);
+    if holders.is_empty() || has_only_sharers(index, owner, edit, address) {
+        return Ok(if edit.concerns_sharers() { Wish::Confirm(address) } else { Wish::Keep(address) });
     }
     // They were on one address before it was ours, so no claim orders their requests.
     let (ports, before) = (edit.new.ports(), edit.old.as_ref().map(BalancerObject::ports).unwrap_or_default());
