@@ -59,9 +59,14 @@
   expression: >-
     [variables.was, variables.now].map(annotations, (['ipam.cadastre.dev/sharing-key'] + {{ include "cadastre.sharingAnnotations" . }})
     .filter(key, key in annotations).map(key, string(annotations[key])))
+# A sharer that has dropped our annotation is still on the address.
+- name: held
+  expression: >-
+    size(variables.assigned) > 0 ? variables.assigned :
+    variables.shown.map(text, string(text)).filter(text, isIP(text) && variables.balancerRanges.exists(range, cidr(range).containsIP(text)))
 - name: altersSharing
   expression: >-
-    size(variables.assigned) > 0 && object.spec.?type.orValue('') == 'LoadBalancer' && size(variables.keys[0]) > 0 &&
+    size(variables.held) > 0 && object.spec.?type.orValue('') == 'LoadBalancer' && size(variables.keys[0]) > 0 &&
     (variables.keys[0][?0] != variables.keys[1][?0] || object.spec.?ports != oldObject.spec.?ports &&
     !object.spec.?ports.orValue([]).all(port, oldObject.spec.?ports.orValue([]).exists(old, old.port == port.port && old.protocol == port.protocol)))
 # A load balancer may write the status of every Service, and what it writes there is only reported.
@@ -83,7 +88,7 @@
   messageExpression: >-
     'Cadastre did not answer, and only it can ' + (variables.namesAPool ? 'give an address from the pool that the Service names by an annotation or a label' :
     variables.altersOurAnswer ? 'change the load-balancer addresses ' + variables.assigned.join(', ') :
-    'change the ports or the sharing key on the shared address ' + variables.assigned[0]) +
+    'change the ports or the sharing key on the shared address ' + variables.held[0]) +
     '; try again when Cadastre is back, and see `kubectl ipam check`'
 {{- if . }}
 - expression: >-
