@@ -7,19 +7,20 @@ use cadastre_core::{Address, Claim, Kind, Labels, Live, Owner, Pool, PoolId};
 use cadastre_ledger::{Revision, StoreError, Stored};
 use cadastre_uses::{
     Feed, ServiceCidr,
-    feed::{Change, Record, read_live},
+    feed::{Change, Record, read_uses},
 };
 use serde_json::{Value, json};
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     checker::Checker,
-    history::{History, describe},
+    history::{History, describe, describe_object},
     state::{Object, State},
 };
 
 pub const NAMESPACE: &str = "a";
 const SERVICE_CIDRS: [&str; 2] = ["10.96.0.0/29", "fd00:96::/126"];
+const WIDE_SERVICE_CIDRS: [&str; 2] = ["10.96.0.0/16", "fd00:96::/112"];
 /// It comes and goes, in the space of the node pools.
 const ADDED_SERVICE_CIDR: &str = "10.1.0.0/30";
 
@@ -36,8 +37,12 @@ pub struct ApiServer {
     pub checker: Checker,
     /// What the last object of each name carried, for a user to copy.
     pub old_tokens: BTreeMap<Owner, String>,
+    /// When an object was last stored, or an address last handed out.
+    pub last_stirred: Option<Instant>,
     /// With one, every Service pool is shared.
     pub second_namespace: Option<&'static str>,
+    /// For runs in which ClusterIPs are not what is scarce.
+    pub has_wide_service_cidrs: bool,
     has_added_service_cidr: bool,
     logs: BTreeMap<Feed, Log>,
     revision: Revision,
@@ -88,7 +93,7 @@ impl ApiServer {
                     .objects
                     .values()
                     .filter(|object| object.live.owner.kind() == kind && object.is_watched());
-                watched.map(|object| Record::Object(vec![object.live.clone()])).collect()
+                watched.map(|object| Record::Object(object.uses.clone())).collect()
             }
             Feed::Namespaces => {
                 let names = [NAMESPACE].into_iter().chain(self.second_namespace);
@@ -97,7 +102,8 @@ impl ApiServer {
             Feed::DefaultRange => Vec::new(),
             Feed::ServiceCidrs => {
                 let added = self.has_added_service_cidr.then(|| service_cidr("added", &[ADDED_SERVICE_CIDR]));
-                added.into_iter().chain([service_cidr("kubernetes", &SERVICE_CIDRS)]).collect()
+                let own = if self.has_wide_service_cidrs { WIDE_SERVICE_CIDRS } else { SERVICE_CIDRS };
+                added.into_iter().chain([service_cidr("kubernetes", &own)]).collect()
             }
             Feed::IpAddresses => self.state.ip_addresses.iter().copied().map(Record::IpAddress).collect(),
         };
@@ -114,6 +120,13 @@ impl ApiServer {
             return Err(StoreError::Changed);
         }
         self.checker.holds.written(by.starts_with("plugin"), current.as_deref(), &claim);
+        if claim
+            .handout
+            .token()
+            .is_some_and(|new| current.as_ref().and_then(|it| it.claim.handout.token()) != Some(new))
+        {
+            self.last_stirred = Some(Instant::now());
+        }
         let what = match &current {
             None => "claim created",
             Some(current) if current.claim.owner != claim.owner => "claim passed on",
@@ -141,10 +154,11 @@ impl ApiServer {
     /// Creates or replaces an object. The product's own reader says what it means.
     pub fn store(&mut self, what: &'static str, kind: Kind, mut json: Value) -> Object {
         json["metadata"]["resourceVersion"] = json!(self.next_revision().to_string());
-        let object = Object { live: read_live(kind.main_use(), &json.to_string()).unwrap().into(), json: json.into() };
+        let uses = read_uses(kind, &json.to_string()).unwrap();
+        let object = Object { live: uses[0].clone(), uses, json: json.into() };
         let live = object.live.clone();
-        self.history
-            .note(what, || format!("{} {:?} uid={} tokens={}", live.owner, live.addresses, live.uid, live.tokens));
+        self.history.note(what, || describe_object(&object));
+        self.last_stirred = Some(Instant::now());
         let old = self.state.objects.insert(live.owner.clone(), object.clone());
         for address in live.addresses.iter().filter(|_| kind == Kind::Service) {
             if !self.state.ip_addresses.contains(address) {
@@ -153,8 +167,10 @@ impl ApiServer {
             }
         }
         match old.filter(Object::is_watched) {
-            _ if object.is_watched() => self.publish(Feed::Owners(kind), Change::Put(Record::Object(vec![live]))),
-            Some(old) => self.publish(Feed::Owners(kind), Change::Remove(Record::Object(vec![old.live]))),
+            _ if object.is_watched() => {
+                self.publish(Feed::Owners(kind), Change::Put(Record::Object(object.uses.clone())));
+            }
+            Some(old) => self.publish(Feed::Owners(kind), Change::Remove(Record::Object(old.uses))),
             None => self.checker.after_a_write(&self.state),
         }
         object
@@ -162,20 +178,20 @@ impl ApiServer {
 
     /// Applies a merge patch to the object, if there is one. A resourceVersion in the patch is a precondition.
     pub fn patch(&mut self, what: &'static str, owner: &Owner, patch: &Value) -> Result<Option<Live>, StoreError> {
-        let Some(old) = self.state.objects.get(owner) else { return Ok(None) };
+        let Some(old) = self.state.object(owner) else { return Ok(None) };
         if patch["metadata"].get("resourceVersion").is_some_and(|version| version != old.version()) {
             return Err(StoreError::Changed);
         }
         let mut json = Value::clone(&old.json);
         json_patch::merge(&mut json, patch);
-        Ok(Some(Live::clone(&self.store(what, owner.kind(), json).live)))
+        Ok(Some(self.store(what, owner.kind(), json).read_as(owner)))
     }
 
     pub fn delete(&mut self, owner: &Owner) {
-        if let Some(Object { live, .. }) = self.state.objects.remove(owner) {
+        if let Some(Object { live, uses, .. }) = self.state.objects.remove(owner) {
             self.history.note("object deleted", || format!("{owner} {:?} uid={}", live.addresses, live.uid));
             self.old_tokens.insert(owner.clone(), live.tokens.clone());
-            self.publish(Feed::Owners(owner.kind()), Change::Remove(Record::Object(vec![live])));
+            self.publish(Feed::Owners(owner.kind()), Change::Remove(Record::Object(uses)));
         }
     }
 
@@ -193,7 +209,8 @@ impl ApiServer {
     pub fn put_pool(&mut self, pool: Pool) {
         self.history.note("pool stored", || {
             let closed = pool.closed_because().unwrap_or_default();
-            format!("{} {} {} holdFor={:?} {closed}", pool.id, pool.ranges, pool.policy, pool.hold_for)
+            let delivery = pool.balancer_rules().map(|rules| format!(" {}", rules.delivery)).unwrap_or_default();
+            format!("{} {} {} holdFor={:?} {closed}{delivery}", pool.id, pool.ranges, pool.policy, pool.hold_for)
         });
         let record =
             Arc::new(PoolRecord { pool, metadata: Default::default(), spec: Value::Null, status: Default::default() });
@@ -212,7 +229,7 @@ impl ApiServer {
     /// As `kubectl delete ipallocations --all` would.
     pub fn lose_every_claim(&mut self) {
         self.history.note("ledger lost", String::new);
-        let live = self.state.objects.values().map(|object| &object.live);
+        let live = self.state.objects.values().flat_map(|object| &object.uses);
         self.checker.unadopted =
             live.flat_map(|live| live.addresses.iter().map(|address| (live.owner.clone(), *address))).collect();
         for (_, last) in std::mem::take(&mut self.state.claims) {

@@ -49,6 +49,7 @@ pub async fn put_to(replica: &Process, review: Value) -> Result<Value, Refusal> 
     Ok(call.object)
 }
 
+#[derive(Clone)]
 pub struct Caller {
     pub world: Arc<World>,
     pub replicas: Replicas,
@@ -78,8 +79,13 @@ impl Caller {
         }
     }
 
-    /// Asks any replica that looks ready. It returns `None` if that refuses, or does not answer.
+    /// It returns `None` if the replica refuses, or does not answer.
     pub async fn admit(&self, owner: &Owner, review: Value) -> Option<Value> {
+        self.ask(owner, review).await?.ok()
+    }
+
+    /// The answer of any replica that looks ready, if it gives one.
+    pub async fn ask(&self, owner: &Owner, review: Value) -> Option<Result<Value, Refusal>> {
         let serving: Vec<_> = self.replicas.lock().iter().filter(|replica| replica.is_serving()).cloned().collect();
         let (replica, (answer, answered)) = (self.world.dice().choice(serving)?, oneshot::channel());
         let (this, owner) = (replica.clone(), owner.clone());
@@ -92,7 +98,7 @@ impl Caller {
                 Err(_) => world.note("cancelled", || format!("{owner} in {}", this.name())),
             }
         });
-        timeout(WEBHOOK_TIMEOUT, answered).await.ok()?.ok()?.ok()
+        timeout(WEBHOOK_TIMEOUT, answered).await.ok()?.ok()
     }
 
     async fn create(&self, owner: &Owner) {
@@ -206,7 +212,7 @@ pub async fn reaches_storage(world: &World, owner: &Owner, began: Instant) -> bo
 
 /// The API server's own check of a ClusterIP. It is not to be relied on, so here it guards only the addresses that the
 /// API server gave by itself, which nothing else can.
-fn meets_a_bypasser(world: &World, owner: &Owner, object: &Value) -> bool {
+pub fn meets_a_bypasser(world: &World, owner: &Owner, object: &Value) -> bool {
     let bypassed = &world.server().checker.bypassed;
     let has = |address| read_live(owner.its_use(), &object.to_string()).unwrap().holds(address);
     bypassed.iter().any(|(other, address)| other != owner && has(*address))

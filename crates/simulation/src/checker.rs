@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use cadastre_core::{Address, Origin, Owner, Policy, PoolId};
 use cadastre_ledger::Stored;
 
-use crate::{history::describe, holds::Holds, state::State};
+use crate::{balancers, history::describe, holds::Holds, state::State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {
@@ -15,6 +15,9 @@ pub enum Promise {
     Rebuilt,
     /// A tenant keeps to its quota and its share, and others are served.
     FairToOthers,
+    NoPortTwice,
+    /// A Service gets its load-balancer addresses and its status if there is room, and then the writes stop.
+    ServedInTheEnd,
     /// Not one of the promises, but what a reservation or the policy `Never` is for.
     HoldsAreKept,
 }
@@ -34,6 +37,12 @@ pub struct Checker {
     pub unadopted: BTreeSet<(Owner, Address)>,
     /// Live addresses that the API server gave behind Cadastre's back. They need a claim only at rest.
     pub bypassed: BTreeSet<(Owner, Address)>,
+    /// Load-balancer addresses that Services had before their pool came, and that no replica has confirmed.
+    pub brought: BTreeSet<(Owner, Address)>,
+    /// Those that a Service only showed in its status when the ledger was lost, and whose new claim is another's.
+    pub crowded_out: BTreeSet<(Owner, Address)>,
+    /// Every replica knows every load-balancer pool from its start.
+    pub pools_are_known: bool,
     pub holds: Holds,
     /// No pool is edited and no pod names one or asks for a range, so a hold has no reason to end.
     pub pools_stand_still: bool,
@@ -46,7 +55,9 @@ impl Checker {
         self.violation.get_or_insert(Violation { promise, how, subjects });
     }
 
-    pub fn after_a_write(&mut self, State { claims, objects, pools, .. }: &State) {
+    pub fn after_a_write(&mut self, state: &State) {
+        balancers::check_after_a_write(self, state);
+        let State { claims, objects, pools, .. } = state;
         let live: Vec<(&Owner, Address)> = objects
             .iter()
             .flat_map(|(owner, object)| object.live.addresses.iter().map(move |address| (owner, *address)))
@@ -57,8 +68,8 @@ impl Checker {
                 self.broken(Promise::NoDuplicate, how, &[(Some(owner), address), (Some(other), theirs)]);
             }
         }
-        for excused in [&mut self.unadopted, &mut self.bypassed] {
-            excused.retain(|(owner, address)| live.contains(&(owner, *address)));
+        for excused in [&mut self.unadopted, &mut self.bypassed, &mut self.brought, &mut self.crowded_out] {
+            excused.retain(|(owner, address)| state.has(owner, *address));
         }
         // Stricter than waiting for the duplicate: without its claim, the address is anyone's.
         for (owner, address) in live {
@@ -99,7 +110,7 @@ impl Checker {
     pub fn check_that_all_is_adopted(&mut self, state: &State) {
         let is_adopted = |(owner, address): &&(Owner, Address)| {
             let claim = state.claims.get(address).map(|stored| &stored.claim);
-            claim.is_some_and(|claim| claim.owner.as_ref() == Some(owner) || claim.origin == Origin::Reserved)
+            claim.is_some_and(|claim| claim.is_for(owner) || claim.origin == Origin::Reserved)
         };
         let missing = self.unadopted.iter().chain(&self.bypassed).find(|pair| !is_adopted(pair));
         if let Some((owner, address)) = missing.cloned() {

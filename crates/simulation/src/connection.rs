@@ -15,6 +15,7 @@ use tokio::{
 
 use crate::{
     api_server::ApiServer,
+    balancers,
     profile::{REQUEST_LIFETIME, Weakness},
     world::World,
 };
@@ -96,7 +97,7 @@ impl Store for Connection {
             return Err(StoreError::Uncertain("no reply".into()));
         }
         let owner = owner.clone();
-        self.call(move |server, _| Ok(server.state.objects.get(&owner).map(|object| Live::clone(&object.live)))).await
+        self.call(move |server, _| Ok(server.state.object(&owner).map(|object| object.read_as(&owner)))).await
     }
 
     async fn fence(&self, owner: &Owner, token: &str) -> Result<Option<Live>, StoreError> {
@@ -126,12 +127,15 @@ impl Cluster for Connection {
             sleep(self.world.up_to(TIMEOUT)).await;
         }
         let owner = owner.clone();
-        self.call(move |server, _| Ok(server.state.objects.get(&owner).map(|object| object.json.to_string()))).await
+        self.call(move |server, _| Ok(server.state.object(&owner).map(|object| object.json.to_string()))).await
     }
 
     /// Nothing bounds the time between a controller's claim and its patch. A stalled patch outlives the controller,
     /// which stops with the calm: until then a node is seldom left alone for as long as the grace.
     async fn patch(&self, owner: &Owner, patch: &Value) -> Result<Option<Live>, StoreError> {
+        if owner.kind() == Kind::Service {
+            return balancers::patch_through_admission(&self.world, owner, patch).await;
+        }
         let (this, owner, patch, gives_blocks) =
             (self.clone(), owner.clone(), patch.clone(), patch.get("spec").is_some());
         let (reply, replied) = oneshot::channel();

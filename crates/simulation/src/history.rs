@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use cadastre_core::Claim;
+use cadastre_core::{BalancerFacts, Claim, Live, Share};
 use tokio::time::Instant;
+
+use crate::state::Object;
 
 pub type Counts = BTreeMap<&'static str, u64>;
 
@@ -40,5 +42,21 @@ impl History {
 pub fn describe(claim: &Claim) -> String {
     let Claim { address, origin, policy, handout, tenure, owner_uid, release_requested, .. } = claim;
     let wish = if *release_requested { " release-requested" } else { "" };
-    format!("{address} for {}: {origin:?} {policy} {tenure:?} {handout:?} uid={owner_uid:?}{wish}", claim.holder())
+    let share = |Share { owner, ports, handout }: &Share| format!("{owner} {ports} {handout:?}");
+    let shares: Vec<String> = claim.shares().iter().map(share).collect();
+    let sharing =
+        claim.sharing.as_ref().map(|it| format!(" key={} [{}]", it.key, shares.join("; "))).unwrap_or_default();
+    format!(
+        "{address} for {}: {origin:?} {policy} {tenure:?} {handout:?} uid={owner_uid:?}{wish}{sharing}",
+        claim.holder()
+    )
+}
+
+pub fn describe_object(Object { live, uses, .. }: &Object) -> String {
+    let from_outside = |live: &Live| {
+        let BalancerFacts { assigned, ingress, ports, sharing_key, .. } = live.balancer()?;
+        Some(format!(", assigned={assigned:?} status={ingress:?} {ports} key={sharing_key:?} tokens={}", live.tokens))
+    };
+    let from_outside = uses.iter().find_map(|live| from_outside(live)).unwrap_or_default();
+    format!("{} {:?} uid={} tokens={}{from_outside}", live.owner, live.addresses, live.uid, live.tokens)
 }

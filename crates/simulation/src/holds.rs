@@ -104,6 +104,8 @@ impl Holds {
     }
 
     fn owner_has_had(&self, claim: &Claim) -> bool {
-        self.ever_had.iter().any(|(owner, address)| *address == claim.address && claim.owner.as_ref() == Some(owner))
+        self.ever_had.iter().any(|(owner, address)| {
+            *address == claim.address && claim.owner.as_ref().is_some_and(|it| it.is_same_object(owner))
+        })
     }
 }

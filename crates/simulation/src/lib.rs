@@ -6,6 +6,7 @@
 #![cfg(test)]
 
 mod api_server;
+mod balancers;
 mod callers;
 mod checker;
 mod connection;

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cadastre_core::{Claim, Kind, Origin, Placement, PoolId, Tenure};
+use cadastre_core::{Address, Claim, Kind, Origin, Owner, Placement, PoolId, Tenure};
 use cadastre_ledger::{
     assign::Mode,
     edit::{Discrepancy, Scales, place, release, set_policy, transfer},
@@ -56,15 +56,23 @@ pub async fn break_a_replica(world: Arc<World>, replicas: Replicas) {
     }
 }
 
+/// Draws the address and the owner that a command names.
+pub type Target = fn(&World) -> (Address, Owner);
+
+pub fn any_target(world: &World) -> (Address, Owner) {
+    let kind = any_kind(world);
+    (any_address(world, kind), any_owner(world, kind))
+}
+
 /// One command of the plugin, which lists everything once and follows only the claims.
-pub async fn run_the_plugin(world: Arc<World>) {
+pub async fn run_the_plugin(world: Arc<World>, target: Target) {
     let plugin = Process::new(&world, "plugin");
     plugin.spawn(plugin.clone().follow(Feed::Claims));
     let this = plugin.clone();
     plugin.spawn(async move {
         join_all(Feed::all().filter(|feed| *feed != Feed::Claims).map(|feed| this.list(feed))).await;
         this.until_listed().await;
-        command(&this).await;
+        command(&this, target).await;
         this.kill();
     });
     if world.chance(20) {
@@ -73,10 +81,10 @@ pub async fn run_the_plugin(world: Arc<World>) {
     }
 }
 
-async fn command(plugin: &Process) {
+async fn command(plugin: &Process, target: Target) {
     let (world, ledger) = (plugin.world(), &plugin.ledger);
-    let kind = any_kind(world);
-    let (address, owner) = (any_address(world, kind), any_owner(world, kind));
+    let (address, owner) = target(world);
+    let kind = owner.kind();
     let slot = ledger.read(|index| index.space().get(address).cloned().unwrap_or_default());
     let (what, result) = match (world.dice().u32(..12), slot.claim().and_then(|claim| claim.owner.clone())) {
         (0 | 1, _) => {

@@ -15,7 +15,7 @@ use cadastre_uses::{
     Feed, Ledger, Options,
     admission::Hook,
     feed::{Change, Record},
-    node_block, pod_ip,
+    load_balancer, node_block, pod_ip,
 };
 use futures::future::join;
 use parking_lot::Mutex;
@@ -98,6 +98,10 @@ impl Process {
             this.world().server().checker.before_serving(this.name());
             this.life.lock().is_serving = true;
             this.spawn(this.clone().run_node_controllers());
+            if this.world().webhook.get().is_some() {
+                let replica = this.clone();
+                this.spawn(async move { load_balancer::controller::run(&replica.ledger).await });
+            }
             if this.world().weakness != Some(Weakness::NoUpkeep) {
                 upkeep::keep_up(&this.ledger).await;
             }

@@ -27,10 +27,10 @@ use crate::{
 };
 
 /// What the promise allows beyond the grace.
-const TIME_TO_RELEASE: Duration = Duration::from_secs(30);
+pub const TIME_TO_RELEASE: Duration = Duration::from_secs(30);
 /// For requests that were waiting out a stall to finish, once there are no more.
 const TIME_TO_FINISH: Duration = Duration::from_secs(5);
-const EVENTS_AFTER_A_REBUILD: usize = 8;
+pub const EVENTS_AFTER_A_REBUILD: usize = 8;
 
 pub struct Outcome {
     pub violation: Option<Violation>,
@@ -66,6 +66,7 @@ async fn play(world: Arc<World>) {
     have_events(world, replicas, world.profile.events).await;
     come_to_rest(world).await;
     lose_the_ledger(world, replicas).await;
+    have_events(world, replicas, EVENTS_AFTER_A_REBUILD).await;
 }
 
 async fn have_events(world: &Arc<World>, replicas: &Replicas, events: usize) {
@@ -76,7 +77,7 @@ async fn have_events(world: &Arc<World>, replicas: &Replicas, events: usize) {
             operator::edit_a_pool_or_workload(world);
         }
         if world.chance(world.profile.commands) {
-            world.scheduler.spawn(operator::run_the_plugin(world.clone()));
+            world.scheduler.spawn(operator::run_the_plugin(world.clone(), operator::any_target));
         }
         if world.chance(world.profile.outages) {
             world.scheduler.spawn(operator::break_a_replica(world.clone(), replicas.clone()));
@@ -117,18 +118,23 @@ fn set_the_scene(world: &Arc<World>) {
     }
 }
 
-fn check(world: &World, examine: impl FnOnce(&mut Checker, &State)) {
+pub fn check(world: &World, examine: impl FnOnce(&mut Checker, &State)) {
     let ApiServer { checker, state, .. } = &mut *world.server();
     examine(checker, state);
 }
 
-pub async fn come_to_rest(world: &World) {
+/// Ends the faults, and waits for the requests that they have held up.
+pub async fn calm_down(world: &World) {
     world.set_calm(true);
     for _ in 0..2 {
         world.until_no_stall_is_left().await;
         sleep(TIME_TO_FINISH).await;
     }
     world.note("at rest", String::new);
+}
+
+pub async fn come_to_rest(world: &World) {
+    calm_down(world).await;
     sleep(GRACE + TIME_TO_RELEASE).await;
     check(world, |checker, state| checker.check_for_leaks(state, true));
     check(world, Checker::check_that_all_is_adopted);
@@ -138,7 +144,7 @@ pub async fn come_to_rest(world: &World) {
 
 /// Running replicas must bring back the claim of every live address. So must new ones, under
 /// faults, before they serve.
-async fn lose_the_ledger(world: &Arc<World>, replicas: &Replicas) {
+pub async fn lose_the_ledger(world: &Arc<World>, replicas: &Replicas) {
     world.server().lose_every_claim();
     sleep(TIME_TO_FINISH * 2).await;
     check(world, Checker::check_that_all_is_adopted);
@@ -153,7 +159,6 @@ async fn lose_the_ledger(world: &Arc<World>, replicas: &Replicas) {
     while !replicas.lock().iter().any(|replica| replica.is_serving()) {
         sleep(Duration::from_secs(1)).await;
     }
-    have_events(world, replicas, EVENTS_AFTER_A_REBUILD).await;
 }
 
 pub fn start_replicas(world: &Arc<World>, replicas: &Replicas) {

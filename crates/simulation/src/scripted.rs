@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use cadastre_api::keys;
-use cadastre_core::{Claim, Family, Kind, NodeRules, Origin, Owner, PodRules, Policy, Pool, Rules, ServiceRules};
+use cadastre_core::{
+    BalancerRules, Claim, Family, Kind, NodeRules, Origin, Owner, PodRules, Policy, Pool, Rules, ServiceRules,
+};
 use cadastre_ledger::{
     assign::Mode,
     edit::{Released, release},
@@ -191,5 +193,40 @@ fn a_rejected_update_earns_no_hold_from_the_services_earlier_use_of_the_address(
         let update = review("Service", &object(Kind::Service, Some(Policy::Never)), Some(&stored));
         assert_eq!(put_to(&replica, update).await.unwrap()["spec"]["clusterIP"], "10.96.0.2");
         assert_all_is_freed(&world).await;
+    });
+}
+
+/// Stores a Service that shares under the key `red`.
+async fn store_a_sharer(replica: &Process, name: &str, port: u16) -> Value {
+    let mut service = manifest(&Owner::new(Kind::Service, NAMESPACE, name));
+    service["metadata"]["annotations"] = json!({keys::SHARING_KEY: "red"});
+    service["spec"] = json!({"type": "LoadBalancer", "ports": [{"port": port}]});
+    let mut service = put_to(replica, review("Service", &service, None)).await.unwrap();
+    service["metadata"]["uid"] = json!(name);
+    service["metadata"].as_object_mut().unwrap().remove("selfLink");
+    let stored = replica.world().server().store("stored", Kind::Service, service);
+    sleep(MOMENT).await;
+    Value::clone(&stored.json)
+}
+
+#[test]
+fn a_sharer_keeps_its_key_though_the_claims_watch_is_behind_or_its_annotations_are_gone() {
+    let pool = Pool::new("only", ranges(&["192.0.2.1"]), Rules::LoadBalancer(BalancerRules::default()));
+    play(pool, async |world, stale| {
+        let fresh = Process::start_replica(&world);
+        sleep(MOMENT).await;
+        let first = store_a_sharer(&fresh, "first", 80).await;
+        stale.freeze(Feed::Claims, Duration::from_hours(1));
+        store_a_sharer(&fresh, "second", 81).await;
+
+        let mut bare = first.clone();
+        bare["metadata"]["annotations"] = json!({keys::SHARING_KEY: "red"});
+        bare["status"] = json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}});
+        for (replica, stored) in [(stale, first), (fresh, bare)] {
+            let mut edited = stored.clone();
+            edited["metadata"]["annotations"][keys::SHARING_KEY] = json!("blue");
+            let refusal = put_to(&replica, review("Service", &edited, Some(&stored))).await.unwrap_err();
+            assert!(refusal.message.contains("192.0.2.1"), "{refusal}");
+        }
     });
 }

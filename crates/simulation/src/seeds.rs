@@ -5,7 +5,14 @@
 use cadastre_core::Kind;
 use cadastre_ledger::Safeguard;
 
-use crate::{checker::Promise, history::Counts, profile::Weakness, run::run, world::World};
+use crate::{
+    balancers,
+    checker::Promise,
+    history::Counts,
+    profile::Weakness,
+    run::{Outcome, run},
+    world::World,
+};
 
 pub const QUICK_SEEDS: u64 = 250;
 const MOST_REPORTS: usize = 10;
@@ -34,15 +41,18 @@ pub fn from_environment(name: &str) -> Option<u64> {
     Some(text.parse().unwrap_or_else(|_| panic!("{name} is {text:?}, which is not a whole number")))
 }
 
+/// Plays one seed, with a weakness or without, and keeps its history or not.
+pub type Run = fn(u64, Option<Weakness>, bool) -> Outcome;
+
 /// Plays a failed seed again to get its history: all of it, or what mentions the parties.
-fn report(seed: u64, in_full: bool) -> String {
+fn report(run: Run, test: &str, seed: u64, in_full: bool) -> String {
     let outcome = run(seed, None, true);
     let violation = outcome.violation.expect("a seed plays the same way every time");
     let mut lines = outcome.history.lines.unwrap_or_default();
     lines.retain(|line| in_full || violation.subjects.iter().any(|subject| line.contains(subject)));
     format!(
         "{}\n\nseed {seed} breaks {:?}: {}\nfor its whole history: CADASTRE_SIM_FIRST_SEED={seed} CADASTRE_SIM_SEEDS=1 \
-         cargo test -p cadastre-simulation the_promises_hold",
+         cargo test -p cadastre-simulation {test}",
         lines.join("\n"),
         violation.promise,
         violation.how
@@ -51,14 +61,19 @@ fn report(seed: u64, in_full: bool) -> String {
 
 #[test]
 fn the_promises_hold_under_faults() {
+    assert_kept(run, "the_promises_hold", QUICK_SEEDS, &EXPECTED);
+}
+
+/// Every seed must keep the promises. `test` is a filter for the test that calls this.
+pub fn assert_kept(run: Run, test: &str, quick_seeds: u64, expected: &[(&str, u64)]) {
     let first = from_environment("CADASTRE_SIM_FIRST_SEED").unwrap_or(0);
-    let seeds = from_environment("CADASTRE_SIM_SEEDS").unwrap_or(QUICK_SEEDS);
+    let seeds = from_environment("CADASTRE_SIM_SEEDS").unwrap_or(quick_seeds);
     let (mut counts, mut failed) = (Counts::new(), Vec::new());
     for seed in (first..).take(usize::try_from(seeds).unwrap()) {
         let outcome = std::panic::catch_unwind(|| run(seed, None, false));
         let outcome = outcome.unwrap_or_else(|_| panic!("seed {seed} panics, as shown above"));
         if outcome.violation.is_some() {
-            println!("\n{}", report(seed, seeds == 1));
+            println!("\n{}", report(run, test, seed, seeds == 1));
             failed.push(seed);
             assert!(failed.len() < MOST_REPORTS, "seeds {failed:?} failed, and no more were tried");
         }
@@ -70,7 +85,7 @@ fn the_promises_hold_under_faults() {
     println!("{seeds} seeds from {first} kept the promises, through {counts:#?}");
 
     // A ledger that refused everything would keep them too.
-    for (names, seeds_for_one) in EXPECTED.into_iter().filter(|_| seeds >= QUICK_SEEDS) {
+    for (names, seeds_for_one) in expected.iter().filter(|_| seeds >= quick_seeds) {
         for what in names.split(", ") {
             let count = counts.get(what).copied().unwrap_or(0);
             assert!(count >= seeds / seeds_for_one, "{seeds} seeds got as far as {what:?} only {count} times");
@@ -81,13 +96,18 @@ fn the_promises_hold_under_faults() {
 #[test]
 fn a_seed_plays_the_same_way_every_time() {
     for seed in 0..10 {
+        let run = if seed < 7 { run } else { balancers::run };
         let [first, second] = [(); 2].map(|()| run(seed, None, true).history.lines.unwrap());
         assert_eq!(first, second, "seed {seed}");
     }
 }
 
-/// Some seed must break one of `promises` with the weakness, and keep them all without it.
 fn assert_caught(weakness: Weakness, promises: &[Promise]) {
+    assert_caught_by(run, "the_promises_hold", weakness, promises);
+}
+
+/// Some seed must break one of `promises` with the weakness, and keep them all without it.
+pub fn assert_caught_by(run: Run, test: &str, weakness: Weakness, promises: &[Promise]) {
     let catch = |seed| {
         let violation = run(seed, Some(weakness), false).violation?;
         promises.contains(&violation.promise).then_some((seed, violation))
@@ -109,10 +129,10 @@ fn assert_caught(weakness: Weakness, promises: &[Promise]) {
     if let Some(seeds) = from_environment("CADASTRE_SIM_SEEDS") {
         println!("{weakness:?} is caught by {} of {seeds} seeds", (0..seeds).filter_map(catch).count());
     }
-    assert!(run(seed, None, false).violation.is_none(), "\n{}", report(seed, false));
+    assert!(run(seed, None, false).violation.is_none(), "\n{}", report(run, test, seed, false));
 }
 
-const SAFETY: &[Promise] = &[Promise::NoDuplicate, Promise::NothingTakenFromTheLiving];
+pub const SAFETY: &[Promise] = &[Promise::NoDuplicate, Promise::NothingTakenFromTheLiving];
 
 #[test]
 fn blocks_overlap_without_the_watch_barrier() {

@@ -5,18 +5,27 @@ use std::{collections::BTreeMap, sync::Arc};
 use cadastre_api::{PoolRecord, keys};
 use cadastre_core::{Address, Claim, Kind, Live, Owner, Policy, PoolId, Scale, Workload};
 use cadastre_ledger::Stored;
+use cadastre_uses::feed::read_live;
 use serde_json::Value;
 
 #[derive(Clone)]
 pub struct Object {
     pub json: Arc<Value>,
+    /// In its main use.
     pub live: Arc<Live>,
+    /// In each use that it has a part in.
+    pub uses: Vec<Arc<Live>>,
 }
 
 impl Object {
     /// The watch on pods selects by label.
     pub fn is_watched(&self) -> bool {
         self.live.owner.kind() != Kind::Pod || self.json["metadata"]["labels"][keys::FLOATING_IP] == "true"
+    }
+
+    pub fn read_as(&self, owner: &Owner) -> Live {
+        let kept = self.uses.iter().find(|live| live.owner == *owner);
+        kept.map_or_else(|| read_live(owner.its_use(), &self.json.to_string()).unwrap(), |live| Live::clone(live))
     }
 
     pub fn version(&self) -> &Value {
@@ -38,9 +47,16 @@ impl State {
         self.objects.values().map(|object| &object.live).filter(move |live| live.owner.kind() == kind)
     }
 
+    pub fn object(&self, owner: &Owner) -> Option<&Object> {
+        self.objects.get(&owner.in_use(owner.kind().main_use()))
+    }
+
+    pub fn has(&self, owner: &Owner, address: Address) -> bool {
+        self.object(owner).is_some_and(|object| object.uses.iter().any(|live| live.holds(address)))
+    }
+
     pub fn is_in_use(&self, claim: &Claim) -> bool {
-        let owner = claim.owner.as_ref().and_then(|owner| self.objects.get(owner));
-        owner.is_some_and(|object| object.live.holds(claim.address))
+        claim.owners().any(|owner| self.has(owner, claim.address))
     }
 
     pub fn policy_holds(&self, claim: &Claim) -> bool {

@@ -1,7 +1,10 @@
 //! What every part of one run shares: the API server and the dice.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc, OnceLock, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -11,6 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{
     api_server::ApiServer,
+    process::Process,
     profile::{Profile, Weakness},
     scheduler::Scheduler,
 };
@@ -19,6 +23,8 @@ pub struct World {
     pub profile: Profile,
     pub weakness: Option<Weakness>,
     pub scheduler: Scheduler,
+    /// Whom the API server calls about a replica's own patch of a Service. Only runs with load balancers have it.
+    pub webhook: OnceLock<Weak<Mutex<Vec<Arc<Process>>>>>,
     server: Mutex<ApiServer>,
     random: Mutex<Rng>,
     is_calm: AtomicBool,
@@ -33,6 +39,7 @@ impl World {
             profile: Profile::draw(&mut random),
             weakness,
             scheduler: Scheduler::default(),
+            webhook: OnceLock::new(),
             server: Mutex::new(ApiServer::new(keeps_history)),
             random: Mutex::new(random),
             is_calm: AtomicBool::new(false),
