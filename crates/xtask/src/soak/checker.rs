@@ -1,7 +1,7 @@
 //! Judges every revision of the stored Nodes, Services and pods.
 //!
 //! It uses none of Cadastre's crates and never reads a claim. It follows etcd rather than the API
-//! server, so it sees all three kinds in one order, and misses nothing while the API server is down.
+//! server, so it sees all kinds in one order, and misses nothing while the API server is down.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -11,20 +11,46 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::Kind;
+use super::objects::{BALANCER_IPS, BALANCER_TOKENS, SHARING_KEY};
 use crate::etcd::Entry;
 
 struct Holder {
     uid: Value,
     addresses: Vec<IpNet>,
     since: u64,
+    terms: Option<Terms>,
+}
+
+/// On which a Service shares its load-balancer addresses.
+struct Terms {
+    namespace_and_key: (Value, String),
+    /// Each with its protocol.
+    ports: Vec<(Value, Value)>,
+}
+
+impl Terms {
+    fn of(service: &Value) -> Option<Self> {
+        let key = service["metadata"]["annotations"][SHARING_KEY].as_str()?;
+        let ports = service["spec"]["ports"].as_array().into_iter().flatten();
+        Some(Self {
+            namespace_and_key: (service["metadata"]["namespace"].clone(), key.into()),
+            ports: ports.map(|port| (port["protocol"].clone(), port["port"].clone())).collect(),
+        })
+    }
+
+    fn go_with(&self, other: &Self) -> bool {
+        self.namespace_and_key == other.namespace_and_key && !self.ports.iter().any(|port| other.ports.contains(port))
+    }
 }
 
 #[derive(Default)]
 pub struct Checker {
-    /// By key in etcd.
-    holders: BTreeMap<String, Holder>,
+    /// By key in etcd. A Service is two holders.
+    holders: BTreeMap<(String, Kind), Holder>,
     /// How many times an object of each kind gained addresses.
-    grants: [u64; 3],
+    grants: [u64; Kind::ALL.len()],
+    /// How many of those gained addresses that another had.
+    joins: u64,
     revision: u64,
 }
 
@@ -47,42 +73,74 @@ pub fn addresses(kind: Kind, object: &Value) -> Result<Vec<IpNet>> {
                 .map(|entry| entry["address"].as_str().and_then(|text| text.split('/').next()).into())
                 .collect()
         }
+        Kind::Balancer => return Ok((&given(object)? | &shown(object)?).into_iter().collect()),
     };
     texts.iter().map(|text| parse(text.as_str().unwrap_or_default())).collect()
 }
 
-fn kind_of(key: &str) -> Option<Kind> {
-    let prefixes = ["/registry/minions/", "/registry/services/specs/", "/registry/pods/"];
-    Kind::ALL.into_iter().zip(prefixes).find(|(_, prefix)| key.starts_with(prefix)).map(|(kind, _)| kind)
+/// The load-balancer addresses that Cadastre has written on the Service.
+pub fn given(service: &Value) -> Result<BTreeSet<IpNet>> {
+    let annotations = &service["metadata"]["annotations"];
+    let is_ours = service["spec"]["type"] == "LoadBalancer" && annotations[BALANCER_TOKENS].is_string();
+    annotations[BALANCER_IPS]
+        .as_str()
+        .filter(|_| is_ours)
+        .into_iter()
+        .flat_map(|list| list.split(','))
+        .map(parse)
+        .collect()
+}
+
+/// Those in its status.
+pub fn shown(service: &Value) -> Result<BTreeSet<IpNet>> {
+    let ingress = service["status"]["loadBalancer"]["ingress"].as_array().into_iter().flatten();
+    ingress.map(|entry| parse(entry["ip"].as_str().unwrap_or_default())).collect()
+}
+
+fn kinds_at(key: &str) -> impl Iterator<Item = Kind> {
+    let prefixes = ["/registry/minions/", "/registry/services/specs/", "/registry/pods/", "/registry/services/specs/"];
+    Kind::ALL.into_iter().zip(prefixes).filter(|(_, prefix)| key.starts_with(prefix)).map(|(kind, _)| kind)
 }
 
 impl Checker {
-    /// Takes in one write, and fails if it gives an address twice or renumbers an object.
+    /// Takes in one write, and fails if it gives an address or a shared port twice, or renumbers an object.
     pub fn apply(&mut self, revision: u64, Entry { key, value }: Entry) -> Result<()> {
         self.revision = revision;
-        let Some(kind) = kind_of(&key) else { return Ok(()) };
-        let before = self.holders.remove(&key);
+        kinds_at(&key).try_for_each(|kind| self.judge(kind, &key, &value))
+    }
+
+    fn judge(&mut self, kind: Kind, key: &str, value: &[u8]) -> Result<()> {
+        let (revision, place) = (self.revision, (key.to_owned(), kind));
+        let before = self.holders.remove(&place);
         if value.is_empty() {
             return Ok(());
         }
-        let mut object: Value = serde_json::from_slice(&value).with_context(|| format!("cannot read {key}"))?;
+        let mut object: Value = serde_json::from_slice(value).with_context(|| format!("cannot read {key}"))?;
         let addresses = addresses(kind, &object).with_context(|| format!("cannot read {key}"))?;
-        let mut holder = Holder { uid: object["metadata"]["uid"].take(), addresses, since: revision };
+        let terms = Terms::of(&object).filter(|_| kind == Kind::Balancer);
+        let mut holder = Holder { uid: object["metadata"]["uid"].take(), addresses, since: revision, terms };
+        let has_no_use_for_them =
+            object["spec"]["type"] == if kind == Kind::Balancer { "ClusterIP" } else { "ExternalName" };
         match before.filter(|before| before.uid == holder.uid && !before.addresses.is_empty()) {
             Some(before) if before.addresses == holder.addresses => holder.since = before.since,
             Some(before) => ensure!(
-                object["spec"]["type"] == "ExternalName",
+                has_no_use_for_them,
                 "renumbered: at revision {revision}, {key} went from {:?} to {:?}",
                 before.addresses,
                 holder.addresses
             ),
             None => self.grants[kind as usize] += u64::from(!holder.addresses.is_empty()),
         }
-        for (other_key, other) in &self.holders {
+        let mut is_shared = false;
+        for ((other_key, _), other) in &self.holders {
+            let may_share =
+                holder.terms.as_ref().zip(other.terms.as_ref()).is_some_and(|(ours, theirs)| ours.go_with(theirs));
             for (ours, theirs) in
                 holder.addresses.iter().flat_map(|ours| other.addresses.iter().map(move |it| (ours, it)))
             {
-                if ours.contains(theirs) || theirs.contains(ours) {
+                if may_share {
+                    is_shared |= ours == theirs;
+                } else if ours.contains(theirs) || theirs.contains(ours) {
                     bail!(
                         "duplicate: at revision {revision}, {key} got {ours}, while {other_key} had had {theirs} since revision {}",
                         other.since
@@ -90,7 +148,8 @@ impl Checker {
                 }
             }
         }
-        self.holders.insert(key, holder);
+        self.joins += u64::from(is_shared && holder.since == revision);
+        self.holders.insert(place, holder);
         Ok(())
     }
 
@@ -100,6 +159,10 @@ impl Checker {
 
     pub fn grants(&self, kind: Kind) -> u64 {
         self.grants[kind as usize]
+    }
+
+    pub fn joins(&self) -> u64 {
+        self.joins
     }
 
     pub fn in_use(&self) -> BTreeSet<IpNet> {
@@ -128,6 +191,14 @@ mod tests {
     fn pod(name: &str, address: &str) -> Entry {
         let annotations = json!({"ipam.cadastre.dev/addresses": json!([{"address": address}]).to_string()});
         entry(&format!("pods/a/{name}"), &json!({"metadata": {"annotations": annotations}}))
+    }
+
+    /// `path` is NAMESPACE/NAME.
+    fn balancer(path: &str, address: &str, key: Option<&str>, port: u16) -> Entry {
+        let annotations = json!({BALANCER_IPS: address, BALANCER_TOKENS: "t", SHARING_KEY: key});
+        let metadata = json!({"namespace": path.split('/').next(), "annotations": annotations});
+        let spec = json!({"type": "LoadBalancer", "ports": [{"port": port}]});
+        entry(&format!("services/specs/{path}"), &json!({"metadata": metadata, "spec": spec}))
     }
 
     fn gone(Entry { key, .. }: Entry) -> Entry {
@@ -160,6 +231,26 @@ mod tests {
     }
 
     #[test]
+    fn a_load_balancer_address_is_shared_only_by_one_key_in_one_namespace_on_other_ports() {
+        let on = |path, key, port| balancer(path, "192.0.2.1", key, port);
+        let (first, second) = (|| on("a/first", Some("red"), 80), || on("a/second", Some("red"), 81));
+        assert_eq!(judge([first(), second(), second()]).unwrap().joins(), 1);
+        let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}});
+        for last in [
+            on("a/second", Some("red"), 80),
+            on("a/third", Some("blue"), 82),
+            on("a/third", None, 82),
+            on("b/third", Some("red"), 82),
+            entry("services/specs/a/third", &status),
+            service("third", &["192.0.2.1"]),
+        ] {
+            let verdict = verdict([first(), second(), last]);
+            assert!(verdict.starts_with("duplicate: at revision 3"), "{verdict}");
+        }
+        assert!(verdict([first(), balancer("a/first", "192.0.2.2", Some("red"), 80)]).starts_with("renumbered"));
+    }
+
+    #[test]
     fn a_duplicate_counts_even_for_one_revision() {
         let [first, second] = ["a", "b"].map(|name| move || pod(name, "10.2.0.1/24"));
         assert!(verdict([first(), second(), gone(first())]).starts_with("duplicate"));
@@ -183,6 +274,6 @@ mod tests {
             pod("a", "10.2.0.1/24"),
             pod("b", "10.2.0.2/24"),
         ]);
-        assert_eq!(checker.unwrap().grants, [0, 2, 2]);
+        assert_eq!(checker.unwrap().grants, [0, 2, 2, 0]);
     }
 }

@@ -5,10 +5,14 @@ use std::time::{Duration, Instant};
 use cadastre_testkit::{Refusal, User};
 use serde_json::{Value, json};
 
+use super::objects::{BALANCER_IPS, BALANCER_TOKENS, SHARING_KEY};
 use super::{Kind, Soak};
 
 /// Names that a client takes turns with: few enough that a name comes back while its claim stands.
 const NAMES: usize = 3;
+/// Half of the load balancers share, on few enough ports that two requests often want the same one.
+const SHARING_KEYS: [&str; 2] = ["red", "blue"];
+const SHARED_PORTS: std::ops::Range<u16> = 80..86;
 const RETRY: Duration = Duration::from_millis(500);
 
 pub struct Client<'a> {
@@ -48,7 +52,7 @@ impl Client<'_> {
             if !self.live().await {
                 return;
             }
-            if self.random.usize(..5) == 0 {
+            if self.random.usize(..if self.shares() { 2 } else { 5 }) == 0 {
                 self.disturb(&name, &path).await;
                 if !self.live().await {
                     return;
@@ -112,6 +116,10 @@ impl Client<'_> {
             Kind::Node if is_variant => object["metadata"]["labels"]["small"] = json!(""),
             Kind::Service if is_variant => object["spec"]["ipFamilyPolicy"] = json!("SingleStack"),
             Kind::Pod if is_variant => object["spec"]["nodeName"] = Value::Null,
+            Kind::Balancer if self.shares() => {
+                object["metadata"]["annotations"] = json!({SHARING_KEY: self.random.choice(SHARING_KEYS)});
+                object["spec"]["ports"] = self.any_ports();
+            }
             _ => {}
         }
         let is_there = match self.random.usize(..40) {
@@ -134,6 +142,14 @@ impl Client<'_> {
         is_there
     }
 
+    fn shares(&self) -> bool {
+        self.kind == Kind::Balancer && self.number.is_multiple_of(2)
+    }
+
+    fn any_ports(&mut self) -> Value {
+        json!([{"port": self.random.u16(SHARED_PORTS)}])
+    }
+
     async fn disturb(&mut self, name: &str, path: &str) {
         match self.kind {
             // As a kubelet does at every start.
@@ -143,6 +159,20 @@ impl Client<'_> {
                 self.send("update to ExternalName", "PATCH", path, &external).await.ok();
                 let internal = json!({"spec": {"type": "ClusterIP", "externalName": null}});
                 self.send("update to ClusterIP", "PATCH", path, &internal).await.ok();
+            }
+            Kind::Balancer if self.random.usize(..3) == 0 => {
+                let internal = json!({"spec": {"type": "ClusterIP"}});
+                self.send("update to ClusterIP", "PATCH", path, &internal).await.ok();
+                let balancer = json!({"spec": {"type": "LoadBalancer", "allocateLoadBalancerNodePorts": false}});
+                self.send("update to LoadBalancer", "PATCH", path, &balancer).await.ok();
+            }
+            Kind::Balancer if self.shares() && self.random.usize(..4) > 0 => {
+                let ports = json!({"spec": {"ports": self.any_ports()}});
+                self.send("update of its port", "PATCH", path, &ports).await.ok();
+            }
+            Kind::Balancer => {
+                let bare = json!({"metadata": {"annotations": {BALANCER_IPS: null, BALANCER_TOKENS: null}}});
+                self.send("update that drops annotations", "PATCH", path, &bare).await.ok();
             }
             // With no kubelet, it stays terminating, and must keep its addresses.
             Kind::Pod => drop(self.send("graceful delete", "DELETE", path, &json!({})).await),

@@ -8,7 +8,7 @@ use cadastre_testkit::{User, eventually_within};
 use serde_json::{Value, json};
 
 use super::churn::Client;
-use super::objects::{NAMESPACE, ROOM};
+use super::objects::{BALANCER_NAMESPACE, NAMESPACE, ROOM, SHARING_KEY};
 use super::{Kind, Soak, checker};
 
 /// Cadastre promises to free an unused claim within the grace and this.
@@ -41,22 +41,34 @@ async fn objects(admin: &User, kind: Kind) -> Result<Vec<Value>> {
 async fn claims_match(soak: &Soak, admin: &User, when: &str) -> Result<()> {
     let began = Instant::now();
     let count = eventually_within(soak.grace + SLACK, "the claims are exactly the addresses in use", async || {
-        let mut in_use = BTreeSet::new();
+        let (mut in_use, mut sharing, mut listed) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         for kind in Kind::ALL {
-            for object in admin.list(kind.name(), "").await? {
-                in_use.extend(checker::addresses(kind, &object)?);
+            for object in admin.list(kind.api_kind(), "").await? {
+                let addresses = checker::addresses(kind, &object)?;
+                if kind == Kind::Balancer {
+                    ensure!(checker::given(&object)? == checker::shown(&object)?, "its status differs: {object}");
+                    if object["metadata"]["annotations"][SHARING_KEY].is_string() {
+                        let owner = format!("service/{BALANCER_NAMESPACE}/{}", name(&object));
+                        sharing.extend(addresses.iter().map(|address| (*address, owner.clone())));
+                    }
+                }
+                in_use.extend(addresses);
             }
         }
         ensure!(soak.checker.lock().in_use() == in_use, "the checker and the API server disagree");
         let mut leaked = Vec::new();
         let count = in_use.len();
         for claim in admin.list("IPAllocation", "").await? {
-            if !in_use.remove(&checker::parse(claim["spec"]["address"].as_str().unwrap_or_default())?) {
+            let address = checker::parse(claim["spec"]["address"].as_str().unwrap_or_default())?;
+            let sharers = claim["spec"]["sharers"].as_array().into_iter().flatten();
+            listed.extend(sharers.map(|sharer| (address, sharer["owner"].as_str().unwrap_or_default().to_owned())));
+            if !in_use.remove(&address) {
                 leaked.push(claim["spec"].to_string());
             }
         }
         ensure!(leaked.is_empty(), "leaked:\n{}", leaked.join("\n"));
         ensure!(in_use.is_empty(), "in use without a claim: {in_use:?}");
+        ensure!(listed == sharing, "the claims list other sharers than there are: {:?}", &listed ^ &sharing);
         Ok(count)
     })
     .await

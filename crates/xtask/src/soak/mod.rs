@@ -148,7 +148,7 @@ pub async fn run(args: &Args) -> Result<()> {
 
 impl Soak {
     async fn install(&self, admin: &User, random: &mut fastrand::Rng) -> Result<(Cadastre, Vec<Proxy>)> {
-        for namespace in hostile::namespaces().iter().chain([&objects::namespace()]) {
+        for namespace in hostile::namespaces().iter().chain(&objects::namespaces()) {
             admin.create(namespace).await?;
         }
         let mut values = objects::pools();
@@ -233,8 +233,13 @@ impl Soak {
 
     fn progress(&self) -> String {
         let checker = self.checker.lock();
-        let [nodes, services, pods] = Kind::ALL.map(|kind| checker.grants(kind));
-        format!("{nodes} Nodes, {services} Services and {pods} pods got addresses, in {} revisions", checker.revision())
+        let [nodes, services, pods, balancers] = Kind::ALL.map(|kind| checker.grants(kind));
+        format!(
+            "{nodes} Nodes, {services} Services, {pods} pods and {balancers} load balancers got addresses, in {} revisions. \
+             {} of the load balancers joined another",
+            checker.revision(),
+            checker.joins()
+        )
     }
 }
 
@@ -244,9 +249,12 @@ fn shortfall(duration: Duration, checker: &Checker, faults: &Tally) -> Option<St
     let least = (2 * ROOM as u64).max(duration.as_secs() / 2);
     let idle = Kind::ALL.into_iter().filter(|kind| checker.grants(*kind) < least);
     let idle = idle.map(|kind| format!("{} {}s got addresses, of at least {least}", checker.grants(kind), kind.name()));
+    let (joins, least_joins) = (checker.joins(), least / 8);
+    let alone =
+        (joins < least_joins).then(|| format!("{joins} load balancers joined another, of at least {least_joins}"));
     let names = Fault::ALL.map(Fault::name).into_iter().chain(Trouble::ALL.map(Trouble::name));
     let absent = names.filter(|name| faults.get(name) == 0).map(|name| format!("there were no {name}"));
-    Some(idle.chain(absent).collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())
+    Some(idle.chain(alone).chain(absent).collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())
 }
 
 #[cfg(test)]
@@ -261,6 +269,7 @@ mod tests {
         }
         let shortfall = shortfall(Duration::from_mins(20), &Checker::default(), &faults).unwrap();
         assert!(shortfall.contains("0 Pods got addresses, of at least 600"), "{shortfall}");
+        assert!(shortfall.contains("0 load balancers joined another, of at least 75"), "{shortfall}");
         assert!(shortfall.contains("there were no requests answered 429"), "{shortfall}");
         assert!(!shortfall.contains("compactions"), "{shortfall}");
     }

@@ -3,25 +3,37 @@
 use serde_json::{Value, json};
 
 pub const NAMESPACE: &str = "soak";
+/// Its Services take their ClusterIPs from the default range, where there is room.
+pub const BALANCER_NAMESPACE: &str = "soak-balancers";
+pub const BALANCER_IPS: &str = "ipam.cadastre.dev/load-balancer-ips";
+pub const BALANCER_TOKENS: &str = "ipam.cadastre.dev/load-balancer-claim";
+pub const SHARING_KEY: &str = "ipam.cadastre.dev/sharing-key";
 /// How many objects of each kind the pools have room for.
 pub const ROOM: usize = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Node,
     Service,
     Pod,
+    /// A Service of type `LoadBalancer`, as the owner of its load-balancer addresses.
+    Balancer,
 }
 
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::Node, Self::Service, Self::Pod];
+    pub const ALL: [Self; 4] = [Self::Node, Self::Service, Self::Pod, Self::Balancer];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Node => "Node",
             Self::Service => "Service",
             Self::Pod => "Pod",
+            Self::Balancer => "LoadBalancer",
         }
+    }
+
+    pub fn api_kind(self) -> &'static str {
+        if self == Self::Balancer { Self::Service.name() } else { self.name() }
     }
 
     pub fn collection(self) -> String {
@@ -29,6 +41,7 @@ impl Kind {
             Self::Node => "/api/v1/nodes".into(),
             Self::Service => format!("/api/v1/namespaces/{NAMESPACE}/services"),
             Self::Pod => format!("/api/v1/namespaces/{NAMESPACE}/pods"),
+            Self::Balancer => format!("/api/v1/namespaces/{BALANCER_NAMESPACE}/services"),
         }
     }
 
@@ -41,14 +54,22 @@ impl Kind {
                 json!({"ipam.cadastre.dev/floating-ip": "true"}),
                 json!({"nodeName": "host", "containers": [{"name": "main", "image": "none"}]}),
             ),
+            Self::Balancer => (
+                json!({}),
+                json!({
+                    "type": "LoadBalancer", "allocateLoadBalancerNodePorts": false,
+                    "ports": [{"port": 80}], "ipFamilyPolicy": "RequireDualStack",
+                }),
+            ),
         };
-        json!({"apiVersion": "v1", "kind": self.name(), "metadata": {"name": name, "labels": labels}, "spec": spec})
+        json!({"apiVersion": "v1", "kind": self.api_kind(), "metadata": {"name": name, "labels": labels}, "spec": spec})
     }
 }
 
-pub fn namespace() -> Value {
-    let labels = json!({"ipam.cadastre.dev/pod-ips": "enabled"});
-    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE, "labels": labels}})
+pub fn namespaces() -> [Value; 2] {
+    [(NAMESPACE, json!({"ipam.cadastre.dev/pod-ips": "enabled"})), (BALANCER_NAMESPACE, json!({}))].map(
+        |(name, labels)| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}),
+    )
 }
 
 /// The chart's values. Both node pools have the same ranges, so blocks of two sizes compete.
@@ -65,6 +86,10 @@ pub fn pools() -> Value {
         "service": {"services": {
             "ranges": ["10.96.1.0/28", "fd00:96::100/124"],
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": NAMESPACE}},
+        }},
+        "loadBalancer": {"balancers": {
+            "ranges": ["192.0.2.16/28", "2001:db8::10/124"],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": BALANCER_NAMESPACE}},
         }},
         "pod": {
             "pods-v4": {"subnet": "10.9.0.0/24", "ranges": ["10.9.0.32/28"]},
