@@ -51,6 +51,8 @@ pub struct BalancerFacts {
     /// The families of its ClusterIPs, or none if its type is not `LoadBalancer`.
     pub families: Vec<Family>,
     pub class: Option<String>,
+    /// Its annotation names pools, which need not exist.
+    pub names_pools: bool,
     /// What we gave it.
     pub assigned: Vec<Address>,
     /// What it has moved away from, and its status may still show.

@@ -83,6 +83,9 @@ async fn nobody_takes_anothers_address_and_the_rest_are_served_afterwards(scene:
     assert_guarded(scene.replace(&keyed(balancer("a/shared"))).await, "198.18.60.2");
 
     scene.patch("Service", "a/shared", &json!({}).labelled("edited", "yes")).await?;
+    scene.patch_status("Service", "a/shared", &showing(&["198.18.60.2"])).await?;
+    scene.replace(&keyed(balancer("a/shared"))).await?;
+    assert_guarded(scene.patch("Service", "a/shared", &on_ports(&[80, 81])).await, "the shared address 198.18.60.2");
     assert!(given(&scene.replace(&balancer_on("a/shown", 443)).await?).is_empty());
     assert!(scene.born_outside(&balancer("a/late")).await?.is_empty());
     scene.create(&keyed(balancer_on("a/joining", 81))).await?;
@@ -116,6 +119,10 @@ async fn a_tenant_cannot_take_an_address_through_the_status(scene: &Scene) -> Re
         .await?;
     }
     tenant.patch_status("Service", "b/thief", &showing(&["203.0.113.61"])).await?;
+    // Outside the pools it can forge our answer, which gains it no claim.
+    tenant.patch_status("Service", "b/thief", &at(json!({}), "10.96.61.61").asking("load-balancer-claim", "1")).await?;
+    tenant.patch("Service", "b/thief", &keyed(json!({}))).await?;
+    assert!(!scene.claims().await?.contains_key("10.96.61.61"));
     scene.delete("RoleBinding", "b/everything").await?;
     Ok(())
 }

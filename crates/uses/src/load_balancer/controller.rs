@@ -57,7 +57,8 @@ fn delivery(index: &Index, facts: &BalancerFacts) -> Option<Balancer> {
 fn may_lack_something(index: &Index, service: &Live, facts: &BalancerFacts) -> bool {
     if facts.assigned.is_empty() {
         let mut pools = index.layout().pools_of(PoolKind::LoadBalancer);
-        return pools.any(|pool| index.mismatch(pool, service).is_none())
+        return facts.names_pools
+            || pools.any(|pool| index.mismatch(pool, service).is_none())
             || index.claims_of(&service.owner).next().is_some();
     }
     let has_its_families = facts.assigned.len() == facts.families.len()

@@ -19,6 +19,7 @@ mod object;
 mod serve;
 pub mod sightings;
 mod trespass;
+mod wishes;
 
 #[cfg(test)]
 mod tests;

@@ -129,7 +129,7 @@ impl BalancerObject {
 
     pub(super) fn sharing_key(&self) -> Option<&str> {
         let key = delivery::all_sharing_keys().find_map(|key| self.metadata.annotation(key));
-        key.filter(|key| key.len() <= LONGEST_KEY)
+        key.filter(|key| key.len() <= LONGEST_KEY && self.is_load_balancer())
     }
 
     pub(super) fn has_selector(&self) -> bool {
@@ -179,6 +179,7 @@ impl BalancerObject {
             families: self.families(),
             class: self.spec.load_balancer_class.clone(),
             is_marked_for: Balancer::ALL.into_iter().filter(is_marked).collect(),
+            names_pools: self.metadata.annotation(keys::LOAD_BALANCER_POOL).is_some(),
             previous: self.previous(),
             has_hostname: self.has_hostname(),
             ports: self.ports(),

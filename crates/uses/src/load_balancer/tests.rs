@@ -91,6 +91,28 @@ fn a_move_leaves_no_annotation_that_names_the_old_address() {
 }
 
 #[test]
+fn a_service_whose_pool_is_gone_can_ask_its_load_balancer_for_another_address() {
+    let before = served("web", "198.51.100.1");
+    let world = world().namespace("a", &[]).object(&before);
+    assert_eq!(
+        annotation(&update(&world, &before.json, &balancer("web").json).unwrap(), keys::LOAD_BALANCER_IPS),
+        "198.51.100.1"
+    );
+    let service = update(&world, &before.json, &before.clone().annotated(PIN, "198.51.100.2").json).unwrap();
+    assert_eq!(service["metadata"]["annotations"], json!({PIN: "198.51.100.2"}));
+}
+
+#[test]
+fn a_sharer_cannot_stay_on_an_address_through_external_ips_alone() {
+    let before =
+        served("web", "192.0.2.1").annotated(keys::SHARING_KEY, "k").with("spec.externalIPs", json!(["192.0.2.1"]));
+    for after in [before.clone().with("spec.type", "ClusterIP"), before.clone().annotated(PIN, "192.0.2.2")] {
+        let refusal = update(&with_a_pool().object(&before), &before.json, &after.json).unwrap_err();
+        assert!(refusal.reason == Reason::CannotShare && refusal.message.contains("externalIPs"), "{refusal}");
+    }
+}
+
+#[test]
 fn our_copy_of_a_sharing_key_follows_the_users_and_theirs_stays() {
     let keyed = || served("web", "192.0.2.1").annotated(THEIR_KEY, "old");
     let copied = || keyed().annotated(keys::SHARING_KEY, "old");
