@@ -17,6 +17,7 @@ scenarios! {
     an_update_can_neither_take_a_port_nor_drop_the_key,
     a_key_that_is_added_later_lets_others_join,
     an_address_is_held_for_its_key,
+    a_service_is_told_that_others_have_its_reserved_address,
     services_that_come_at_once_share_one_address,
     of_two_that_race_for_a_port_exactly_one_gets_it,
 }
@@ -122,7 +123,7 @@ async fn an_address_is_held_for_its_key(scene: &Scene) -> Result<()> {
 async fn services_that_come_at_once_share_one_address(scene: &Scene) -> Result<()> {
     scene.add_pool(&balancer_pool("edge", &["198.18.44.0/24", "2001:db8:44::/120"])).await?;
     let mut all = Vec::new();
-    for key in ["x", "y", "z"] {
+    for key in ["p", "q", "r", "s", "t", "u", "v", "w", "x", "y", "z"] {
         let manifest = |port| dual(balancer_on(&format!("a/{key}{port}"), port)).asking("sharing-key", key);
         let services: Vec<_> = (1..=6).map(manifest).collect();
         let born: Vec<_> =
@@ -155,5 +156,19 @@ async fn of_two_that_race_for_a_port_exactly_one_gets_it(scene: &Scene) -> Resul
         }
     });
     join_all(rounds).await;
+    Ok(())
+}
+
+async fn a_service_is_told_that_others_have_its_reserved_address(scene: &Scene) -> Result<()> {
+    scene.create(&reservation("198.18.46.5", Some("service/a/one"))).await?;
+    scene.add_pool(&balancer_pool("edge", &["198.18.46.0/29"])).await?;
+    assert_eq!(scene.born_outside(&keyed(balancer("a/one"))).await?, ["198.18.46.5"]);
+    until_shared(scene, "198.18.46.5", &[("one", "TCP/80")]).await?;
+    scene.create(&keyed(balancer_on("a/two", 81))).await?;
+    scene.delete("Service", "a/one").await?;
+    until_shared(scene, "198.18.46.5", &[("two", "TCP/81")]).await?;
+    let again = scene.create_with(&balancer("a/one"), "").await?;
+    assert_ne!(given(&again.object), ["198.18.46.5"]);
+    assert_says(&again.warnings.concat(), &["its reserved address, 198.18.46.5", "service/a/two"]);
     Ok(())
 }

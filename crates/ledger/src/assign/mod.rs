@@ -28,8 +28,8 @@ use crate::{
 
 /// Rounds of planning and writing before giving up. The caller's deadline usually comes first.
 const MOST_ROUNDS: u32 = 64;
-/// After this many rounds a request keeps an address of its own, since its twin's has turned out to be of no use to it.
-const ROUNDS_OF_GIVING_WAY: u32 = 8;
+/// After giving way this often, a request keeps an address of its own, since its twin's must be of no use to it.
+const MOST_TIMES_SECOND: u32 = 8;
 /// After this many waits, a request takes a free address rather than wait for one that is coming back.
 const PATIENT_WAITS: usize = 3;
 /// An honest burst can fill a range, though only half of it may be pending at a time. So for this long, a request goes
@@ -140,7 +140,7 @@ async fn claim_all<U: Uses>(
     let mut attempt = Attempt { token: ledger.fresh_token(), is_patient: true, may_queue: true, ..Attempt::default() };
     let seen_before = ledger.read(Index::claims_revision);
     let (mut waits, mut pauses) = (SHORT_WAITS.build().enumerate(), SHORT_WAITS.build());
-    let (mut tries, mut trouble) = (0, StoreError::Changed);
+    let (mut tries, mut times_second, mut trouble) = (0, 0, StoreError::Changed);
     let (began, mut last_refusal, mut raced_for) = (Instant::now(), None, Vec::new());
     while tries < MOST_ROUNDS {
         if created.is_empty() {
@@ -191,7 +191,7 @@ async fn claim_all<U: Uses>(
             demand,
             token: &attempt.token,
             seen_before,
-            may_give_way: tries <= ROUNDS_OF_GIVING_WAY,
+            may_give_way: times_second < MOST_TIMES_SECOND,
         };
         let (written, outcomes): (Vec<_>, Vec<_>) =
             join_all(picks.iter().map(|pick| claimant.claim(pick))).await.into_iter().unzip();
@@ -208,6 +208,7 @@ async fn claim_all<U: Uses>(
             return Ok(Grant { picks, warnings, token: attempt.token });
         }
         if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Second)) {
+            times_second += 1;
             // The twin may be the one that won an address from us.
             raced_for.drain(..).for_each(|address| attempt.lost.remove(address));
         }
@@ -218,9 +219,10 @@ async fn claim_all<U: Uses>(
         }
         for (pick, outcome) in picks.iter().zip(outcomes) {
             match outcome {
-                Outcome::OverLimit | Outcome::Second if ledger.read(|index| index.claim(pick.address).is_some()) => {
+                Outcome::OverLimit if ledger.read(|index| index.claim(pick.address).is_some()) => {
                     attempt.lost.insert(pick.address);
                 }
+                // A claim that came second and is still there has been joined, since the first has given way too.
                 Outcome::Won(_) | Outcome::Stale | Outcome::OverLimit | Outcome::Second => {}
                 Outcome::Lost => {
                     attempt.lost.insert(pick.address);

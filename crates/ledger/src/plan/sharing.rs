@@ -125,6 +125,10 @@ pub(crate) fn comes_second<U>(index: &Index<U>, request: &Request, ours: &Stored
         claim.address.family() == ours.claim.address.family()
             && claim.pool == ours.claim.pool
             && claim.handout != ours.claim.handout
-            && slot.counted_since.is_some_and(|place| seen_before < place && place < ours.revision)
+            && match slot.counted_since {
+                Some(place) => seen_before < place && place < ours.revision,
+                // A read showed it before the watch did, so it may be the earlier.
+                None => slot.stored().is_some_and(|stored| stored.revision > seen_before),
+            }
     })
 }
