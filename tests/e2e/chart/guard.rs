@@ -101,6 +101,8 @@ impl Client {
                         format!("{}/{}", text(&service["metadata"]["namespace"]), text(&service["metadata"]["name"]));
                     admin.delete("Service", &path).await?;
                 }
+                // On Kubernetes 1.33, the API server's own pick fails if another client asks for it just then.
+                Err(refusal) if refusal.code == 500 && refusal.message.contains("already allocated") => {}
                 Err(refusal) => self.refusals.borrow_mut().push(refusal.message),
             }
         }
