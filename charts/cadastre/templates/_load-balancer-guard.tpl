@@ -54,6 +54,8 @@
     (({{ $token }} in variables.now && {{ $ips }} in variables.now ? variables.now[{{ $ips }}] != variables.was[{{ $ips }}] :
     !variables.assigned.all(address, address in variables.shown)) ||
     variables.hadTheLabel && !({{ $label }} in variables.labels.service) ||
+    ['ipam.cadastre.dev/load-balancer-pool', 'metallb.io/address-pool', 'metallb.universe.tf/address-pool']
+    .exists(key, key in variables.now && variables.now[?key] != variables.was[?key]) ||
     'projectcalico.org/loadBalancerIPs' in variables.was && !('projectcalico.org/loadBalancerIPs' in variables.now))
 - name: keys
   expression: >-
@@ -67,8 +69,16 @@
 - name: altersSharing
   expression: >-
     size(variables.held) > 0 && object.spec.?type.orValue('') == 'LoadBalancer' && size(variables.keys[0]) > 0 &&
-    (variables.keys[0][?0] != variables.keys[1][?0] || object.spec.?ports != oldObject.spec.?ports &&
+    (variables.keys[0] != variables.keys[1] || object.spec.?externalTrafficPolicy != oldObject.spec.?externalTrafficPolicy ||
+    object.spec.?externalTrafficPolicy.orValue('') == 'Local' && object.spec.?selector != oldObject.spec.?selector || object.spec.?ports != oldObject.spec.?ports &&
     !object.spec.?ports.orValue([]).all(port, oldObject.spec.?ports.orValue([]).exists(old, old.port == port.port && old.protocol == port.protocol)))
+# The replicas keep only the first 256 entries of a list, and would free an address that stands after them.
+- name: hidesAnAddress
+  expression: >-
+    size(variables.balancerRanges) > 0 && [
+    dyn(oldObject != null && object.spec.?externalIPs == oldObject.spec.?externalIPs ? [] : object.spec.?externalIPs.orValue([])),
+    dyn(has(request.subResource) ? object.?status.?loadBalancer.?ingress.orValue([]).map(ingress, ingress.?ip.orValue('')) : [])
+    ].exists(list, size(list) > 256 && list.exists(text, !isIP(text) || variables.balancerRanges.exists(range, cidr(range).containsIP(string(text)))))
 # A load balancer may write the status of every Service, and what it writes there is only reported.
 - name: isABalancer
   expression: has(request.subResource) && authorizer.group('').resource('services').subresource('status').check('patch').allowed() ||
@@ -88,12 +98,17 @@
   messageExpression: >-
     'Cadastre did not answer, and only it can ' + (variables.namesAPool ? 'give an address from the pool that the Service names by an annotation or a label' :
     variables.altersOurAnswer ? 'change the load-balancer addresses ' + variables.assigned.join(', ') :
-    'change the ports or the sharing key on the shared address ' + variables.held[0]) +
+    'change the ports, the traffic policy or any annotation with the sharing key on the shared address ' + variables.held[0]) +
     '; try again when Cadastre is back, and see `kubectl ipam check`'
+- expression: variables.isVouchedFor || !variables.hidesAnAddress || variables.isABalancer
+  reason: Forbidden
+  message: a list of more than 256 external addresses may not have one from a LoadBalancerIPPool; shorten the list
 {{- if . }}
+# Outside the pools, a tenant can forge both our annotation and its token.
 - expression: >-
     variables.newExternalIPs.all(address, address in variables.shown || 'ipam.cadastre.dev/load-balancer-claim' in variables.now &&
-    address in (variables.isVouchedFor ? variables.now['ipam.cadastre.dev/load-balancer-ips'].findAll('[0-9a-fA-F:.]+') : variables.assigned))
+    address in (variables.isVouchedFor ? variables.now['ipam.cadastre.dev/load-balancer-ips'].findAll('[0-9a-fA-F:.]+') : variables.assigned) &&
+    isIP(address) && variables.balancerRanges.exists(range, cidr(range).containsIP(string(address))))
   reason: Forbidden
   messageExpression: >-
     'in this cluster spec.externalIPs may list only the load-balancer addresses of the Service itself, and it gains ' +

@@ -45,6 +45,7 @@ pub struct BalancerRules {
 
 /// How a Service is reached from outside the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct BalancerFacts {
     /// The Service's resourceVersion.
     pub version: String,
@@ -53,6 +54,9 @@ pub struct BalancerFacts {
     pub class: Option<String>,
     /// Its annotation names pools, which need not exist.
     pub names_pools: bool,
+    pub asks_by_number: bool,
+    /// It has more addresses than are kept here.
+    pub lists_too_many: bool,
     /// What we gave it.
     pub assigned: Vec<Address>,
     /// What it has moved away from, and its status may still show.

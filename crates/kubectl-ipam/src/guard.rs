@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use cadastre_api::keys;
-use cadastre_core::{Kind, Layout};
+use cadastre_core::Kind;
 use cadastre_uses::{
     Feed,
     cluster_ip::guard::{Guard, GuardRules, installed_at},
@@ -78,7 +78,7 @@ impl Holder {
 }
 
 fn rules_without_balancer_pools() -> [(&'static str, String); 2] {
-    load_balancer::guard::annotations(&Layout::default())
+    load_balancer::guard::annotations(&cadastre_uses::Index::default())
 }
 
 /// The rules that are in force even where ClusterIPs are not left to the guard.

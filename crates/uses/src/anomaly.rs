@@ -4,6 +4,8 @@ use std::fmt;
 
 use cadastre_core::{Address, Kind, Owner, Ports, list};
 
+use crate::object::MOST_ADDRESSES;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Anomaly {
     /// Two live objects have the same address, or overlapping blocks.
@@ -60,6 +62,10 @@ pub enum Anomaly {
         assigned: Vec<Address>,
         shown: Vec<Address>,
     },
+    /// A Service lists more external addresses than we keep, so the rest are not checked.
+    TooManyExternal {
+        service: Owner,
+    },
     /// The cluster has node pools, and none of them has this block.
     BlockOutsidePools {
         node: Owner,
@@ -69,8 +75,8 @@ pub enum Anomaly {
 
 impl Anomaly {
     /// The reasons of the faults in a load-balancer address or an external IP.
-    pub const OF_EXTERNAL_ADDRESSES: [&str; 3] =
-        ["ExternalPortClash", "ExternalAddressOverlap", "LoadBalancerIPMismatch"];
+    pub const OF_EXTERNAL_ADDRESSES: [&str; 4] =
+        ["ExternalPortClash", "ExternalAddressOverlap", "LoadBalancerIPMismatch", "TooManyExternalAddresses"];
 
     /// The object to tell.
     pub fn subject(&self) -> &Owner {
@@ -84,6 +90,7 @@ impl Anomaly {
             | Self::PortClash { service: owner, .. }
             | Self::ExternalOverlap { service: owner, .. }
             | Self::OtherIngress { service: owner, .. }
+            | Self::TooManyExternal { service: owner }
             | Self::ForeignBlock { node: owner, .. }
             | Self::BlockOutsidePools { node: owner, .. } => owner,
         }
@@ -101,6 +108,7 @@ impl Anomaly {
             Self::PortClash { .. } => "ExternalPortClash",
             Self::ExternalOverlap { .. } => "ExternalAddressOverlap",
             Self::OtherIngress { .. } => "LoadBalancerIPMismatch",
+            Self::TooManyExternal { .. } => "TooManyExternalAddresses",
             Self::ForeignBlock { .. } => "OtherAllocator",
             Self::BlockOutsidePools { .. } => "BlockOutsidePools",
         }
@@ -122,6 +130,7 @@ impl Anomaly {
             Self::ExternalOverlap { .. } => {
                 "the Service captures that address's traffic, so take it out of externalIPs, or out of the load balancer's pool"
             }
+            Self::TooManyExternal { .. } => "shorten the list, or spread it over several Services",
             Self::OtherIngress { .. } => {
                 "see that the pool's delivery is the load balancer that serves this Service, and that no other writes its status"
             }
@@ -173,6 +182,10 @@ impl fmt::Display for Anomaly {
                     Kind::Pod => write!(f, "the address of {holder}"),
                 }
             }
+            Self::TooManyExternal { service } => write!(
+                f,
+                "{service} lists more than {MOST_ADDRESSES} external addresses, and the rest are neither shown nor checked"
+            ),
             Self::OtherIngress { service, assigned, shown } => {
                 write!(f, "{service} was given {}, but its status shows {}", list(assigned), list(shown))
             }

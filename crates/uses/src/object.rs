@@ -15,7 +15,7 @@ const MOST_LABEL_BYTES: usize = 16 * 1024;
 /// We write at most two tokens, of sixteen digits each.
 const MOST_TOKEN_BYTES: usize = 64;
 /// The most addresses that are kept from any one list in an object.
-const MOST_ADDRESSES: usize = 256;
+pub(crate) const MOST_ADDRESSES: usize = 256;
 
 /// A manifest may say `labels:` and nothing more, which is null.
 pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(

@@ -11,6 +11,8 @@ scenarios! {
     an_address_that_a_service_has_is_adopted_and_never_renumbered,
     sharers_are_adopted_together_within_one_namespace,
     waiting_services_fill_a_new_pool_exactly,
+    those_that_ask_by_number_are_served_first,
+    a_service_that_made_do_with_one_family_is_adopted_with_it,
     an_address_asked_for_before_its_pool_is_only_a_wish,
 }
 
@@ -94,5 +96,28 @@ async fn sharers_are_adopted_together_within_one_namespace(scene: &Scene) -> Res
     }
     scene.delete("Service", "a/here").await?;
     assert_eq!(given(&scene.until_given("b/there").await?), [far]);
+    Ok(())
+}
+
+async fn those_that_ask_by_number_are_served_first(scene: &Scene) -> Result<()> {
+    for number in 0..4 {
+        scene.create(&balancer(&format!("a/any{number}"))).await?;
+        scene.create(&super::at(balancer(&format!("a/pinned{number}")), &format!("198.18.24.{number}"))).await?;
+    }
+    scene.add_pool(&balancer_pool("edge", &["198.18.24.0/29"])).await?;
+    for number in 0..4 {
+        scene.until_ingress(&format!("a/pinned{number}"), &[format!("198.18.24.{number}")]).await?;
+        scene.until_given(&format!("a/any{number}")).await?;
+    }
+    Ok(())
+}
+
+async fn a_service_that_made_do_with_one_family_is_adopted_with_it(scene: &Scene) -> Result<()> {
+    scene.create(&balancer("a/web").spec(json!({"ipFamilyPolicy": "PreferDualStack"}))).await?;
+    scene.patch_status("Service", "a/web", &showing(&["198.18.25.1"])).await?;
+    scene.add_pool(&balancer_pool("edge", &["198.18.25.0/29"]).spec(json!({"delivery": "MetalLB"}))).await?;
+    assert_eq!(given(&scene.until_given("a/web").await?), ["198.18.25.1"]);
+    let url = scene.path("Service", "a/web").await?;
+    assert_eq!(scene.request("PATCH", &url, Some(&json!({}).labelled("edited", "yes"))).await?.warnings, [""; 0]);
     Ok(())
 }

@@ -80,7 +80,7 @@ async fn each_family_gets_an_address_or_the_service_is_refused(scene: &Scene) ->
     assert_refused(
         scene.create(&dual(balancer("a/web"))).await,
         "NoPool",
-        &["LoadBalancerIPPool four", "no IPv6 range"],
+        &["LoadBalancerIPPool four", "no IPv6 range in"],
     );
     scene.add_pool(&balancer_pool("six", &["2001:db8:3::1-2001:db8:3::2"])).await?;
     let reversed = dual(balancer("a/web")).spec(json!({"ipFamilies": ["IPv6", "IPv4"]}));

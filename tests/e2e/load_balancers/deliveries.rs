@@ -54,7 +54,7 @@ async fn what_a_load_balancer_would_leave_pending_is_refused(scene: &Scene) -> R
     scene.add_pool(&balancer_pool("four", &["198.18.35.0/29"]).spec(by("MetalLB", "a"))).await?;
     scene.add_pool(&balancer_pool("six", &["2001:db8:35::/125"]).spec(by("MetalLB", "a"))).await?;
     scene.add_pool(&balancer_pool("calico", &["198.18.35.8/29"]).spec(by("Calico", "b"))).await?;
-    assert_refused(scene.create(&dual(balancer("a/web"))).await, "NoPool", &["has no IPv6 range"]);
+    assert_refused(scene.create(&dual(balancer("a/web"))).await, "NoPool", &["no IPv6 range in"]);
     scene
         .add_pool(&balancer_pool("whole", &["198.18.35.16/29", "2001:db8:35::10/125"]).spec(by("MetalLB", "a")))
         .await?;

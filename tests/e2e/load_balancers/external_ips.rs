@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use cadastre_testkit::eventually;
 use serde_json::{Value, json};
 
-use super::at;
+use super::{after_many, at};
 use crate::fixtures::*;
 use crate::harness::scenarios;
 
@@ -37,6 +37,10 @@ async fn a_pools_address_is_refused_unless_it_is_the_services_own(scene: &Scene)
         assert_says(&scene.create(&headless).await.unwrap_err().message, &[address, "LoadBalancerIPPool"]);
     }
 
+    assert_refused(scene.patch("Service", "a/web", &after_many("198.18.50.1")).await, "Invalid", &["more than 256"]);
+    scene.patch("Service", "b/plain", &after_many("203.0.113.50")).await?;
+    scene.until_event("plain", "TooManyExternalAddresses", &["more than 256"]).await?;
+
     scene.create(&reservation("198.18.50.4", Some("service/b/gateway"))).await?;
     assert!(given(&scene.create(&capturing(service("b/gateway"), "198.18.50.4")).await?).is_empty());
     // What was there before the pool stays, and is given to no one else.
@@ -63,11 +67,11 @@ async fn other_external_ips_take_nothing_and_their_faults_are_reported(scene: &S
     scene.until_claimed_outside(&[""; 0]).await
 }
 
-async fn the_stricter_setting_refuses_every_other_one(scene: &Scene) -> Result<()> {
+async fn the_stricter_setting_refuses_every_other_one(scene: &mut Scene) -> Result<()> {
     scene.add_pool(&balancer_pool("edge", &["198.18.52.0/29"])).await?;
     let other = |path| capturing(service(path), "203.0.113.52");
     scene.create(&other("a/early")).await?;
-    let until_admitted_is = async |wanted| {
+    let until_admitted_is = async |scene: &Scene, wanted| {
         eventually("the setting is in force", async || {
             let outcome = scene.dry_run(&other("a/late")).await;
             ensure!(outcome.is_ok() == wanted, "{outcome:?}");
@@ -76,7 +80,10 @@ async fn the_stricter_setting_refuses_every_other_one(scene: &Scene) -> Result<(
         .await
     };
     scene.cadastre.upgrade(&json!({"loadBalancers": {"externalIPs": "refuse"}})).ok().await?;
-    assert_says(&until_admitted_is(false).await?.unwrap_err().message, &["externalIPs may list only", "203.0.113.52"]);
+    assert_says(
+        &until_admitted_is(scene, false).await?.unwrap_err().message,
+        &["externalIPs may list only", "203.0.113.52"],
+    );
     let forged = at(balancer("a/forged"), "203.0.113.52").asking("load-balancer-claim", "1");
     scene
         .create(&capturing(forged.spec(json!({"loadBalancerClass": "example.com/x"})), "203.0.113.52"))
@@ -85,6 +92,10 @@ async fn the_stricter_setting_refuses_every_other_one(scene: &Scene) -> Result<(
     scene.create(&capturing(at(balancer("a/own"), "198.18.52.1"), "198.18.52.1")).await?;
     scene.patch("Service", "a/early", &json!({}).labelled("still", "editable")).await?;
     scene.dry_run(&other("kube-system/exempt")).await?;
+    scene.cadastre.kill();
+    scene.create(&at(balancer("a/forged"), "203.0.113.52").asking("load-balancer-claim", "1")).await?;
+    let refusal = scene.patch("Service", "a/forged", &capturing(json!({}), "203.0.113.52")).await.unwrap_err();
+    assert_says(&refusal.message, &["externalIPs may list only"]);
     scene.cadastre.upgrade(&json!({})).ok().await?;
-    until_admitted_is(true).await.map(drop)
+    until_admitted_is(scene, true).await.map(drop)
 }

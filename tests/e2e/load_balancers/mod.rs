@@ -42,3 +42,9 @@ fn keyed(service: Value) -> Value {
 fn on_ports(ports: &[u32]) -> Value {
     json!({"spec": {"ports": ports.iter().map(|port| json!({"name": format!("p{port}"), "port": port})).collect::<Vec<_>>()}})
 }
+
+/// A patch that lists the address in `externalIPs`, after more entries than the replicas keep.
+fn after_many(address: &str) -> Value {
+    let padding = (0..300).map(|number| format!("100.64.{}.{}", number / 200, number % 200));
+    json!({"spec": {"externalIPs": padding.chain([address.to_owned()]).collect::<Vec<_>>()}})
+}

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use cadastre_testkit::{Cadastre, Refusal, eventually};
 use serde_json::{Value, json};
 
-use super::{at, keyed, on_ports};
+use super::{after_many, at, keyed, on_ports};
 use crate::fixtures::*;
 use crate::harness::{scenarios, stand_alone};
 
@@ -13,6 +13,7 @@ scenarios! {
     nobody_takes_anothers_address_and_the_rest_are_served_afterwards,
     a_tenant_cannot_take_an_address_through_the_status,
     the_ledger_is_rebuilt_from_the_services,
+    an_address_in_use_is_guarded_though_its_pool_excludes_it,
 }
 
 stand_alone! {
@@ -84,7 +85,13 @@ async fn nobody_takes_anothers_address_and_the_rest_are_served_afterwards(scene:
 
     scene.patch("Service", "a/shared", &json!({}).labelled("edited", "yes")).await?;
     scene.patch_status("Service", "a/shared", &showing(&["198.18.60.2"])).await?;
-    scene.replace(&keyed(balancer("a/shared"))).await?;
+    // MetalLB would take the address from it without its own key, or with another traffic policy.
+    let local = json!({"spec": {"externalTrafficPolicy": "Local"}});
+    assert_guarded(scene.replace(&keyed(balancer("a/shared"))).await, "the shared address 198.18.60.2");
+    assert_guarded(scene.patch("Service", "a/shared", &local).await, "the shared address 198.18.60.2");
+    assert_guarded(scene.patch("Service", "a/shown", &json!({}).asking("load-balancer-pool", "calico")).await, TAKEN);
+    assert_guarded(scene.patch("Service", "a/shown", &after_many(TAKEN)).await, "more than 256");
+    scene.replace(&keyed(balancer("a/shared")).annotated("metallb.io/allow-shared-ip", "door")).await?;
     assert_guarded(scene.patch("Service", "a/shared", &on_ports(&[80, 81])).await, "the shared address 198.18.60.2");
     assert!(given(&scene.replace(&balancer_on("a/shown", 443)).await?).is_empty());
     assert!(scene.born_outside(&balancer("a/late")).await?.is_empty());
@@ -155,5 +162,21 @@ async fn load_balancers_are_served_and_guarded_while_cluster_ips_are_only_observ
     scene.cadastre.kill();
     until_guarded(&scene, "198.18.63.1").await?;
     scene.create(&balancer("b/late")).await?;
+    Ok(())
+}
+
+async fn an_address_in_use_is_guarded_though_its_pool_excludes_it(scene: &mut Scene) -> Result<()> {
+    scene.add_pool(&balancer_pool("edge", &["198.18.64.0/29"])).await?;
+    scene.create(&at(balancer("a/web"), "198.18.64.1")).await?;
+    scene.cadastre.kill();
+    scene.patch(BALANCER_POOL, "edge", &json!({"spec": {"exclude": ["198.18.64.1", "198.18.64.2"]}})).await?;
+    scene.cadastre.restart().await?;
+    scene.ready_condition(BALANCER_POOL, "edge").await?;
+    scene.cadastre.kill();
+    eventually("the unused address is open", async || {
+        Ok(scene.dry_run(&at(balancer("b/probe"), "198.18.64.2")).await?)
+    })
+    .await?;
+    assert_guarded(scene.create(&at(balancer("b/thief"), "198.18.64.1")).await, "198.18.64.1");
     Ok(())
 }

@@ -123,7 +123,11 @@ async fn a_new_address_is_taken_before_the_old_one_is_freed(scene: &Scene) -> Re
     scene.until_claimed_outside(&[new]).await?;
 
     let elsewhere = json!({}).asking("load-balancer-pool", "far");
-    assert_refused(scene.patch("Service", "a/web", &elsewhere).await, "OtherTenant", &[new]);
+    assert_refused(
+        scene.patch("Service", "a/web", &elsewhere).await,
+        "Invalid",
+        &[new, "load-balancer-ips still asks"],
+    );
     let unpinned = json!({"metadata": {"annotations": {"ipam.cadastre.dev/load-balancer-ips": null}}}).with(elsewhere);
     assert_eq!(annotation(&scene.patch("Service", "a/web", &unpinned).await?, PIN), "");
     scene.until_ingress("a/web", &[far]).await?;

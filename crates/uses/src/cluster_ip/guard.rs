@@ -87,10 +87,11 @@ impl Guard {
         }
         let mut has_changed = false;
         for change in changes {
-            if let Changed::Address(address) = change
-                && self.space.overlaps(*address)
-            {
+            let Changed::Address(address) = change else { continue };
+            if self.space.overlaps(*address) {
                 has_changed |= self.note(index, *address, index.space().get(*address));
+            } else {
+                has_changed |= crate::load_balancer::guard::depends_on(index.layout(), *address);
             }
         }
         has_changed
@@ -116,7 +117,7 @@ impl Guard {
 
     pub fn rules(&self, index: &Index, now: UnixTime) -> GuardRules {
         let mut rules = self.for_cluster_ips(index, now);
-        rules.annotations.extend(crate::load_balancer::guard::annotations(index.layout()));
+        rules.annotations.extend(crate::load_balancer::guard::annotations(index));
         rules
     }
 

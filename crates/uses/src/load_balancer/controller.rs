@@ -35,12 +35,14 @@ const EVENT_RETRY: Duration = Duration::from_secs(2);
 
 /// Never returns. Every replica runs this, and each write has a precondition or goes through admission.
 pub async fn run(ledger: &Ledger) {
-    let (short_of_room, refused_since, namespaces) = Default::default();
-    queue::run(ledger, Balancers { ledger, short_of_room, refused_since, namespaces }).await;
+    let (first_in_line, short_of_room, refused_since, namespaces) = Default::default();
+    queue::run(ledger, Balancers { ledger, first_in_line, short_of_room, refused_since, namespaces }).await;
 }
 
 struct Balancers<'a> {
     ledger: &'a Ledger,
+    /// The Services that ask by number, and have had no try since the pools changed. The others could take their addresses.
+    first_in_line: Mutex<BTreeSet<Owner>>,
     /// The Services that a freed address is worth one more try for.
     short_of_room: Mutex<BTreeSet<Owner>>,
     refused_since: Mutex<BTreeMap<Owner, Instant>>,
@@ -99,7 +101,13 @@ impl Balancers<'_> {
     fn affected_by(&self, index: &Index, change: &Changed) -> Vec<Owner> {
         let all = || index.live_of(PoolKind::LoadBalancer).map(|live| live.owner.clone());
         match change {
-            Changed::Everything | Changed::Layout => all().collect(),
+            Changed::Everything | Changed::Layout => {
+                let waits_for_a_number =
+                    |live: &&Arc<Live>| live.balancer().is_some_and(|it| it.asks_by_number && it.assigned.is_empty());
+                let asking = index.live_of(PoolKind::LoadBalancer).filter(waits_for_a_number);
+                self.first_in_line.lock().extend(asking.map(|live| live.owner.clone()));
+                all().collect()
+            }
             Changed::Owner(owner) if owner.its_use() == PoolKind::LoadBalancer => vec![owner.clone()],
             Changed::Namespace(name) => {
                 let mut known = self.namespaces.lock();
@@ -188,6 +196,18 @@ impl Reconciler for Balancers<'_> {
     }
 
     async fn reconcile(&self, owner: &Owner) -> Next {
+        // One that gets in line during this try has another coming, on the pools as they are by then.
+        let layout = self.ledger.read(|index| index.layout().clone());
+        let next = self.tend(owner).await;
+        if self.ledger.read(|index| Arc::ptr_eq(index.layout(), &layout)) {
+            self.first_in_line.lock().remove(owner);
+        }
+        next
+    }
+}
+
+impl Balancers<'_> {
+    async fn tend(&self, owner: &Owner) -> Next {
         let look = |index: &Index| {
             let service: &Arc<Live> = index.live(owner).filter(|service| service.deleted.is_none())?;
             let facts = service.balancer().filter(|facts| !facts.families.is_empty())?;
@@ -198,6 +218,10 @@ impl Reconciler for Balancers<'_> {
         let result = if let Some(status) = status {
             self.ledger.store().patch_status(owner, &status).await.map_err(Failure::Store)
         } else if may_lack_something {
+            let takes_any = service.balancer().is_some_and(|facts| !facts.asks_by_number);
+            if takes_any && !self.first_in_line.lock().is_empty() {
+                return Next::After(Self::FIRST_RETRY, Lane::Poll);
+            }
             // It is noted before the try, so that an address which is freed meanwhile is not missed.
             self.short_of_room.lock().insert(owner.clone());
             let result = self.readmit(owner).await;

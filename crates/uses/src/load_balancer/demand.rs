@@ -143,8 +143,8 @@ impl BalancerDemand {
                     let need = Need { granted: granted.clone(), ..Need::of(family, sources.iter().copied()) };
                     if need.sources.is_empty() {
                         return Err(Reason::NoPool.because(format!(
-                            "{owner} needs an {family} load-balancer address, and {} has no {family} range; add one with `kubectl ipam add-range`, or take that family from the Service",
-                            if names.is_empty() { "what selects it" } else { &names }
+                            "{owner} needs an {family} load-balancer address, and there is no {family} range in {}; add one with `kubectl ipam add-range`, or take that family from the Service",
+                            if names.is_empty() { "any pool that selects it" } else { &names }
                         )));
                     }
                     need
@@ -244,7 +244,7 @@ impl Demand<Watched> for BalancerDemand {
                 ))
             }));
         }
-        Ok(Choice { alternatives, ..Choice::default() })
+        Ok(Choice { alternatives, warnings: shared_reservations(index, request), ..Choice::default() })
     }
 
     fn gives_way_to_twins(&self) -> bool {
@@ -276,6 +276,20 @@ impl Demand<Watched> for BalancerDemand {
         };
         problem.map_or(Ok(()), |problem| Err(Reason::CannotShare.because(problem)))
     }
+}
+
+/// A warning for each address that is set aside for the Service, and that others have under a key which it lacks.
+fn shared_reservations(index: &Index, request: &Request) -> Vec<String> {
+    let claims = granted(index, request).filter_map(|address| index.claim(address));
+    let warnings = claims.filter_map(|claim| {
+        let sharing = claim.sharing.as_ref().filter(|it| request.sharing.as_ref().is_none_or(|terms| terms.key != it.key))?;
+        let other = &sharing.others(&request.owner).next()?.owner;
+        Some(format!(
+            "it does not get its reserved address, {}, which {other} has under the sharing key {:?}; give it that key, and ask for the address by number",
+            claim.address, sharing.key
+        ))
+    });
+    warnings.collect()
 }
 
 /// A pool that does not select the Service gives it nothing but what is set aside for it.

@@ -87,9 +87,9 @@ impl Numbers {
         self.0.iter().filter(|ask| ask.standing == Standing::New).find_map(|ask| ask.of(family))
     }
 
-    /// What a user asked for earlier.
-    pub fn earlier_one(&self, family: Family) -> Option<Address> {
-        self.0.iter().filter(|ask| ask.standing == Standing::Users).find_map(|ask| ask.of(family))
+    /// What a user asked for earlier, and in which field.
+    pub fn earlier_one(&self, family: Family) -> Option<(&'static str, Address)> {
+        self.0.iter().filter(|ask| ask.standing == Standing::Users).find_map(|ask| Some((ask.field, ask.of(family)?)))
     }
 
     pub fn all_new(&self) -> impl Iterator<Item = Address> {
@@ -249,7 +249,7 @@ impl Edit {
             || self.names_other_pools()
             || self.new_metallb_pool().is_some()
             || !self.new_calico_pools().is_empty()
-            || !self.new_external_ips().is_empty()
+            || !old.external_ips().eq(self.new.external_ips())
             || families.iter().any(|family| !old.families().contains(family))
             || (self.concerns_sharers() && !self.had().is_empty())
     }

@@ -10,7 +10,7 @@ use cadastre_core::{Address, Balancer, BalancerFacts, Family, Live, LiveDetail, 
 use serde::Deserialize;
 
 use super::{delivery, marks};
-use crate::object::{Meta, or_default, plural, stored_addresses};
+use crate::object::{MOST_ADDRESSES, Meta, or_default, plural, stored_addresses};
 
 /// A sharing key is stored on the claim.
 pub(super) const LONGEST_KEY: usize = 253;
@@ -40,6 +40,7 @@ struct Spec {
     #[serde(rename = "externalIPs", deserialize_with = "or_default")]
     external_ips: Vec<String>,
     external_traffic_policy: Option<String>,
+    ip_family_policy: Option<String>,
     #[serde(deserialize_with = "or_default")]
     ports: Vec<Port>,
     #[serde(deserialize_with = "or_default")]
@@ -112,6 +113,15 @@ impl BalancerObject {
         self.spec.external_ips.iter().filter_map(|text| delivery::address(text))
     }
 
+    /// Whether it lists more addresses than the index keeps.
+    pub(super) fn lists_too_many(&self) -> bool {
+        self.spec.external_ips.len().max(self.status.load_balancer.ingress.len()) > MOST_ADDRESSES
+    }
+
+    pub(super) fn prefers_dual_stack(&self) -> bool {
+        self.spec.ip_family_policy.as_deref() == Some("PreferDualStack")
+    }
+
     pub(super) fn load_balancer_ip(&self) -> Option<&str> {
         Some(self.spec.load_balancer_ip.trim()).filter(|text| !text.is_empty())
     }
@@ -168,7 +178,7 @@ impl BalancerObject {
 
     pub fn live(&self) -> Live {
         let (assigned, ingress) = (self.assigned(), self.ingress());
-        let external_ips = bounded(self.spec.external_ips.iter().map(String::as_str));
+        let external_ips: Vec<Address> = self.external_ips().take(MOST_ADDRESSES).collect();
         let mut addresses: Vec<Address> = Vec::new();
         for address in [&assigned, &ingress, &external_ips].into_iter().flatten() {
             addresses.extend((!addresses.contains(address)).then_some(*address));
@@ -180,6 +190,9 @@ impl BalancerObject {
             class: self.spec.load_balancer_class.clone(),
             is_marked_for: Balancer::ALL.into_iter().filter(is_marked).collect(),
             names_pools: self.metadata.annotation(keys::LOAD_BALANCER_POOL).is_some(),
+            asks_by_number: self.load_balancer_ip().is_some()
+                || delivery::all_address_keys().any(|key| self.metadata.annotation(key).is_some()),
+            lists_too_many: self.lists_too_many(),
             previous: self.previous(),
             has_hostname: self.has_hostname(),
             ports: self.ports(),

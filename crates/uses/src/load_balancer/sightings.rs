@@ -39,7 +39,9 @@ impl Sightings {
 /// At most one of each kind, so that one Service cannot bring about a flood of events.
 pub(super) fn anomalies(index: &Index, service: &Live) -> Vec<Anomaly> {
     let all = &service.addresses;
-    [port_clash(index, service, all), overlap(index, service, all), other_ingress(service)]
+    let too_many = service.balancer().filter(|facts| facts.lists_too_many);
+    let too_many = too_many.map(|_| Anomaly::TooManyExternal { service: service.owner.clone() });
+    [port_clash(index, service, all), overlap(index, service, all), other_ingress(service), too_many]
         .into_iter()
         .flatten()
         .collect()

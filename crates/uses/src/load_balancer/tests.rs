@@ -190,7 +190,7 @@ fn ranges_that_do_not_fit_in_the_guard_close_more_and_never_less() {
         (json!({"ranges": ["10.0.0.0/8"], "exclude": scattered}), "10.0.0.0/8"),
         (json!({"ranges": scattered}), "0.0.0.0/0 ::/0"),
     ] {
-        let [(_, ranges), _] = guard::annotations(&world().pool(PoolKind::LoadBalancer, "edge", &spec).layout());
+        let [(_, ranges), _] = world().pool(PoolKind::LoadBalancer, "edge", &spec).ledger.read(guard::annotations);
         assert_eq!(ranges, expected);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cadastre_core::{Address, Balancer, Pool, PoolKind, Reason, Refusal, Request, SPECIAL_RANGES};
 
 use super::{demand::delivery_of, edit::Edit};
-use crate::{choice, watched::Index};
+use crate::{choice, object::MOST_ADDRESSES, watched::Index};
 
 /// Whether the address is a pool's to give, or has been given.
 fn is_guarded(index: &Index, address: Address) -> bool {
@@ -50,10 +50,22 @@ pub fn guarded_external_ips(index: &Index, edit: &Edit) -> Vec<Address> {
     edit.new_external_ips().into_iter().filter(|address| is_guarded(index, *address)).collect()
 }
 
+/// A pool's address that the index does not keep would be freed, while kube-proxy still serves it for this Service.
+pub fn check_length(index: &Index, edit: &Edit) -> Result<(), Refusal> {
+    let is_unchanged = edit.old.as_ref().is_some_and(|old| old.external_ips().eq(edit.new.external_ips()));
+    match edit.new.external_ips().skip(MOST_ADDRESSES).find(|address| !is_unchanged && is_guarded(index, *address)) {
+        Some(address) => Err(Reason::Invalid.because(format!(
+            "spec.externalIPs has {address}, which belongs to {}, after more than {MOST_ADDRESSES} other entries; put it first, or remove it",
+            pool_with(index, address)
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// kube-proxy would hand the address's traffic to this Service.
 pub fn not_its_own(index: &Index, address: Address) -> Refusal {
     Reason::OtherTenant.because(format!(
-        "spec.externalIPs has {address}, which belongs to {} and is not this Service's own; remove it, or make the Service a LoadBalancer that asks for it with the annotation {}",
+        "spec.externalIPs has {address}, which belongs to {} and is not this Service's own; remove it. A LoadBalancer may list its own address there, which it can ask for, if that is free, with the annotation {}",
         pool_with(index, address),
         cadastre_api::keys::LOAD_BALANCER_IPS
     ))

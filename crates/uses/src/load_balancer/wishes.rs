@@ -14,6 +14,7 @@ use super::{
 use crate::watched::Index;
 
 pub fn demand(index: &Index, request: &Request, edit: &Edit, wishes: Vec<Wish>) -> Result<BalancerDemand, Refusal> {
+    trespass::check_length(index, edit)?;
     let (mut external_ips, had) = (trespass::guarded_external_ips(index, edit), edit.had());
     external_ips
         .retain(|address| !had.contains(address) && !wishes.iter().any(|wish| wish.address() == Some(*address)));
@@ -61,10 +62,24 @@ pub fn wishes(index: &Index, request: &Request, edit: &Edit, families: &[Family]
         match (numbers.new_one(*family), kept) {
             (Some(asked), kept) if kept != Some(asked) => Ok(Wish::Number(asked)),
             (_, Some(kept)) => keeping(index, request, edit, kept),
-            (_, None) => Ok(numbers.earlier_one(*family).map_or(Wish::Any(*family), Wish::Number)),
+            (_, None) => match numbers.earlier_one(*family) {
+                Some((field, asked)) if present.contains(&asked) => Err(Reason::Invalid.because(format!(
+                    "the Service now names a pool that lacks {asked}, but {field} still asks for that address; remove that in the same update"
+                ))),
+                earlier => Ok(earlier.map_or(Wish::Any(*family), |(_, asked)| Wish::Number(asked))),
+            },
         }
     };
-    let wishes: Vec<Wish> = families.iter().map(wish).collect::<Result<_, _>>()?;
+    let mut wishes: Vec<Wish> = families.iter().map(wish).collect::<Result<_, _>>()?;
+    // Another allocator may have let it make do with one family, and its pool has no other to give.
+    let had_both_families = edit.old.as_ref().is_some_and(|old| old.prefers_dual_stack() && old.families() == families);
+    if let [Wish::Keep(kept) | Wish::Confirm(kept), Wish::Any(other)]
+    | [Wish::Any(other), Wish::Keep(kept) | Wish::Confirm(kept)] = wishes[..]
+        && had_both_families
+        && index.pool_of(kept).is_some_and(|pool| !pool.ranges.has_family(other))
+    {
+        wishes.retain(|wish| *wish != Wish::Any(other));
+    }
     if !had.is_empty() && leaves_us(index, request, edit, &wishes) {
         return trespass::check_unserved(index, request, edit).map(|()| Vec::new());
     }

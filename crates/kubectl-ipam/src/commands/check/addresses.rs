@@ -44,6 +44,7 @@ pub fn of_anomaly(anomaly: &Anomaly) -> Finding {
             (Warning, Some(*address))
         }
         Anomaly::OtherIngress { assigned, .. } => (Error, assigned.first().copied()),
+        Anomaly::TooManyExternal { .. } => (Warning, None),
         Anomaly::NoFloatingIp { .. } => (Error, None),
     };
     severity.finding(anomaly.reason(), anomaly.to_string(), anomaly.advice()).about(Some(anomaly.subject()), address)
