@@ -82,6 +82,11 @@ impl Ask {
 pub struct Numbers(Vec<Ask>);
 
 impl Numbers {
+    /// As if this request had written them all.
+    pub fn into_new(self) -> Self {
+        Self(self.0.into_iter().map(|ask| Ask { standing: Standing::New, ..ask }).collect())
+    }
+
     /// What this very request asks for.
     pub fn new_one(&self, family: Family) -> Option<Address> {
         self.0.iter().filter(|ask| ask.standing == Standing::New).find_map(|ask| ask.of(family))

@@ -98,6 +98,9 @@ fn a_service_whose_pool_is_gone_can_ask_its_load_balancer_for_another_address() 
         annotation(&update(&world, &before.json, &balancer("web").json).unwrap(), keys::LOAD_BALANCER_IPS),
         "198.51.100.1"
     );
+    let dual = before.clone().with("spec.ipFamilyPolicy", "RequireDualStack");
+    let world = world.cidr(cidr("kubernetes", "10.96.0.0/16 fd00:96::/112"));
+    assert_eq!(update(&world, &before.json, &dual.json).unwrap_err().reason, Reason::NoPool);
     let service = update(&world, &before.json, &before.clone().annotated(PIN, "198.51.100.2").json).unwrap();
     assert_eq!(service["metadata"]["annotations"], json!({PIN: "198.51.100.2"}));
 }
@@ -110,6 +113,12 @@ fn a_sharer_cannot_stay_on_an_address_through_external_ips_alone() {
         let refusal = update(&with_a_pool().object(&before), &before.json, &after.json).unwrap_err();
         assert!(refusal.reason == Reason::CannotShare && refusal.message.contains("externalIPs"), "{refusal}");
     }
+}
+
+#[test]
+fn a_waiting_service_whose_fields_disagree_gets_neither_address() {
+    let torn = balancer("web").annotated(keys::LOAD_BALANCER_IPS, "192.0.2.3").with("spec.loadBalancerIP", "192.0.2.4");
+    assert_eq!(update(&with_a_pool().object(&torn), &torn.json, &torn.json).unwrap(), torn.json);
 }
 
 #[test]

@@ -45,8 +45,10 @@ pub fn wishes(index: &Index, request: &Request, edit: &Edit, families: &[Family]
     if had.is_empty() && !is_ours_to_serve(index, request, edit)? {
         return trespass::check_unserved(index, request, edit).map(|()| Vec::new());
     }
-    numbers.check(families)?;
     let present = if had.is_empty() { &shown } else { &had };
+    // No one checked what a Service asked for before its pool was there.
+    let numbers = if present.is_empty() { numbers.into_new() } else { numbers };
+    numbers.check(families)?;
     let (layout, metallb_pool) = (index.layout(), edit.new_metallb_pool());
     let moves_to = served_by_metallb(layout, metallb_pool);
     for pool in present.iter().filter(|_| moves_to.is_none()).filter_map(|address| index.pool_of(*address)) {
@@ -91,7 +93,8 @@ fn leaves_us(index: &Index, request: &Request, edit: &Edit, wishes: &[Wish]) -> 
     let layout = index.layout();
     let is_pooled = |address: Address| layout.pools_of(request.kind).any(|pool| pool.ranges.contains(address));
     let named: Vec<Address> = wishes.iter().filter_map(|wish| wish.address()).collect();
-    wishes.iter().any(|wish| matches!(wish, Wish::Number(_) | Wish::Any(_)))
+    // It must say so by number. A pool may only be newer than our watch, and a new family alone must not cost it an address.
+    wishes.iter().any(|wish| matches!(wish, Wish::Number(_)))
         && !named.iter().copied().any(is_pooled)
         && granted(index, request).next().is_none()
         && matching(layout, request, &named, edit.new.metallb_pool()).is_ok_and(|pools| pools.is_empty())
