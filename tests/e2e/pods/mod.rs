@@ -1,8 +1,11 @@
 //! Floating pod IPs. Unless a path says otherwise, pods are in the namespace `default`, which has opted in.
 
 mod allocation;
+mod copies;
 mod delivery;
 mod faults;
+mod found;
+mod owners;
 mod tenure;
 mod workloads;
 

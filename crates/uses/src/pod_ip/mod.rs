@@ -6,8 +6,6 @@
 
 mod affinity;
 mod delivery;
-#[cfg(test)]
-mod delivery_tests;
 mod demand;
 mod hooks;
 mod hosts;
@@ -76,8 +74,7 @@ impl AddressUse for PodIp {
     }
 
     fn hooks(&self, options: &Options) -> Vec<Box<dyn Hook>> {
-        let create = hooks::PodHook { galaxy_compat: options.galaxy_compat, steered: steering::Steered::default() };
-        vec![Box::new(create), Box::new(hooks::BindingHook)]
+        hooks::all(options)
     }
 
     fn why_unfit(&self, index: &Index, pool: &Pool, request: &Request) -> Option<String> {

@@ -1,5 +1,8 @@
 //! The annotations that make each CNI use a pod's addresses.
 
+#[cfg(test)]
+mod tests;
+
 use cadastre_api::keys;
 use cadastre_core::{Delivery, PodRules, Reason, Refusal};
 use cadastre_ledger::plan::Pick;

@@ -7,7 +7,7 @@ use cadastre_ledger::plan::{Pick, PickSource};
 use proptest::{collection::vec, option, prelude::*, sample::select};
 use serde_json::{Value, from_value, json};
 
-use super::delivery;
+use super::super::delivery;
 use crate::object::Meta;
 
 const NETWORKS: &str = "k8s.v1.cni.cncf.io/networks";

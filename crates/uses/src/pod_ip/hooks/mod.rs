@@ -9,14 +9,18 @@ use serde_json::json;
 
 use super::{affinity, delivery, demand::PodDemand, hosts::Host, object::PodObject, steering::Steered};
 use crate::{
-    admission::{Call, Hook, Route},
+    admission::{Call, Hook, Options, Route},
     document::{annotate, remove, set, text},
     watched::{Index, Ledger},
 };
 
-pub struct PodHook {
-    pub galaxy_compat: bool,
-    pub steered: Steered,
+pub fn all(options: &Options) -> Vec<Box<dyn Hook>> {
+    vec![Box::new(PodHook { galaxy_compat: options.galaxy_compat, steered: Steered::default() }), Box::new(BindingHook)]
+}
+
+struct PodHook {
+    galaxy_compat: bool,
+    steered: Steered,
 }
 
 #[async_trait]
@@ -75,7 +79,7 @@ fn translate_galaxy(call: &mut Call, pod: &mut PodObject) -> Result<(), Refusal>
 }
 
 /// The annotations of a Binding are merged into its pod, in the same write as the node's name.
-pub struct BindingHook;
+struct BindingHook;
 
 #[async_trait]
 impl Hook for BindingHook {

@@ -1,0 +1,1 @@
+//! Addresses that pods have from someone else.

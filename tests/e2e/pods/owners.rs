@@ -1,0 +1,1 @@
+//! Workloads of any kind, found through the chain of owners.
