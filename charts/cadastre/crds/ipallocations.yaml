@@ -65,6 +65,30 @@ spec:
               awaitingOwner:
                 description: Imported or transferred, and kept until its owner has come.
                 type: boolean
+              controller:
+                description: The owner that its pod named when the workload was last looked up.
+                nullable: true
+                properties:
+                  apiVersion:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  stableNames:
+                    description: Its pods come back under the same names.
+                    type: boolean
+                  uid:
+                    type: string
+                required:
+                - apiVersion
+                - kind
+                - name
+                - namespace
+                - uid
+                type: object
               foreignPod:
                 description: >-
                   Its pod ran on it under another IPAM when it was imported. The policy applies
@@ -156,16 +180,18 @@ spec:
                   server-side to a claim that exists.
                 type: boolean
               sharers:
-                description: The Services that have the address under that key, or have been given it.
+                description: >-
+                  The Services or pods that have the address under that key, or have been given
+                  it.
                 items:
                   properties:
                     owner:
-                      description: As service/NAMESPACE/NAME.
+                      description: As service/NAMESPACE/NAME or pod/NAMESPACE/NAME.
                       type: string
                     ports:
                       description: >-
                         The ports that it has or has asked for, as TCP/80,UDP/5000-5010. While they are
-                        not known, all.
+                        not known, all. A pod has none.
                       type: string
                     reissued:
                       description: Earlier requests of its own may still be stored.
@@ -180,7 +206,9 @@ spec:
                   type: object
                 type: array
               sharingKey:
-                description: Services of the owner's namespace that have this key may share the address.
+                description: >-
+                  Services of the owner's namespace that have this key may share the address. For
+                  a virtual machine, its instance's UID.
                 nullable: true
                 type: string
               token:
@@ -189,6 +217,29 @@ spec:
                   to be over.
                 nullable: true
                 type: string
+              topOwner:
+                description: >-
+                  The top of its pod's chain of owners, if that lies above the workload. It keeps
+                  the address once the workload is gone.
+                nullable: true
+                properties:
+                  apiVersion:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  stableNames:
+                    description: Its pods come back under the same names.
+                    type: boolean
+                required:
+                - apiVersion
+                - kind
+                - name
+                - namespace
+                type: object
               updatedAt:
                 description: When the claim was last written.
                 format: date-time

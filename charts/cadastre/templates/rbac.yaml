@@ -43,16 +43,33 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  # Workloads, to tell whether a held pod address is still wanted.
+  # The owners of pods, to find a pod's workload and to tell whether a held address is still wanted.
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets, daemonsets]
     verbs: [get]
   - apiGroups: [batch]
-    resources: [jobs]
+    resources: [jobs, cronjobs]
     verbs: [get]
   - apiGroups: [""]
     resources: [replicationcontrollers]
     verbs: [get]
+  - {apiGroups: [argoproj.io], resources: [rollouts, workflows, cronworkflows], verbs: [get]}
+  - apiGroups: [apps.kruise.io]
+    resources: [clonesets, statefulsets, daemonsets, broadcastjobs, advancedcronjobs, uniteddeployments]
+    verbs: [get]
+  - {apiGroups: [apps.openshift.io], resources: [deploymentconfigs], verbs: [get]}
+  - {apiGroups: [apps.tkestack.io], resources: [tapps], verbs: [get]}
+  - {apiGroups: [core.strimzi.io], resources: [strimzipodsets], verbs: [get]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
+  - {apiGroups: [keda.sh], resources: [scaledjobs], verbs: [get]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
+  - {apiGroups: [postgresql.cnpg.io], resources: [clusters], verbs: [get]}
+  - {apiGroups: [pool.kubevirt.io], resources: [virtualmachinepools], verbs: [get]}
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachines, virtualmachineinstances, virtualmachineinstancereplicasets]
+    verbs: [get]
+  # To confirm that a pod is the target of a live migration.
+  - {apiGroups: [kubevirt.io], resources: [virtualmachineinstancemigrations], verbs: [list]}
   {{- range .Values.pods.extraOwners }}
   - apiGroups: [{{ .apiGroup | quote }}]
     resources: [{{ .resource | quote }}]

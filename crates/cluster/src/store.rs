@@ -1,20 +1,22 @@
 //! The store's reads and writes, as requests to the API server.
 
-use std::collections::BTreeMap;
+mod workloads;
 
 use async_trait::async_trait;
 use cadastre_api::{IPAllocation, IPAllocationSpec, PoolRecord, keys};
-use cadastre_core::{Address, Claim, Labels, Live, Origin, Owner, Refusal, Scale, UnixTime, Workload};
+use cadastre_core::{Address, Claim, Labels, Link, Live, Origin, Owner, Refusal, Scale, UnixTime, Workload};
 use cadastre_ledger::{Store, StoreError, Stored};
-use cadastre_uses::{Cluster, Feed, feed::read_live, object::AnyObject, pod_ip::read_scale};
-use kube::{
-    Client, CustomResourceExt, Resource,
-    api::{ApiResource, DeleteParams, DynamicObject, GetParams, Patch, PatchParams, PostParams, Preconditions},
-    core::{GroupVersion, Request, request},
-    discovery,
-    error::DiscoveryError,
+use cadastre_uses::{
+    Cluster, Feed, Lookup,
+    feed::read_live,
+    object::AnyObject,
+    pod_ip::{read_link, read_scale},
 };
-use parking_lot::Mutex;
+use kube::{
+    Client, CustomResourceExt,
+    api::{DeleteParams, GetParams, Patch, PatchParams, PostParams, Preconditions},
+    core::{Request, request},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -32,19 +34,12 @@ const METADATA_ONLY: http::HeaderValue =
 
 pub struct ApiServer {
     client: Client,
-    /// The resource of each kind of workload, by API version and kind.
-    resources: Mutex<BTreeMap<(String, String), ApiResource>>,
+    kinds: workloads::Kinds,
     events: Events,
 }
 
 fn unreadable(error: impl std::fmt::Display) -> StoreError {
     StoreError::Uncertain(format!("its reply cannot be read: {error}"))
-}
-
-/// Names come from users' owner references, and must not be able to change the path.
-fn is_path_segment(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._:".contains(c))
 }
 
 /// The merge patch from `old` to `new`, which leaves alone the fields that neither has.
@@ -60,7 +55,7 @@ fn merge_patch(old: &Value, mut new: Value) -> Value {
 
 impl ApiServer {
     pub fn new(client: Client) -> Self {
-        Self { client, resources: Mutex::default(), events: Events::default() }
+        Self { client, kinds: workloads::Kinds::default(), events: Events::default() }
     }
 
     /// Returns `None` if the API server says that there is no such object.
@@ -102,45 +97,6 @@ impl ApiServer {
         let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
         self.send(Request::new(collection).patch(name, &params, &Patch::Merge(patch)), read).await
     }
-
-    /// `None` if the cluster has no such kind, under any version.
-    async fn resource_of(&self, workload: &Workload) -> Result<Option<ApiResource>, StoreError> {
-        let key = (workload.api_version.clone(), workload.kind.clone());
-        if let Some(resource) = self.resources.lock().get(&key) {
-            return Ok(Some(resource.clone()));
-        }
-        let version: GroupVersion = workload.api_version.parse().map_err(unreadable)?;
-        let group = version.group.clone();
-        let resource = match bounded(TIMEOUT, discovery::pinned_kind(&self.client, &version.with_kind(&workload.kind)))
-            .await
-        {
-            Ok((resource, _)) => resource,
-            // An owner reference keeps its version after the cluster has stopped serving that. What is found then is not
-            // remembered, since a tenant can make up any number of versions.
-            Err(error) if is_undefined(&error) => {
-                return match bounded(TIMEOUT, discovery::group(&self.client, &group)).await {
-                    Ok(group) => {
-                        let mut resources = group.resources_by_stability().into_iter().map(|(resource, _)| resource);
-                        Ok(resources.find(|resource| resource.kind == workload.kind))
-                    }
-                    Err(kube::Error::Discovery(DiscoveryError::MissingApiGroup(_))) => Ok(None),
-                    Err(error) => Err(failure(error)),
-                };
-            }
-            Err(error) => return Err(failure(error)),
-        };
-        self.resources.lock().insert(key, resource.clone());
-        Ok(Some(resource))
-    }
-}
-
-/// An API server that is starting, or an extension of it that is down, answers 503 instead.
-fn is_undefined(error: &kube::Error) -> bool {
-    match error {
-        kube::Error::Api(status) => status.code == 404,
-        kube::Error::Discovery(DiscoveryError::MissingKind(_)) => true,
-        _ => false,
-    }
 }
 
 fn failure(error: kube::Error) -> StoreError {
@@ -163,6 +119,10 @@ fn missing_crd() -> StoreError {
 impl Cluster for ApiServer {
     async fn read_json(&self, owner: &Owner) -> Result<Option<String>, StoreError> {
         self.get(&collection_of(owner), owner.name(), |json| Ok(json.into())).await
+    }
+
+    async fn look_up(&self, wanted: &Workload, uid: &str) -> Result<Lookup, StoreError> {
+        self.find_by_uid(wanted, uid).await
     }
 
     async fn patch(&self, owner: &Owner, patch: &Value) -> Result<Option<Live>, StoreError> {
@@ -241,22 +201,12 @@ impl Store for ApiServer {
     }
 
     async fn read_scale(&self, workload: &Workload) -> Result<Option<Scale>, StoreError> {
-        let Workload { api_version, namespace, name, .. } = workload;
-        if !api_version.splitn(2, '/').chain([namespace.as_str(), name]).all(is_path_segment) {
-            return Ok(None);
-        }
-        let Some(resource) = self.resource_of(workload).await? else { return Ok(None) };
-        let collection = DynamicObject::url_path(&resource, Some(namespace));
-        match self.get(&collection, name, |json| Ok(read_scale(&serde_json::from_str(json)?))).await {
-            // We may not read this kind, but whatever it was has gone with its namespace.
-            Err(StoreError::Refused(_)) if self.read_namespace(namespace).await?.is_none() => Ok(None),
-            Err(error @ StoreError::Uncertain(_)) => {
-                // The kind may have been removed since we found it.
-                self.resources.lock().remove(&(api_version.clone(), workload.kind.clone()));
-                Err(error)
-            }
-            read => read,
-        }
+        self.read_workload(workload, |json| Ok(read_scale(&serde_json::from_str(json)?))).await
+    }
+
+    async fn read_link(&self, workload: &Workload) -> Result<Option<Link>, StoreError> {
+        let read = |json: &str| Ok(read_link(&serde_json::from_str::<AnyObject>(json)?.metadata, &workload.namespace));
+        self.read_workload(workload, read).await
     }
 
     async fn read_namespace(&self, name: &str) -> Result<Option<Labels>, StoreError> {

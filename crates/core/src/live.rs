@@ -55,6 +55,8 @@ pub struct PodFacts {
     /// What the kubelet and Multus report that it really has.
     pub real_ips: Vec<Address>,
     pub reports_secondary_networks: bool,
+    /// The UID of the virtual machine's instance that it runs. Two pods of one instance may share their addresses.
+    pub instance: Option<String>,
 }
 
 impl Live {
@@ -137,11 +139,20 @@ impl Live {
 
     /// The ports that it takes on each of its addresses.
     pub fn ports(&self) -> Ports {
-        self.balancer().map_or_else(Ports::all, |facts| facts.ports.clone())
+        match &self.detail {
+            LiveDetail::Balancer(facts) => facts.ports.clone(),
+            // Only one of a machine's two pods is on the network at a time.
+            LiveDetail::Pod(facts) if facts.instance.is_some() => Ports::default(),
+            LiveDetail::None | LiveDetail::Node(_) | LiveDetail::Pod(_) => Ports::all(),
+        }
     }
 
     pub fn sharing_key(&self) -> Option<&str> {
-        self.balancer()?.sharing_key.as_deref()
+        match &self.detail {
+            LiveDetail::Balancer(facts) => facts.sharing_key.as_deref(),
+            LiveDetail::Pod(facts) => facts.instance.as_deref(),
+            LiveDetail::None | LiveDetail::Node(_) => None,
+        }
     }
 
     pub fn shares_under(&self, key: &str, namespace: Option<&str>) -> bool {

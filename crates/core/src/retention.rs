@@ -14,7 +14,8 @@ pub enum Retention {
     Until(UnixTime),
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Circumstances {
     pub now: UnixTime,
     /// The pool's `holdFor`.
@@ -25,8 +26,11 @@ pub struct Circumstances {
     pub quarantine: Option<Duration>,
     /// Its pod or workload now runs on addresses from another pool.
     pub moved_away: bool,
-    /// `None` if the workload is gone.
+    /// `None` if the workload is gone, and the top of its chain too.
     pub scale: Option<Scale>,
+    /// How many of the workload's other pods run on an address like this one.
+    pub running_peers: usize,
+    pub host_is_gone: bool,
     /// A workload of interchangeable pods has all the addresses that it is entitled to without this one.
     pub is_surplus: bool,
     pub group_is_running: bool,
@@ -91,13 +95,14 @@ fn workload_wants(claim: &Claim, circumstances: &Circumstances) -> bool {
     if claim.placement.group.is_some() {
         return circumstances.scale.is_some() || circumstances.group_is_running;
     }
-    let (Some(workload), Some(scale)) = (&claim.placement.workload, circumstances.scale) else {
+    let (Some(workload), Some(scale)) = (&claim.placement.workload, &circumstances.scale) else {
         return false;
     };
     if workload.stable_names {
-        claim.owner.as_ref().is_some_and(|pod| scale.includes(pod.name()))
+        claim.owner.as_ref().is_some_and(|pod| scale.includes(pod.name(), circumstances.running_peers))
     } else {
-        !circumstances.is_surplus
+        let has_lost_its_host = workload.is_on_each_host() && circumstances.host_is_gone;
+        !circumstances.is_surplus && !has_lost_its_host
     }
 }
 
@@ -125,7 +130,7 @@ mod tests {
 
     fn scaled(replicas: u32, surge: u32, first_ordinal: u32) -> Circumstances {
         Circumstances {
-            scale: Some(Scale { replicas: Some(replicas), surge, first_ordinal }),
+            scale: Some(Scale { replicas: Some(replicas), surge, first_ordinal, gaps: Some(Vec::new()) }),
             ..Circumstances::default()
         }
     }

@@ -26,14 +26,14 @@ pub enum Transition {
         pool: Option<String>,
         policy: Policy,
         uid: Option<String>,
-        host: Option<String>,
+        placement: Placement,
         handout: Handout,
     },
     /// The owner does not have the address, and every request for it is over.
     Hold {
         policy: Policy,
         tenure: Tenure,
-        host: Option<String>,
+        placement: Placement,
     },
     /// The list of sharers is brought up to date with the objects.
     Reshare {
@@ -81,23 +81,19 @@ impl Transition {
                 ..old
             },
             Self::Confirm => Claim { tenure: Tenure::Confirmed, ..old },
-            Self::Use { pool, policy, uid, host, handout } => Claim {
+            Self::Use { pool, policy, uid, placement, handout } => Claim {
                 pool,
                 policy,
                 handout,
                 owner_uid: uid,
                 tenure: Tenure::Confirmed,
                 release_requested: false,
-                placement: Placement { host, ..old.placement },
+                placement,
                 ..old
             },
-            Self::Hold { policy, tenure, host } => Claim {
-                policy,
-                tenure,
-                handout: Handout::AtRest,
-                placement: Placement { host, ..old.placement },
-                ..old
-            },
+            Self::Hold { policy, tenure, placement } => {
+                Claim { policy, tenure, handout: Handout::AtRest, placement, ..old }
+            }
             Self::Reshare { owner, sharing, policy, tenure, handout } => {
                 Claim { owner, sharing, policy, tenure, handout, owner_uid: None, ..old }
             }

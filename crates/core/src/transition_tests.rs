@@ -18,7 +18,7 @@ fn bare(owner: &str, origin: Origin) -> Claim {
 }
 
 fn on(host: &str) -> Placement {
-    Placement { host: Some(host.into()), workload: None, group: Some("blue".into()) }
+    Placement { host: Some(host.into()), group: Some("blue".into()), ..Placement::default() }
 }
 
 /// Its fields differ from the defaults, so that a row shows which of them a transition keeps.
@@ -44,7 +44,7 @@ fn offer(policy: Policy) -> Claim {
 
 #[test]
 fn each_transition_changes_only_its_own_fields() {
-    let (new, host) = (|| bare("pod/a/new", Origin::Adopted), || Some("n2".to_owned()));
+    let new = || bare("pod/a/new", Origin::Adopted);
     let (pool, uid) = (|| Some("other".to_owned()), || Some("second".to_owned()));
     let reserve = |note: Option<&str>| {
         Transition::Place(Claim { note: note.map(Into::into), ..bare("pod/a/old", Origin::Reserved) }.into())
@@ -63,12 +63,18 @@ fn each_transition_changes_only_its_own_fields() {
         ("a confirmation leaves requests outstanding", Transition::Confirm, Claim { tenure: Confirmed, ..old() }),
         (
             "use ends the hold and the wish to release",
-            Transition::Use { pool: pool(), policy: OnDelete, uid: uid(), host: host(), handout: Handout::AtRest },
+            Transition::Use {
+                pool: pool(),
+                policy: OnDelete,
+                uid: uid(),
+                placement: on("n2"),
+                handout: Handout::AtRest,
+            },
             Claim { pool: pool(), owner_uid: uid(), tenure: Confirmed, release_requested: false, ..settled() },
         ),
         (
             "a hold puts it to rest",
-            Transition::Hold { policy: OnDelete, tenure: QUARANTINED, host: host() },
+            Transition::Hold { policy: OnDelete, tenure: QUARANTINED, placement: on("n2") },
             Claim { tenure: QUARANTINED, ..settled() },
         ),
         (
@@ -111,7 +117,7 @@ fn only_a_request_an_adoption_or_an_operator_can_create_a_claim() {
         (Transition::Adopt(old().into()), true),
         (Transition::Place(old().into()), true),
         (Transition::Confirm, false),
-        (Transition::Hold { policy: Never, tenure: HELD, host: None }, false),
+        (Transition::Hold { policy: Never, tenure: HELD, placement: Placement::default() }, false),
         (Transition::SetPolicy(Never), false),
         (Transition::RequestRelease, false),
         (Transition::Release, false),

@@ -8,21 +8,14 @@ use crate::Policy;
 pub struct Placement {
     /// The node that it runs, or last ran, on.
     pub host: Option<String>,
+    /// On a live object this is only what its own metadata suggests. A claim has what reads have confirmed.
     pub workload: Option<Workload>,
+    /// The top of the chain of owners, if that lies above `workload`.
+    pub top: Option<Box<Workload>>,
+    /// The first link of that chain. A claim lacks it until the chain has been read.
+    pub controller: Option<Box<Controller>>,
     /// Several workloads that may take over one another's addresses.
     pub group: Option<String>,
-}
-
-impl Workload {
-    /// Whether it is one of Kubernetes' own, which we can read, and which creates pods for the addresses that it keeps.
-    fn is_built_in(&self) -> bool {
-        matches!(
-            (self.api_version.as_str(), self.kind.as_str()),
-            ("apps/v1", "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet")
-                | ("batch/v1", "Job")
-                | ("v1", "ReplicationController")
-        )
-    }
 }
 
 impl Placement {
@@ -31,15 +24,21 @@ impl Placement {
         match policy {
             Policy::OnDelete => false,
             Policy::WithWorkload => {
-                self.workload.as_ref().map_or(self.group.is_some(), |workload| !workload.is_built_in())
+                self.top.is_some()
+                    || self.workload.as_ref().map_or(self.group.is_some(), |workload| !workload.is_built_in())
             }
             Policy::Never => true,
         }
     }
 
-    /// The workload, if any of its members can stand in for any other.
+    /// The workload, if its addresses pass from one member to the next whatever their names.
     pub fn interchangeable_workload(&self) -> Option<&Workload> {
         self.workload.as_ref().filter(|workload| !workload.stable_names)
+    }
+
+    /// The workload and the host, if that workload has one member on each host.
+    pub fn post(&self) -> Option<(&Workload, &str)> {
+        self.interchangeable_workload().filter(|workload| workload.is_on_each_host()).zip(self.host.as_deref())
     }
 }
 
@@ -55,38 +54,50 @@ pub struct Workload {
     pub stable_names: bool,
 }
 
+impl Workload {
+    /// Whether it is one of Kubernetes' own, which we can read, and which creates pods for the addresses that it keeps.
+    fn is_built_in(&self) -> bool {
+        matches!(
+            (self.api_version.as_str(), self.kind.as_str()),
+            ("apps/v1", "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet")
+                | ("batch/v1", "Job")
+                | ("v1", "ReplicationController")
+        )
+    }
+
+    /// Whether it runs one pod on each node, so that each address waits for the next pod on its node.
+    pub fn is_on_each_host(&self) -> bool {
+        self.kind == "DaemonSet"
+    }
+
+    /// Whether both name one object. An owner reference keeps its API version when the kind gets a new one.
+    pub fn is(&self, other: &Self) -> bool {
+        (self.group(), &self.kind, &self.namespace, &self.name)
+            == (other.group(), &other.kind, &other.namespace, &other.name)
+    }
+
+    /// Its API group, which is empty for the core group.
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+}
+
 impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
     }
 }
 
-/// The size of a workload that exists.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Scale {
-    /// `None` if its kind states none.
-    pub replicas: Option<u32>,
-    pub surge: u32,
-    pub first_ordinal: u32,
+/// An owner reference. Anyone who may write an object can put any into it, so it counts only once a read agrees.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Controller {
+    pub workload: Workload,
+    pub uid: String,
 }
 
-impl Scale {
-    /// How many interchangeable pods may run at once, and so how many addresses they may keep.
-    pub fn entitlement(self) -> Option<usize> {
-        let most = |replicas: u32| {
-            if replicas == 0 { 0 } else { replicas.saturating_add(self.surge) as usize }
-        };
-        self.replicas.map(most)
-    }
-
-    /// Whether the workload still has a place for the pod of this stable name.
-    pub fn includes(self, pod_name: &str) -> bool {
-        let ordinal = pod_name.rsplit_once('-').and_then(|(_, ordinal)| ordinal.parse::<u32>().ok());
-        match (ordinal, self.replicas) {
-            (Some(ordinal), Some(replicas)) => {
-                ordinal.checked_sub(self.first_ordinal).is_some_and(|place| place < replicas)
-            }
-            _ => true,
-        }
-    }
+/// What a read shows of one object in a chain of owners.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub uid: String,
+    pub controller: Option<Controller>,
 }

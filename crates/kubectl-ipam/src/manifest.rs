@@ -62,7 +62,10 @@ pub fn portable_claim(claim: Claim) -> Claim {
     } else {
         (Origin::Imported, Tenure::AwaitingOwner)
     };
-    let placement = Placement { host: None, ..placement };
+    // Only a DaemonSet's address waits for a node. No UID means anything in another cluster.
+    let host = placement.post().map(|(_, host)| host.into());
+    let placement = Placement { host, controller: None, ..placement };
+    let sharing = sharing.filter(|_| placement.workload.is_none());
     // The list of sharers is of live objects and requests. The key alone brings them together again.
     let sharing = sharing.map(|sharing| Sharing { key: sharing.key, shares: Vec::new() }.into());
     Claim { pool, policy, tenure, placement, position, note, sharing, ..Claim::new(address, owner, origin) }

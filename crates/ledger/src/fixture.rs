@@ -343,6 +343,7 @@ pub struct State {
     pub revision: Revision,
     pub owners: BTreeMap<Owner, Live>,
     pub scales: BTreeMap<Workload, Scale>,
+    pub links: BTreeMap<Workload, cadastre_core::Link>,
     /// The fates of the next writes. Those after them are answered.
     pub fates: VecDeque<Fate>,
     /// Every read of an owner or a workload fails with this.
@@ -437,7 +438,11 @@ impl Store for Memory {
     }
 
     async fn read_scale(&self, workload: &Workload) -> Result<Option<Scale>, StoreError> {
-        self.read("read scale", |state| state.scales.get(workload).copied())
+        self.read("read scale", |state| state.scales.get(workload).cloned())
+    }
+
+    async fn read_link(&self, workload: &Workload) -> Result<Option<cadastre_core::Link>, StoreError> {
+        self.read("read link", |state| state.links.get(workload).cloned())
     }
 
     async fn read_namespace(&self, _: &str) -> Result<Option<Labels>, StoreError> {
@@ -520,7 +525,11 @@ impl World {
     }
 
     pub fn scaled(self, workload: Workload, replicas: u32) -> Self {
-        self.with(|state| state.scales.extend([(workload, Scale { replicas: Some(replicas), ..Scale::default() })]))
+        self.with(|state| {
+            state
+                .scales
+                .extend([(workload, Scale { replicas: Some(replicas), gaps: Some(Vec::new()), ..Scale::default() })]);
+        })
     }
 
     pub fn fates(self, fates: &[Fate]) -> Self {

@@ -17,6 +17,7 @@ pub mod assign;
 pub mod edit;
 mod index;
 mod ledger;
+pub mod lineage;
 mod local;
 pub mod plan;
 pub mod queue;

@@ -1,7 +1,7 @@
 //! What the protocol needs from the API server.
 
 use async_trait::async_trait;
-use cadastre_core::{Address, Claim, Labels, Live, Owner, Reason, Refusal, Scale, UnixTime, Workload};
+use cadastre_core::{Address, Claim, Labels, Link, Live, Owner, Reason, Refusal, Scale, UnixTime, Workload};
 
 /// A resourceVersion. Those of one resource are ordered.
 pub type Revision = u64;
@@ -58,6 +58,9 @@ pub trait Store: Send + Sync + 'static {
 
     /// `None` if the workload is gone.
     async fn read_scale(&self, workload: &Workload) -> Result<Option<Scale>, StoreError>;
+
+    /// The workload's UID and its own owner, or `None` if it is gone.
+    async fn read_link(&self, workload: &Workload) -> Result<Option<Link>, StoreError>;
 
     async fn read_namespace(&self, name: &str) -> Result<Option<Labels>, StoreError>;
 

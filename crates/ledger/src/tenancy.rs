@@ -259,6 +259,14 @@ pub fn may_take_up<U: Uses>(index: &Index<U>, claim: &Claim, wanted: Policy) -> 
     })
 }
 
+/// The same for the workload that its owner has come to belong to.
+pub(crate) fn may_follow<U: Uses>(index: &Index<U>, claim: &Claim, placement: &Placement) -> bool {
+    let is_new = !claim.may_be_held_for_ever() && placement.may_hold_for_ever(claim.policy);
+    is_new.then(|| footprint_around(index, claim)).flatten().is_none_or(|footprint| {
+        !is_promise(footprint.source.pool.as_deref(), placement, claim.policy) || footprint.check_promise().is_ok()
+    })
+}
+
 /// What its namespace had before the claim that we have just written. The watch must have delivered that write.
 ///
 /// The store orders all writes, so of two claims that race for the last place, the later one counts the earlier, and

@@ -45,6 +45,11 @@ pub trait Use<U>: Sync {
         false
     }
 
+    /// Whether the host has left the cluster.
+    fn is_host_gone(&self, _index: &Index<U>, _host: &str) -> bool {
+        false
+    }
+
     /// Whether `live` runs on other addresses, and could not be given this one from `pool`.
     fn has_left(&self, _index: &Index<U>, _live: &Live, _address: Address, _pool: &Pool) -> bool {
         false

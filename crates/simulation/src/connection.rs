@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cadastre_api::{PoolRecord, keys};
-use cadastre_core::{Address, Claim, Kind, Labels, Live, Owner, Refusal, Scale, UnixTime, Workload};
+use cadastre_core::{Address, Claim, Controller, Kind, Labels, Link, Live, Owner, Refusal, Scale, UnixTime, Workload};
 use cadastre_ledger::{Store, StoreError, Stored};
 use cadastre_uses::Cluster;
 use serde_json::{Value, json};
@@ -107,7 +107,13 @@ impl Store for Connection {
 
     async fn read_scale(&self, workload: &Workload) -> Result<Option<Scale>, StoreError> {
         let workload = workload.clone();
-        self.call(move |server, _| Ok(server.state.scales.get(&workload).copied())).await
+        self.call(move |server, _| Ok(server.state.scales.get(&workload).cloned())).await
+    }
+
+    async fn read_link(&self, workload: &Workload) -> Result<Option<Link>, StoreError> {
+        let above = workload.name.strip_suffix("-h").map(crate::scene::workload);
+        let controller = above.map(|workload| Controller { workload, uid: String::new() });
+        self.call(move |_, _| Ok(Some(Link { uid: String::new(), controller }))).await
     }
 
     async fn read_namespace(&self, _: &str) -> Result<Option<Labels>, StoreError> {
@@ -128,6 +134,10 @@ impl Cluster for Connection {
         }
         let owner = owner.clone();
         self.call(move |server, _| Ok(server.state.object(&owner).map(|object| object.json.to_string()))).await
+    }
+
+    async fn look_up(&self, _: &Workload, _: &str) -> Result<cadastre_uses::Lookup, StoreError> {
+        self.call(|_, _| Ok(cadastre_uses::Lookup::NoSuchKind)).await
     }
 
     /// Nothing bounds the time between a controller's claim and its patch. A stalled patch outlives the controller,

@@ -93,7 +93,12 @@ pub fn any_policy(world: &World, kind: Kind) -> Policy {
 }
 
 pub fn any_scale(world: &World) -> Scale {
-    Scale { replicas: Some(world.dice().u32(..4)), surge: world.dice().u32(..2), first_ordinal: 0 }
+    Scale {
+        replicas: Some(world.dice().u32(..4)),
+        surge: world.dice().u32(..2),
+        first_ordinal: 0,
+        gaps: Some(Vec::new()),
+    }
 }
 
 /// What a user would create. A pod has no node yet.

@@ -4,17 +4,27 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use cadastre_api::PoolRecord;
-use cadastre_core::{Address, Live, Owner, Refusal};
+use cadastre_core::{Address, Live, Owner, Refusal, Workload};
 use cadastre_ledger::{Store, StoreError};
 use serde_json::Value;
 
 /// Events expire after an hour, so one that still holds is written again this often.
 pub const EVENT_REPEAT: Duration = Duration::from_mins(30);
 
+#[derive(Clone, Debug)]
+pub enum Lookup {
+    NoSuchKind,
+    Missing,
+    Found(Value),
+}
+
 #[async_trait]
 pub trait Cluster: Store {
     /// The owner's object as JSON, freshly read.
     async fn read_json(&self, owner: &Owner) -> Result<Option<String>, StoreError>;
+
+    /// The object of that kind and namespace that has this UID. Its name narrows the search, unless that is empty.
+    async fn look_up(&self, wanted: &Workload, uid: &str) -> Result<Lookup, StoreError>;
 
     /// Applies a merge patch. A resourceVersion in it is a precondition.
     async fn patch(&self, owner: &Owner, patch: &Value) -> Result<Option<Live>, StoreError>;

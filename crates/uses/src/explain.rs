@@ -36,6 +36,7 @@ pub async fn explain(
     demand: &mut dyn Demand<Watched>,
 ) -> Result<Explanation, Refusal> {
     add_namespace_labels(ledger, &mut request).await?;
+    demand.complete(ledger, &mut request).await?;
     demand.prepare(ledger, &request).await;
     Ok(consider(ledger, &request, |situation| {
         let outcome = plan(situation, demand);

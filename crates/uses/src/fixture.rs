@@ -170,7 +170,11 @@ impl Store for Reads {
     }
 
     async fn read_scale(&self, workload: &Workload) -> Result<Option<Scale>, StoreError> {
-        self.scales.lock().get(workload).copied().map_or_else(refused, Ok)
+        self.scales.lock().get(workload).cloned().map_or_else(refused, Ok)
+    }
+
+    async fn read_link(&self, _: &Workload) -> Result<Option<cadastre_core::Link>, StoreError> {
+        refused()
     }
 
     fn now(&self) -> UnixTime {
@@ -205,6 +209,10 @@ impl Store for Reads {
 #[async_trait]
 impl Cluster for Reads {
     async fn read_json(&self, _: &Owner) -> Result<Option<String>, StoreError> {
+        refused()
+    }
+
+    async fn look_up(&self, _: &Workload, _: &str) -> Result<crate::cluster::Lookup, StoreError> {
         refused()
     }
 

@@ -46,7 +46,7 @@ mod survey_tests;
 
 pub use admission::Options;
 pub use anomaly::Anomaly;
-pub use cluster::{Cluster, EVENT_REPEAT};
+pub use cluster::{Cluster, EVENT_REPEAT, Lookup};
 pub use feed::Feed;
 pub use watched::{DEFAULT_SERVICE_CIDR, Index, Ledger, ServiceCidr, ServiceRanges, Watched, serves};
 

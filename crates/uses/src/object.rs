@@ -48,6 +48,7 @@ pub(crate) struct OwnerReference {
     pub api_version: String,
     pub kind: String,
     pub name: String,
+    pub uid: String,
     pub controller: Option<bool>,
 }
 

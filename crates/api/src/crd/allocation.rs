@@ -3,7 +3,7 @@
 use std::ops::Not;
 
 use cadastre_core::{
-    Address, Claim, Handout, Origin, Owner, Placement, PoolKind, Share, Sharing, Tenure, UnixTime, Workload,
+    Address, Claim, Controller, Handout, Origin, Owner, Placement, PoolKind, Share, Sharing, Tenure, UnixTime, Workload,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
@@ -51,6 +51,13 @@ pub struct WorkloadReference {
     pub stable_names: bool,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ControllerReference {
+    #[serde(flatten)]
+    pub workload: WorkloadReference,
+    pub uid: String,
+}
+
 /// A use of addresses that the kind of the owner does not tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ClaimUse {
@@ -59,9 +66,9 @@ pub enum ClaimUse {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Sharer {
-    /// As service/NAMESPACE/NAME.
+    /// As service/NAMESPACE/NAME or pod/NAMESPACE/NAME.
     pub owner: String,
-    /// The ports that it has or has asked for, as TCP/80,UDP/5000-5010. While they are not known, all.
+    /// The ports that it has or has asked for, as TCP/80,UDP/5000-5010. While they are not known, all. A pod has none.
     pub ports: String,
     /// Marks its last request, until that request is known to be over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -145,16 +152,22 @@ pub struct IPAllocationSpec {
     /// What its pod belongs to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workload: Option<WorkloadReference>,
+    /// The top of its pod's chain of owners, if that lies above the workload. It keeps the address once the workload is gone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub top_owner: Option<WorkloadReference>,
+    /// The owner that its pod named when the workload was last looked up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub controller: Option<ControllerReference>,
     /// The group of workloads that may take it over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
     /// How many addresses of its family come before it on its pod.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub position: Option<u8>,
-    /// Services of the owner's namespace that have this key may share the address.
+    /// Services of the owner's namespace that have this key may share the address. For a virtual machine, its instance's UID.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sharing_key: Option<String>,
-    /// The Services that have the address under that key, or have been given it.
+    /// The Services or pods that have the address under that key, or have been given it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sharers: Vec<Sharer>,
     /// When the claim was last written.
@@ -171,6 +184,18 @@ fn handout(token: Option<String>, reissued: bool) -> Handout {
         token if reissued => Handout::Again(token.unwrap_or_default()),
         Some(token) => Handout::Once(token),
         None => Handout::AtRest,
+    }
+}
+
+impl From<Workload> for WorkloadReference {
+    fn from(Workload { api_version, kind, namespace, name, stable_names }: Workload) -> Self {
+        Self { api_version, kind, namespace, name, stable_names }
+    }
+}
+
+impl From<WorkloadReference> for Workload {
+    fn from(WorkloadReference { api_version, kind, namespace, name, stable_names }: WorkloadReference) -> Self {
+        Self { api_version, kind, namespace, name, stable_names }
     }
 }
 
@@ -219,15 +244,13 @@ impl From<&Claim> for IPAllocationSpec {
             quarantined: claim.tenure.is_quarantined(),
             release_requested: claim.release_requested,
             node: claim.placement.host.clone(),
-            workload: claim.placement.workload.clone().map(
-                |Workload { api_version, kind, namespace, name, stable_names }| WorkloadReference {
-                    api_version,
-                    kind,
-                    namespace,
-                    name,
-                    stable_names,
-                },
-            ),
+            workload: claim.placement.workload.clone().map(Into::into),
+            top_owner: claim.placement.top.clone().map(|top| (*top).into()),
+            controller: claim
+                .placement
+                .controller
+                .clone()
+                .map(|controller| ControllerReference { workload: controller.workload.into(), uid: controller.uid }),
             group: claim.placement.group.clone(),
             position: (claim.position > 0).then_some(claim.position),
             updated_at: time(claim.updated),
@@ -300,15 +323,11 @@ impl TryFrom<IPAllocationSpec> for Claim {
             release_requested: spec.release_requested,
             placement: Placement {
                 host: spec.node,
-                workload: spec.workload.map(
-                    |WorkloadReference { api_version, kind, namespace, name, stable_names }| Workload {
-                        api_version,
-                        kind,
-                        namespace,
-                        name,
-                        stable_names,
-                    },
-                ),
+                workload: spec.workload.map(Into::into),
+                top: spec.top_owner.map(|top| Box::new(top.into())),
+                controller: spec
+                    .controller
+                    .map(|it| Box::new(Controller { workload: it.workload.into(), uid: it.uid })),
                 group: spec.group,
             },
             position: spec.position.unwrap_or(0),

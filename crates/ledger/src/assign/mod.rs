@@ -95,6 +95,7 @@ pub async fn assign<U: Uses>(
     mode: Mode,
 ) -> Result<Grant, Refusal> {
     add_namespace_labels(ledger, &mut request).await?;
+    demand.complete(ledger, &mut request).await?;
     let mut created = BTreeMap::new();
     let result = claim_all(ledger, &request, demand, mode, &mut created).await;
     for pick in result.iter().flat_map(|grant| &grant.picks) {

@@ -55,11 +55,16 @@ impl Discrepancy {
             let is_wrong = slot.rightful_holder().is_none() && claim.origin != Origin::Reserved;
             return is_wrong.then(|| Self::Misclaimed(holder.clone(), stored.clone()));
         }
-        let scale_of = |workload| scales.get(workload).copied().unwrap_or(Some(Scale::default()));
+        let scale_of = |workload| scales.get(workload).cloned().unwrap_or(Some(Scale::default()));
         let circumstances = Circumstances {
             now: now - LATENESS,
             hold_for: index.pool_of(claim.address).and_then(|pool| pool.hold_for),
-            scale: claim.placement.workload.as_ref().and_then(scale_of),
+            scale: claim
+                .placement
+                .workload
+                .as_ref()
+                .and_then(scale_of)
+                .or_else(|| claim.placement.top.as_deref().and_then(scale_of).map(|_| Scale::default())),
             group_is_running: true,
             ..index.timed_holds(claim)
         };

@@ -9,26 +9,27 @@ use super::slot::Slot;
 /// A set of claims among which addresses can pass.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Circle {
+    /// The claims of a workload, and those of the workloads that it is the top owner of.
     Workload(String),
     /// A workload's addresses that can stand in for one another: of one family, and at one position.
     Alike(String, Family, u8),
+    /// The addresses that a workload has on one host, if it has a member on each.
+    Post { workload: String, host: String },
     /// A group in one namespace. An imported claim may name none, and is filed under the empty one.
-    Group {
-        name: String,
-        namespace: String,
-    },
+    Group { name: String, namespace: String },
     /// A group in every namespace, for the pools that allow that.
     SharedGroup(String),
     /// The claims that one namespace has under one sharing key.
-    Sharers {
-        key: String,
-        namespace: String,
-    },
+    Sharers { key: String, namespace: String },
 }
 
 impl Circle {
     pub fn workload(workload: &Workload) -> Self {
         Self::Workload(workload.to_string())
+    }
+
+    pub fn post((workload, host): (&Workload, &str)) -> Self {
+        Self::Post { workload: workload.to_string(), host: host.into() }
     }
 
     pub fn group(name: &str, namespace: Option<&str>) -> Self {
@@ -50,6 +51,8 @@ impl Circle {
         let groups = claim.placement.group.iter();
         let sharers = claim.sharing.iter().map(|sharing| Self::sharers(&sharing.key, claim.namespace()));
         workloads
+            .chain(claim.placement.top.as_deref().map(Self::workload))
+            .chain(claim.placement.post().map(Self::post))
             .chain(sharers)
             .chain(groups.flat_map(|name| [Self::group(name, claim.namespace()), Self::SharedGroup(name.clone())]))
     }

@@ -232,6 +232,16 @@ impl<U> Index<U> {
         self.circles.sets(circle, standings).map(BTreeSet::len).sum()
     }
 
+    /// How many members of the claim's workload have an address that could stand in for this one.
+    pub fn running_peers(&self, claim: &Claim) -> usize {
+        let alike = |workload| Circle::alike(workload, claim.address.family(), claim.position);
+        claim
+            .placement
+            .workload
+            .as_ref()
+            .map_or(0, |workload| self.count_members(&alike(workload), &[Standing::Running]))
+    }
+
     /// Whatever stands in the way of `owner` having `address`, other than a claim on exactly that. An object of the
     /// owner's own name does not: it is either the owner or its predecessor. Nor does one that shares the claim with it.
     pub(crate) fn rival(&self, address: Address, owner: Option<&Owner>) -> Option<(Address, &Slot)> {

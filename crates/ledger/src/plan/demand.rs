@@ -16,6 +16,11 @@ use crate::{index::Slot, ledger::Ledger, uses::Uses};
 /// claims, or all the claims of a workload.
 #[async_trait]
 pub trait Demand<U: Uses>: Send + Sync {
+    /// Adds to the request what only reads can tell. It is called once, when the request has its namespace's labels.
+    async fn complete(&mut self, _ledger: &Ledger<U>, _request: &mut Request) -> Result<(), Refusal> {
+        Ok(())
+    }
+
     /// Reads what the plan depends on and no watch shows. It is called before each round of planning.
     async fn prepare(&mut self, _ledger: &Ledger<U>, _request: &Request) {}
 

@@ -47,7 +47,7 @@ impl<'a, U: Uses> Filler<'_, 'a, U> {
             return Ok(pick);
         }
         if let Some(pick) =
-            sharing::to_join(situation, self.demand, need)?.and_then(|slot| self.reuse(need, slot, true))
+            sharing::to_join(situation, self.demand, need, spoken_for)?.and_then(|slot| self.reuse(need, slot, true))
         {
             return Ok(pick);
         }

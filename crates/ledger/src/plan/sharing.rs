@@ -3,7 +3,7 @@
 //! The answer holds for one version of the claim, and the request's write carries that version. So of two requests that
 //! want one port, the later one's write fails, and its next plan sees the earlier.
 
-use cadastre_core::{Claim, MOST_SHARERS, Owner, Ports, Reason, Refusal, Request, Share, Terms};
+use cadastre_core::{Claim, MOST_SHARERS, Owner, Ports, RangeSet, Reason, Refusal, Request, Share, Terms};
 
 use super::{
     demand::Demand,
@@ -33,17 +33,20 @@ pub(super) fn to_join<'a, U: Uses>(
     situation: &Situation<'a, U>,
     demand: &dyn Demand<U>,
     need: &Need<'a>,
+    spoken_for: &RangeSet,
 ) -> Result<Option<&'a Slot>, Refusal> {
     let Attempt { token, lost, .. } = situation.attempt;
     let has_given_up =
         |claim: &Claim, share: &Share| lost.overlaps(claim.address) && share.handout.token() == Some(token);
     let mut suitable: Vec<_> = candidates(situation.index, situation.request)
         .filter(|(_, claim)| need.suits(claim.address) && need.source_of(claim.address).is_some())
+        .filter(|(_, claim)| !spoken_for.overlaps(claim.address))
         .filter(|(_, claim)| claim.shares().iter().all(|share| !has_given_up(claim, share)))
         // Until the watch has delivered a claim, its writer cannot know whether it must give way.
         .filter(|(slot, _)| slot.counted_since.is_none_or(|place| place <= situation.index.claims_revision()))
         .collect();
-    suitable.sort_by_key(|(slot, claim)| (slot.holders().is_empty(), slot.counted_since, claim.address));
+    suitable
+        .sort_by_key(|(slot, claim)| (slot.holders().is_empty(), claim.position, slot.counted_since, claim.address));
     let mut first_refusal = None;
     for (slot, _) in suitable {
         // A later claim that no one has yet is about to give way to the earlier one.

@@ -6,11 +6,12 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use cadastre_core::{
-    Address, Claim, Handout, Live, Origin, Owner, Policy, Pool, Scale, Tenure, Transition, UnixTime, Workload,
+    Address, Claim, Controller, Handout, Lineage, Live, Origin, Owner, Placement, Policy, Pool, Scale, Tenure,
+    Transition, UnixTime, Workload,
     retention::{Circumstances, Retention, retention},
 };
 
-use super::{adoption::adoption, peers};
+use super::{adoption::adoption, follow::Unread, peers};
 use crate::{
     index::{Index, Requests, Slot},
     settings::{Safeguard, Settings},
@@ -44,6 +45,7 @@ pub(super) struct Snapshot {
     pub is_fenced: bool,
     /// The size of each workload that was read, or `None` if it is gone.
     pub scales: BTreeMap<Workload, Option<Scale>>,
+    pub lineages: BTreeMap<Controller, Lineage>,
 }
 
 impl Snapshot {
@@ -52,8 +54,19 @@ impl Snapshot {
         let departure = slot.claim().and_then(|claim| index.departure(claim)).cloned();
         let shares = slot.claim().into_iter().flat_map(Claim::shares);
         let departed_sharers = shares.filter_map(|share| index.departure_of(address, share)).cloned().collect();
-        let (reads, scales) = Default::default();
-        Some(Self { address, age: slot.age(), slot, departure, departed_sharers, now, reads, is_fenced: false, scales })
+        let (reads, scales, lineages) = Default::default();
+        Some(Self {
+            address,
+            age: slot.age(),
+            slot,
+            departure,
+            departed_sharers,
+            now,
+            reads,
+            is_fenced: false,
+            scales,
+            lineages,
+        })
     }
 }
 
@@ -67,6 +80,7 @@ pub(super) enum Step {
     Poll(Duration),
     Read(Owner),
     ReadScale(Workload),
+    Trace(Controller),
     Fence(Owner),
     Commit(Transition),
 }
@@ -194,11 +208,18 @@ impl<'a, U: Uses> Decider<'a, U> {
         } else {
             (claim.owner_uid.clone(), claim.placement.host.clone())
         };
+        let placement = match self.placement_in_use(claim, owner) {
+            Ok(placement) if is_over => Placement { host, ..placement },
+            Err(unread) if is_over => return Step::Trace(*unread),
+            Ok(_) | Err(_) => claim.placement.clone(),
+        };
+        // The policy must be judged with the workload that it will apply to.
+        let policy = self.policy_under(&Claim { placement: placement.clone(), ..claim.clone() }, owner, refiled);
         let transition = Transition::Use {
             pool: refiled.map(|pool| pool.id.name.clone()).or_else(|| claim.pool.clone()),
-            policy: self.policy_under(claim, owner, refiled),
+            policy,
             uid,
-            host,
+            placement,
             handout: if is_over { Handout::AtRest } else { claim.handout.clone() },
         };
 
@@ -260,13 +281,17 @@ impl<'a, U: Uses> Decider<'a, U> {
             return if stands { Step::Rest } else { self.confirmed(claim, self.adopt(intruder)) };
         }
 
-        let hold = self.hold(claim, last_user);
+        let hold = match self.hold(claim, last_user) {
+            Ok(hold) => hold,
+            Err(unread) => return Step::Trace(*unread),
+        };
         let next = hold.applied_to(claim);
         let depends_on_workload = next.policy == Policy::WithWorkload && next.tenure.was_used() && !next.is_granted();
         let workload = next.placement.workload.as_ref();
-        if let Some(unread) =
-            workload.filter(|workload| depends_on_workload && !self.snapshot.scales.contains_key(workload))
-        {
+        let is_gone = |workload: &Workload| self.snapshot.scales.get(workload) == Some(&None);
+        let mut keepers =
+            workload.into_iter().chain(next.placement.top.as_deref().filter(|_| workload.is_some_and(is_gone)));
+        if let Some(unread) = keepers.find(|keeper| depends_on_workload && !self.snapshot.scales.contains_key(keeper)) {
             return Step::ReadScale(unread.clone());
         }
         match retention(&next, &self.circumstances(&next)) {
@@ -282,7 +307,7 @@ impl<'a, U: Uses> Decider<'a, U> {
     }
 
     /// The transition that puts the claim to rest, whether or not anything then keeps it.
-    fn hold(&self, claim: &Claim, last_user: Option<&Live>) -> Transition {
+    fn hold(&self, claim: &Claim, last_user: Option<&Live>) -> Result<Transition, Unread> {
         let now = self.snapshot.now;
         let policy = last_user.map_or(claim.policy, |owner| self.policy_under(claim, owner, None));
         let host = claim.placement.host.clone().or_else(|| last_user?.placement.host.clone());
@@ -299,19 +324,27 @@ impl<'a, U: Uses> Decider<'a, U> {
             Tenure::Quarantined { since } if !may_linger || has_served(since) => Tenure::Held { since },
             tenure => tenure,
         };
-        Transition::Hold { policy, tenure, host }
+        let placement = Placement { host, ..self.placement_at_rest(claim, policy, last_user)? };
+        Ok(Transition::Hold { policy, tenure, placement })
     }
 
     fn circumstances(&self, claim: &Claim) -> Circumstances {
         let (index, pool) = (self.index, self.index.named_pool(claim));
-        let scale = claim.placement.workload.as_ref().and_then(|workload| *self.snapshot.scales.get(workload)?);
+        let scale_of = |workload: Option<&Workload>| self.snapshot.scales.get(workload?)?.clone();
+        // The top keeps what a workload of its own leaves, for the next one. Its size is not that workload's.
+        let of_top = || scale_of(claim.placement.top.as_deref()).map(|_| Scale::default());
+        let scale = scale_of(claim.placement.workload.as_ref()).or_else(of_top);
+        let entitlement = scale.as_ref().and_then(Scale::entitlement);
+        let host = claim.kind().zip(claim.placement.host.as_ref());
         let has_moved_away = |pool: &Arc<Pool>| peers::has_moved_away(index, claim, self.owner_of(claim), pool);
         Circumstances {
             now: self.snapshot.now,
             quarantine: may_linger(index, claim, claim.placement.host.as_ref()).then_some(self.settings.quarantine),
             moved_away: index.is_kept(claim) && pool.is_some_and(has_moved_away),
             scale,
-            is_surplus: scale.and_then(Scale::entitlement).is_some_and(|most| peers::is_surplus(index, claim, most)),
+            running_peers: index.running_peers(claim),
+            host_is_gone: host.is_some_and(|(kind, host)| U::of(kind).is_host_gone(index, host)),
+            is_surplus: entitlement.is_some_and(|most| peers::is_surplus(index, claim, most)),
             group_is_running: peers::group_is_running(index, claim),
             ..index.timed_holds(claim)
         }

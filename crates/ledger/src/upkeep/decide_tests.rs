@@ -39,6 +39,9 @@ async fn steps(world: &World, age: u64) -> String {
             Step::ReadScale(workload) => {
                 snapshot.scales.insert(workload.clone(), store.read_scale(&workload).await.unwrap());
             }
+            Step::Trace(controller) => {
+                snapshot.lineages.insert(controller.clone(), crate::lineage::trace(store, &controller).await);
+            }
             Step::Rest | Step::Wait(_) | Step::Poll(_) | Step::Commit(_) => break,
         }
     }
@@ -52,6 +55,7 @@ fn in_words(step: &Step) -> String {
         Step::Poll(wait) => format!("poll {wait:?}"),
         Step::Read(owner) => format!("read {}", owner.name()),
         Step::ReadScale(_) => "read scale".into(),
+        Step::Trace(_) => "trace".into(),
         Step::Fence(_) => "fence".into(),
         Step::Commit(Transition::Reshare { owner, sharing, policy, tenure, .. }) => {
             let owner = owner.as_ref().unwrap().name();

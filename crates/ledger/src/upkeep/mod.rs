@@ -2,7 +2,9 @@
 
 mod adoption;
 mod decide;
+mod follow;
 mod peers;
+mod recent;
 mod sharers;
 
 #[cfg(test)]
@@ -14,17 +16,17 @@ mod sharers_tests;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 pub use adoption::{adopt_all, adoption};
-use cadastre_core::{Address, Policy, Scale, Tenure, Transition, Workload};
+use cadastre_core::{Address, ChainEnd, Controller, Lineage, Policy, Scale, Tenure, Transition, Workload};
 use decide::{Decider, RECHECK, Snapshot, Step};
-use parking_lot::Mutex;
-use tokio::time::Instant;
+use recent::RecentReads;
 
 use crate::{
     index::{Changed, Index, Slot},
     ledger::Ledger,
+    lineage::trace,
     queue::{self, Lane, Next, Reconciler},
     store::{Store, StoreError},
     uses::Uses,
@@ -55,15 +57,15 @@ const LONGEST_RETRY_IF_REFUSED: Duration = Duration::from_mins(5);
 /// - The owner is stored just after the read: the version's age is taken before the read, so that request had expired.
 /// - A write without a deadline is still on its way: its object is fenced first, so it can no longer land.
 pub async fn keep_up<U: Uses>(ledger: &Ledger<U>) {
-    queue::run(ledger, Upkeep { ledger, scales: Mutex::default(), promising: tokio::sync::Mutex::default() }).await;
+    let scales = RecentReads::new(Result::is_err);
+    let lineages = RecentReads::new(|lineage: &Lineage| matches!(lineage.end, ChainEnd::Failed(_)));
+    queue::run(ledger, Upkeep { ledger, scales, lineages, promising: tokio::sync::Mutex::default() }).await;
 }
-
-type ScaleRead = (Instant, Result<Option<Scale>, StoreError>);
 
 struct Upkeep<'a, U: Uses> {
     ledger: &'a Ledger<U>,
-    /// The sizes read lately, so that a workload with many held addresses costs one read.
-    scales: Mutex<BTreeMap<Workload, ScaleRead>>,
+    scales: RecentReads<Workload, Result<Option<Scale>, StoreError>>,
+    lineages: RecentReads<Controller, Lineage>,
     /// Claims come to be held for ever one at a time, so that each is judged with the one before it counted.
     promising: tokio::sync::Mutex<()>,
 }
@@ -150,11 +152,20 @@ impl<U: Uses> Upkeep<'_, U> {
                 }
                 Step::ReadScale(workload) => {
                     // In doubt the workload exists and has no stated size, which keeps its addresses.
-                    let scale = self.scale(&workload, snapshot.age).await.unwrap_or_else(|error| {
-                        unreadable = Some(error);
-                        Some(Scale::default())
-                    });
+                    let scale = self
+                        .scales
+                        .get(&workload, snapshot.age, ledger.store().read_scale(&workload))
+                        .await
+                        .unwrap_or_else(|error| {
+                            unreadable = Some(error);
+                            Some(Scale::default())
+                        });
                     snapshot.scales.insert(workload, scale);
+                }
+                Step::Trace(controller) => {
+                    let lineage =
+                        self.lineages.get(&controller, snapshot.age, trace(ledger.store(), &controller)).await;
+                    snapshot.lineages.insert(controller, lineage);
                 }
                 Step::Commit(transition) if turn.is_none() && promises(&snapshot.slot, &transition) => {
                     turn = Some(self.promising.lock().await);
@@ -165,25 +176,5 @@ impl<U: Uses> Upkeep<'_, U> {
                 }
             }
         }
-    }
-
-    /// An earlier read serves only if it is younger than the claim's version. A failed one frees nothing, so it serves
-    /// every claim, and is dated from its end: a workload that times out must not cost that wait for each of them.
-    async fn scale(&self, workload: &Workload, age: Duration) -> Result<Option<Scale>, StoreError> {
-        let remembered = self.scales.lock().get(workload).cloned();
-        if let Some((_, scale)) =
-            remembered.filter(|(at, scale)| at.elapsed() < RECHECK / 2 && (at.elapsed() < age || scale.is_err()))
-        {
-            return scale;
-        }
-        let read_at = Instant::now();
-        let scale = self.ledger.store().read_scale(workload).await;
-        let read_at = if scale.is_err() { Instant::now() } else { read_at };
-        let mut scales = self.scales.lock();
-        // Sweeping only as the map doubles keeps the cost of each read constant.
-        if scales.insert(workload.clone(), (read_at, scale.clone())).is_none() && scales.len().is_power_of_two() {
-            scales.retain(|_, (read_at, _)| read_at.elapsed() < RECHECK);
-        }
-        scale
     }
 }

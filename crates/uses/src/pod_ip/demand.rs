@@ -4,11 +4,13 @@ use async_trait::async_trait;
 use cadastre_core::{Claim, Family, Layout, NodeSelector, Policy, RangeSet, Reason, Refusal, Request, Source, list};
 use cadastre_ledger::{
     Slot,
+    lineage::trace,
     plan::{Attachment, Choice, Demand, Limit, Need, Situation},
 };
 
 use super::{
     hosts::{self, Host},
+    migration::{self, Migration},
     siblings::{self, Siblings},
 };
 use crate::{
@@ -24,9 +26,16 @@ pub struct PodDemand {
     /// The pod's own node selector and required affinity. A node must match each.
     pub(super) constraints: Vec<NodeSelector>,
     pub(super) siblings: Siblings,
+    /// Once the request is complete, this is there only if the pod will share its machine's addresses.
+    pub(super) migration: Option<Migration>,
 }
 
 impl PodDemand {
+    /// Whether the pod is to have the addresses of another that still runs.
+    pub fn is_migration_target(&self) -> bool {
+        self.migration.is_some()
+    }
+
     /// What the pod needs, whichever node it runs on, and warnings.
     pub(super) fn needs<'a>(
         &'a self,
@@ -66,6 +75,26 @@ impl PodDemand {
 
 #[async_trait]
 impl Demand<Watched> for PodDemand {
+    async fn complete(&mut self, ledger: &Ledger, request: &mut Request) -> Result<(), Refusal> {
+        let migration = self.migration.take();
+        let Some(controller) = &request.placement.controller else { return Ok(()) };
+        let lineage = trace(ledger.store(), controller).await;
+        // Where nothing is held or shared, an owner whose API is down is no reason to keep a pod from starting.
+        if let Some(why) = lineage.failure()
+            && (migration.is_some() || ledger.read(|index| may_be_held(index.layout(), request)))
+        {
+            return Err(Reason::Unavailable.because(format!(
+                "{why}; the addresses that are held for this pod are not known without it, so try again when it can be read"
+            )));
+        }
+        request.placement = lineage.place(&request.placement);
+        if let Some(migration) = migration {
+            request.sharing = migration.terms(ledger, &request.owner, &lineage).await?;
+            self.migration = request.sharing.is_some().then_some(migration);
+        }
+        Ok(())
+    }
+
     async fn prepare(&mut self, ledger: &Ledger, request: &Request) {
         self.siblings.read(ledger, request).await;
     }
@@ -91,6 +120,7 @@ impl Demand<Watched> for PodDemand {
 
     /// A pod with a name of its own gets its address back or nothing, and never a second one.
     fn check_need(&self, situation: &Situation<'_, Watched>, need: &Need) -> Result<(), Refusal> {
+        migration::check_need(situation, need)?;
         let Request { owner, placement, .. } = situation.request;
         let claims = situation
             .index
@@ -127,9 +157,18 @@ impl Demand<Watched> for PodDemand {
         self.siblings.may_take_over(situation, slot, claim)
     }
 
+    fn check_sharing(&self, situation: &Situation<'_, Watched>, slot: &Slot) -> Result<(), Refusal> {
+        migration::check_sharers(situation.index, situation.request, slot)
+    }
+
     fn limits(&self) -> Vec<&dyn Limit<Watched>> {
         vec![&self.siblings]
     }
+}
+
+fn may_be_held(layout: &Layout, request: &Request) -> bool {
+    let pools = choice::candidates(layout, request, choice::by_priority).unwrap_or_default();
+    pools.iter().any(|pool| pool.policy_for(request.policy) != Policy::OnDelete)
 }
 
 fn unservable(layout: &Layout, request: &Request, ranges: &RangeSet) -> Refusal {

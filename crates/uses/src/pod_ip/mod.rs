@@ -9,6 +9,7 @@ mod delivery;
 mod demand;
 mod hooks;
 mod hosts;
+mod migration;
 pub mod node_labels;
 mod object;
 mod siblings;
@@ -27,7 +28,7 @@ use cadastre_ledger::{Landing, Use};
 pub use demand::PodDemand;
 pub use hosts::Host;
 pub use object::{PodObject, parse_request};
-pub use workload::read_scale;
+pub use workload::{read_link, read_scale};
 
 use crate::{
     address_use::AddressUse,
@@ -45,6 +46,10 @@ impl Use<Watched> for PodIp {
 
     fn may_linger_on(&self, index: &Index, host: &str) -> bool {
         index.live(&Owner::node(host)).and_then(|node| node.node()).is_some_and(|node| node.not_ready)
+    }
+
+    fn is_host_gone(&self, index: &Index, host: &str) -> bool {
+        index.live(&Owner::node(host)).is_none()
     }
 
     fn has_left(&self, index: &Index, live: &Live, address: Address, pool: &Pool) -> bool {

@@ -5,12 +5,17 @@ use std::collections::BTreeMap;
 use cadastre_api::{keys, read_node_selector};
 use cadastre_core::{
     Address, Labels, Live, LiveDetail, NodeSelector, NodeTerm, Placement, PodFacts, Policy, PoolKind, Range, RangeSet,
-    Reason, Refusal, Request, Requirement, Selector,
+    Reason, Refusal, Request, Requirement, Selector, Workload,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{demand::PodDemand, hosts::Host, workload::workload_of};
+use super::{
+    demand::PodDemand,
+    hosts::Host,
+    migration::{self, Migration},
+    workload::{controller_of, suggested_workload},
+};
 use crate::object::{Meta, bad_annotation, or_default, stored_addresses};
 
 const MOST_REQUEST_BYTES: usize = 16 * 1024;
@@ -20,6 +25,7 @@ const LONGEST_GROUP: usize = 63;
 /// The index keeps a pod's pools and requested ranges only while they are this few. Without them, it assumes that the
 /// pod may still want an address that is held for it.
 const MOST_KEPT: usize = 16;
+const LONGEST_NODE_NAME: usize = 253;
 const LONGEST_POOL_NAME: usize = 63;
 
 /// One entry of the `addresses` annotation.
@@ -31,6 +37,9 @@ pub struct AssignedAddress {
     pub gateway: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub vlan: Option<u16>,
+    /// The pod is the target of a live migration, so its source has the address too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -76,6 +85,13 @@ impl Spec {
         });
         let required = &self.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
         labels.chain(required.iter().map(read_node_selector)).collect()
+    }
+
+    /// The node that a DaemonSet has made the pod for.
+    fn only_node(&self) -> Option<&String> {
+        let required = self.affinity.node_affinity.required_during_scheduling_ignored_during_execution.as_ref()?;
+        let mut fields = required.node_selector_terms.first()?.match_fields.iter().flatten();
+        fields.find(|field| field.key == "metadata.name" && field.operator == "In")?.values.as_ref()?.first()
     }
 }
 
@@ -168,21 +184,30 @@ impl PodObject {
         let are_pools_kept = pools.len() <= MOST_KEPT && pools.iter().all(|name| name.len() <= LONGEST_POOL_NAME);
         let real_ips =
             self.status.pod_ips.iter().map(|entry| &entry.ip).chain(secondary).map(|ip| without_prefix_len(ip));
+        let host = self.node_name().map(String::from);
+        let placement = Placement { host, group: self.group().ok().flatten(), ..self.owners().unwrap_or_default() };
         let facts = PodFacts {
+            instance: placement.controller.as_deref().and_then(migration::instance_of).map(Into::into),
             pools: pools.into_iter().filter(|_| are_pools_kept).map(Into::into).collect(),
             requested: if requested.iter().count() <= MOST_KEPT { requested } else { RangeSet::default() },
             finished,
             real_ips: stored_addresses(real_ips),
             reports_secondary_networks: networks.is_some(),
         };
-        let (host, workload) = (self.node_name().map(Into::into), workload_of(meta).ok().flatten());
         Live {
-            can_gain: host.is_none(),
+            can_gain: placement.host.is_none(),
             packed_labels: meta.packed_labels(),
-            placement: Placement { host, workload, group: self.group().ok().flatten() },
+            placement,
             detail: LiveDetail::Pod(facts.into()),
             ..meta.live(PoolKind::Pod, if finished { Vec::new() } else { self.assigned() })
         }
+    }
+
+    /// What its own metadata says of its owners.
+    fn owners(&self) -> Result<Placement, Refusal> {
+        let controller = controller_of(&self.metadata)?;
+        let workload = controller.as_ref().map(|controller| suggested_workload(&self.metadata, controller));
+        Ok(Placement { workload, controller: controller.map(Box::new), ..Placement::default() })
     }
 
     fn group(&self) -> Result<Option<String>, Refusal> {
@@ -205,12 +230,16 @@ impl PodObject {
         }
         let lists = self.metadata.annotation(keys::REQUEST).map(parse_request).transpose();
         let lists = lists.map_err(|problem| bad_annotation(keys::REQUEST, &problem))?.unwrap_or_default();
+        let owners = self.owners()?;
+        let is_for_one_node = owners.workload.as_ref().is_some_and(Workload::is_on_each_host);
+        let pinned = self.spec.only_node().filter(|name| is_for_one_node && name.len() <= LONGEST_NODE_NAME);
         let placement = Placement {
-            host: host.as_ref().map(|host| host.name.clone()),
-            workload: workload_of(&self.metadata)?,
+            host: host.as_ref().map(|host| &host.name).or(pinned).cloned(),
             group: self.group()?,
+            ..owners
         };
-        let demand = PodDemand { lists, host, constraints: self.spec.constraints(), ..PodDemand::default() };
+        let migration = Migration::of(&self.metadata);
+        let demand = PodDemand { lists, host, migration, constraints: self.spec.constraints(), ..PodDemand::default() };
         Ok((Request { placement, ..self.metadata.request(PoolKind::Pod)? }, demand))
     }
 

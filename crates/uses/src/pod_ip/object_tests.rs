@@ -6,7 +6,7 @@ use serde_json::{from_value, json};
 use super::{parse_request, read_scale, workload};
 
 #[test]
-fn a_pods_workload_is_found_without_reading_it() {
+fn a_pods_workload_is_suggested_by_its_metadata() {
     for (name, prefix, kind, owner, expected) in [
         ("web-5d8f-x2x4z", "web-5d8f-", "ReplicaSet", "web-5d8f", ("Deployment a/web", false)),
         ("db-0", "db-", "StatefulSet", "db", ("StatefulSet a/db", true)),
@@ -16,7 +16,8 @@ fn a_pods_workload_is_found_without_reading_it() {
         let references = json!([{"apiVersion": "x/v1", "kind": kind, "name": owner, "controller": true}]);
         let labels = json!({"pod-template-hash": "5d8f"});
         let metadata = json!({"name": name, "generateName": prefix, "namespace": "a", "labels": labels, "ownerReferences": references});
-        let workload = workload::workload_of(&from_value(metadata).unwrap()).unwrap().unwrap();
+        let pod = from_value(metadata).unwrap();
+        let workload = workload::suggested_workload(&pod, &workload::controller_of(&pod).unwrap().unwrap());
         assert_eq!((workload.to_string().as_str(), workload.stable_names), expected);
     }
 }
@@ -24,7 +25,22 @@ fn a_pods_workload_is_found_without_reading_it() {
 #[test]
 fn surge_rounds_up_as_the_deployment_controller_does() {
     let deployment = json!({"spec": {"replicas": 2, "strategy": {"rollingUpdate": {"maxSurge": "25%"}}}});
-    assert_eq!(read_scale(&deployment), Scale { replicas: Some(2), surge: 1, first_ordinal: 0 });
+    assert_eq!(read_scale(&deployment), Scale { replicas: Some(2), surge: 1, ..Scale::default() });
+}
+
+#[test]
+fn gaps_count_as_stated_only_if_each_can_be_read() {
+    for (listed, expected) in [
+        (json!([7, "1-3", 2, "3 - 4"]), Some(vec![1..=4, 7..=7])),
+        (json!([]), Some(vec![])),
+        (json!([1, "many"]), None),
+        (json!(["5-3"]), None),
+        (json!([-1]), None),
+        (json!(null), None),
+    ] {
+        assert_eq!(read_scale(&json!({"spec": {"reserveOrdinals": listed}})).gaps, expected, "{listed}");
+    }
+    assert_eq!(read_scale(&json!({"apiVersion": "apps/v1"})).gaps, Some(vec![]));
 }
 
 #[test]

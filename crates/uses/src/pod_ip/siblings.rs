@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cadastre_core::{
-    Address, Claim, Live, Policy, PoolKind, RangeSet, Reason, Refusal, Request, Scale, Tenure, UnixTime, Workload,
+    Address, Claim, Live, Owner, Placement, Policy, PoolKind, RangeSet, Reason, Refusal, Request, Scale, Tenure,
+    UnixTime, Workload,
 };
 use cadastre_ledger::{
     Circle, Slot, Standing,
@@ -27,7 +28,11 @@ const TAKEABLE: &[Standing] = &[Standing::Spare, Standing::Foreign];
 const LOOSE: &[Standing] = &[Standing::Terminating, Standing::Unsettled, Standing::Foreign, Standing::Spare];
 
 fn circles(index: &Index, request: &Request) -> Vec<Circle> {
-    let mut circles: Vec<_> = request.placement.interchangeable_workload().map(Circle::workload).into_iter().collect();
+    let placement = &request.placement;
+    let mut circles: Vec<_> = placement.post().map(Circle::post).into_iter().collect();
+    if let Some(workload) = placement.interchangeable_workload() {
+        circles.extend([workload].into_iter().chain(placement.top.as_deref()).map(Circle::workload));
+    }
     if let Some(group) = &request.placement.group {
         circles.extend([request.owner.namespace(), None].map(|namespace| Circle::group(group, namespace)));
         let may_be_shared = index.layout().pools_of(PoolKind::Pod).any(|pool| pool.shares_groups());
@@ -47,6 +52,19 @@ fn kept<'a>(
     samples.map(|(_, claim)| claim).filter(|claim| claim.policy != Policy::OnDelete || claim.tenure.is_imported())
 }
 
+fn have_one_top(its: &Placement, ours: &Placement) -> bool {
+    its.top.as_ref().zip(ours.top.as_ref()).is_some_and(|(theirs, own)| theirs.is(own))
+}
+
+/// A DaemonSet's address waits for the next pod on its node, unless that node is gone or has its pod already.
+fn is_post_open(index: &Index, its: &Placement, ours: &Placement) -> bool {
+    its.post().is_none_or(|post @ (_, host)| {
+        ours.host.as_deref() == Some(host)
+            || index.live(&Owner::node(host)).is_none()
+            || index.count_members(&Circle::post(post), &[Standing::Running]) > 0
+    })
+}
+
 /// What one request has read of its siblings.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Siblings {
@@ -63,8 +81,11 @@ impl Siblings {
             let has_kept =
                 || kept(index, request, LOOSE).chain(kept(index, request, &[Standing::Running])).next().is_some();
             let own = request.placement.interchangeable_workload().filter(|_| has_kept());
-            let others = kept(index, request, TAKEABLE).filter_map(|claim| claim.placement.workload.as_ref());
-            let workloads = own.into_iter().chain(others.filter(|workload| workload.stable_names));
+            let others = kept(index, request, TAKEABLE).filter_map(|claim| {
+                let its = &claim.placement;
+                its.workload.as_ref().filter(|workload| workload.stable_names || have_one_top(its, &request.placement))
+            });
+            let workloads = own.into_iter().chain(others);
             let foreign = kept(index, request, &[Standing::Foreign])
                 .filter(|claim| !self.foreign_pods.contains_key(&claim.address));
             (
@@ -72,9 +93,11 @@ impl Siblings {
                 foreign.map(|claim| (claim.address, claim.clone())).collect::<BTreeMap<_, _>>(),
             )
         });
-        for workload in workloads {
-            self.scales.extend(ledger.store().read_scale(&workload).await.ok().map(|scale| (workload, scale)));
-        }
+        let reads = stream::iter(workloads).map(|workload| async move {
+            let scale = ledger.store().read_scale(&workload).await.ok()?;
+            Some((workload, scale))
+        });
+        self.scales.extend(reads.buffer_unordered(CONCURRENT_READS).collect::<Vec<_>>().await.into_iter().flatten());
         let reads = stream::iter(foreign).map(|(address, claim)| async move {
             let pod = ledger.store().read_owner(claim.owner.as_ref()?).await.ok()?;
             Some((address, pod.filter(|pod| claim.is_on_foreign_owner(pod))))
@@ -101,8 +124,8 @@ impl Siblings {
         if !is_spare || is_transferred || situation.attempt.lost.overlaps(claim.address) {
             return false;
         }
-        if its.workload.is_some() && its.workload.as_ref() == request.placement.interchangeable_workload() {
-            return true;
+        if self.is_kin(situation.index, its, &request.placement) {
+            return is_post_open(situation.index, its, &request.placement);
         }
         let may_cross = situation.index.pool_of(claim.address).is_some_and(|pool| pool.shares_groups());
         let is_in_group = its.group.is_some()
@@ -110,10 +133,24 @@ impl Siblings {
             && (may_cross || claim.namespace().is_none_or(|namespace| Some(namespace) == request.owner.namespace()));
         // A restarting db-0 must not lose its address to another member of the group.
         let is_awaited = its.workload.as_ref().zip(claim.owner.as_ref()).is_some_and(|(workload, owner)| {
-            let has_place = |scale: &Option<Scale>| scale.is_some_and(|scale| scale.includes(owner.name()));
+            let running = situation.index.running_peers(claim);
+            let has_place = |scale: &Option<Scale>| scale.as_ref().is_some_and(|it| it.includes(owner.name(), running));
             workload.stable_names && self.scales.get(workload).is_none_or(has_place)
         });
         is_in_group && !claim.tenure.is_quarantined() && !is_awaited
+    }
+
+    /// Whether a held address is of the pod's own workload, or of one beside it that has no more use for it.
+    fn is_kin(&self, index: &Index, its: &Placement, ours: &Placement) -> bool {
+        let Some((theirs, own)) = its.interchangeable_workload().zip(ours.interchangeable_workload()) else {
+            return false;
+        };
+        // A finished run may be kept for its logs. It states no size, unlike a machine that is only stopped.
+        let is_over = |scale: &Scale| {
+            scale.replicas.is_none() && index.count_members(&Circle::workload(theirs), Standing::OCCUPIED) == 0
+        };
+        theirs.is(own)
+            || (have_one_top(its, ours) && self.scales.get(theirs).is_some_and(|it| it.as_ref().is_none_or(is_over)))
     }
 
     /// A sample of the held addresses that this pod may take for `need`, best first.
@@ -134,7 +171,15 @@ impl Siblings {
                         !spoken_for.overlaps(claim.address) && !situation.in_flight().overlaps(claim.address);
                     is_clear && need.suits(claim.address) && self.may_take_over(situation, slot, claim)
                 });
-                let rank = |claim: &Claim| (claim.tenure.is_quarantined(), claim.address);
+                let rank = |claim: &Claim| {
+                    let (its, ours) = (&claim.placement, &situation.request.placement);
+                    (
+                        its.post() != ours.post(),
+                        its.workload != ours.workload,
+                        claim.tenure.is_quarantined(),
+                        claim.address,
+                    )
+                };
                 spare.extend(takeable.take(SAMPLE).map(|(slot, claim)| (rank(claim), (slot, claim))));
             }
         }
@@ -168,30 +213,36 @@ pub fn wait_for_departing(situation: &Situation<'_, Watched>) -> Result<(), Refu
 }
 
 /// A Deployment starts a new pod as soon as an old one is terminating. If it has all the addresses that it is entitled
-/// to, the new pod waits for the old one's. It waits only while one is really coming back, so a rolling update cannot
-/// deadlock.
+/// to, the new pod waits for the old one's. So does the pod of a workload that states no size, and that of a DaemonSet for
+/// the one on its node. It waits only while an address is really coming back, so a rolling update cannot deadlock.
 impl Limit<Watched> for Siblings {
     fn check(&self, situation: &Situation<'_, Watched>, new: &[(&Need, &Pick)]) -> Result<(), Refusal> {
-        let Some(workload) = situation.request.placement.interchangeable_workload() else { return Ok(()) };
-        let Some(most) = self.scales.get(workload).copied().flatten().and_then(Scale::entitlement) else {
-            return Ok(());
-        };
-        let index = situation.index;
+        let (index, placement) = (situation.index, &situation.request.placement);
+        let Some(workload) = placement.interchangeable_workload() else { return Ok(()) };
+        let Some(Some(scale)) = self.scales.get(workload) else { return Ok(()) };
+        let entitlement = scale.entitlement().filter(|_| placement.post().is_none());
         let is_coming_back = |(slot, claim): &(&Slot, &Claim)| match self.pod_on(slot, claim) {
             _ if claim.policy == Policy::OnDelete => false,
             Some(pod) => pod.deleted.is_some_and(|due| situation.now < due.saturating_add(STUCK_AFTER_SECONDS)),
-            None => !claim.is_at_rest() || situation.in_flight().overlaps(claim.address),
+            // With no size to go by, it may as well be on its way to a sibling.
+            None => entitlement.is_some() && (!claim.is_at_rest() || situation.in_flight().overlaps(claim.address)),
         };
         for (need, pick) in new {
             let alike = Circle::alike(workload, pick.address.family(), pick.position);
-            if index.count_members(&alike, &[Standing::Running]) + index.count_members(&alike, LOOSE) < most {
+            let has = index.count_members(&alike, &[Standing::Running]) + index.count_members(&alike, LOOSE);
+            if entitlement.is_some_and(|most| has < most) {
                 continue;
             }
+            let circle = placement.post().map_or(alike, Circle::post);
             let offered = need.sources.iter().chain(&need.out_of_reach);
-            let mut loose = offered.flat_map(|source| index.members_in(&alike, LOOSE, &source.usable).take(SAMPLE));
+            let mut loose = offered.flat_map(|source| index.members_in(&circle, LOOSE, &source.usable).take(SAMPLE));
             if let Some((_, claim)) = loose.find(is_coming_back) {
+                let cause = entitlement.map_or_else(
+                    || "keeps its addresses".into(),
+                    |most| format!("has all {most} addresses that its replicas and surge entitle it to"),
+                );
                 return Err(Reason::WaitingForPredecessor.because(format!(
-                    "{workload} has all {most} addresses that its replicas and surge entitle it to; this pod waits for {} from {}, and the scheduler will try again",
+                    "{workload} {cause}; this pod waits for {} from {}, and the scheduler will try again",
                     claim.address,
                     claim.holder()
                 )));

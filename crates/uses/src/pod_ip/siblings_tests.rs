@@ -34,7 +34,7 @@ fn workload(name: &str) -> Workload {
 }
 
 fn replicas(count: u32) -> Scale {
-    Scale { replicas: Some(count), ..Scale::default() }
+    Scale { replicas: Some(count), gaps: Some(Vec::new()), ..Scale::default() }
 }
 
 fn of(name: &str) -> Placement {
@@ -144,17 +144,18 @@ async fn a_pod_waits_only_if_its_workload_has_its_entitlement_and_an_address_is_
     const WAITS: &str = "WaitingForPredecessor";
     let web = || held(HELD, of("web"));
     let pod = |deleted| Some(Live { deleted, ..object("pod/a/old-1").having(HELD).live() });
-    let (two, surging) = (Some(replicas(2)), Some(Scale { surge: 1, ..replicas(2) }));
+    let (two, surging) = (|| Some(replicas(2)), Some(Scale { surge: 1, ..replicas(2) }));
     for (label, scale, claim, pod, expected) in [
-        ("the old pod is terminating", two, web(), pod(Some(NOW + 10)), WAITS),
-        ("it is a little late", two, web(), pod(Some(NOW - 29)), WAITS),
-        ("it is stuck", two, web(), pod(Some(NOW - 30)), FREE),
-        ("it is gone, and its claim not yet at rest", two, unsettled(web()), None, WAITS),
-        ("it is gone", two, web(), None, HELD),
-        ("it runs on, so waiting would deadlock", two, web(), pod(None), FREE),
+        ("the old pod is terminating", two(), web(), pod(Some(NOW + 10)), WAITS),
+        ("it is a little late", two(), web(), pod(Some(NOW - 29)), WAITS),
+        ("it is stuck", two(), web(), pod(Some(NOW - 30)), FREE),
+        ("it is gone, and its claim not yet at rest", two(), unsettled(web()), None, WAITS),
+        ("it is gone", two(), web(), None, HELD),
+        ("it runs on, so waiting would deadlock", two(), web(), pod(None), FREE),
         ("the surge leaves room", surging, web(), pod(Some(NOW)), FREE),
-        ("its address will not be kept", two, Claim { policy: Policy::OnDelete, ..web() }, pod(Some(NOW)), FREE),
-        ("the workload states no size", Some(Scale::default()), web(), pod(Some(NOW)), FREE),
+        ("its address will not be kept", two(), Claim { policy: Policy::OnDelete, ..web() }, pod(Some(NOW)), FREE),
+        ("the workload states no size", Some(Scale::default()), web(), pod(Some(NOW)), WAITS),
+        ("it states none, and a sibling is being bound", Some(Scale::default()), unsettled(web()), None, FREE),
         ("the workload is gone", None, web(), pod(Some(NOW)), FREE),
     ] {
         let running = Claim { owner: "pod/a/other".parse().ok(), ..held("10.9.0.8", of("web")) };

@@ -12,7 +12,7 @@ use cadastre_ledger::{
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::{demand::PodDemand, hosts};
+use super::{demand::PodDemand, hosts, migration};
 use crate::watched::{Ledger, Watched};
 
 /// A pod that the watch has not shown this long after its admission was rejected, or is gone again.
@@ -36,10 +36,14 @@ impl Steered {
         mode: Mode,
     ) -> Result<Steering, Refusal> {
         add_namespace_labels(ledger, &mut request).await?;
+        // The index files waiting pods by what their own metadata suggests, so this one is looked up in the same way.
+        let group = request.placement.group.iter().map(|name| Circle::group(name, request.owner.namespace()));
+        let circles: Vec<Circle> = request.placement.workload.iter().map(Circle::workload).chain(group).collect();
+        demand.complete(ledger, &mut request).await?;
         demand.prepare(ledger, &request).await;
         let mut waits = SHORT_WAITS.build().enumerate();
         loop {
-            match consider(ledger, &request, |situation| self.steer_now(situation, &demand, mode)) {
+            match consider(ledger, &request, |situation| self.steer_now(situation, &demand, &circles, mode)) {
                 Ok(steering) => return Ok(steering),
                 Err(refusal) => {
                     sleep(waits.next().filter(|(waited, _)| *waited < waits_for(&refusal, &demand)).ok_or(refusal)?.1)
@@ -53,12 +57,11 @@ impl Steered {
         &self,
         situation: &Situation<'_, Watched>,
         demand: &PodDemand,
+        circles: &[Circle],
         mode: Mode,
     ) -> Result<Steering, Refusal> {
         let Situation { index, request, .. } = situation;
         let (needs, _) = demand.needs(index.layout(), request)?;
-        let group = request.placement.group.iter().map(|name| Circle::group(name, request.owner.namespace()));
-        let circles: Vec<Circle> = request.placement.workload.iter().map(Circle::workload).chain(group).collect();
 
         // These are the pods that are ahead of this one in the queue for a spare address.
         let mut steered = self.0.lock();
@@ -69,7 +72,8 @@ impl Steered {
         });
         let ahead = shown.unwrap_or(&0) + unshown.count();
         steered.extend(
-            (mode == Mode::Write && !circles.is_empty()).then(|| (Instant::now(), request.owner.clone(), circles)),
+            (mode == Mode::Write && !circles.is_empty())
+                .then(|| (Instant::now(), request.owner.clone(), circles.to_vec())),
         );
 
         let mut spoken_for = RangeSet::default();
@@ -88,6 +92,9 @@ fn likely_sources<'a>(
     let those = |wanted: &dyn Fn(&Source) -> bool| {
         need.sources.iter().copied().filter(|source| wanted(source)).collect::<Vec<_>>()
     };
+    if let Some(shared) = migration::shared_address(situation, need) {
+        return those(&|source| source.usable.contains(shared));
+    }
     let own = situation.own_claims(need, spoken_for);
     if let Some((.., held)) = own.iter().find(|(attachment, ..)| *attachment <= Attachment::Held) {
         spoken_for.insert(held.address);

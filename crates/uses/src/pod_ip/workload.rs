@@ -1,18 +1,28 @@
-//! What a pod belongs to, and how large that is.
+//! Reading what a pod belongs to: its owner reference, and the owners themselves.
 
-use cadastre_core::{Reason, Refusal, Scale, Workload};
+use std::ops::RangeInclusive;
+
+use cadastre_core::{Controller, Link, Reason, Refusal, Scale, Workload};
 use serde_json::Value;
 
+use super::migration;
 use crate::object::Meta;
 
-pub(super) fn workload_of(pod: &Meta) -> Result<Option<Workload>, Refusal> {
-    let references = &pod.owner_references;
+/// Beyond this many, a workload's gaps count as not stated.
+const MOST_GAPS: usize = 1024;
+
+/// The owner that an object names. It is filed in `namespace`, even if its kind has none.
+fn controller_in(object: &Meta, namespace: &str) -> Result<Option<Controller>, Refusal> {
+    let references = &object.owner_references;
     let controller = references.iter().find(|reference| reference.controller == Some(true)).or(references.first());
     let Some(controller) = controller else { return Ok(None) };
     // These go on each claim, and the API server does not bound them. No real object has longer ones.
-    for (field, text, most) in
-        [("name", &controller.name, 253), ("kind", &controller.kind, 63), ("apiVersion", &controller.api_version, 317)]
-    {
+    for (field, text, most) in [
+        ("name", &controller.name, 253),
+        ("kind", &controller.kind, 63),
+        ("apiVersion", &controller.api_version, 317),
+        ("uid", &controller.uid, 128),
+    ] {
         if text.len() > most {
             return Err(Reason::Invalid.because(format!(
                 "metadata.ownerReferences has a {field} of {} bytes, and the limit is {most}; name the pod's real owner",
@@ -20,21 +30,34 @@ pub(super) fn workload_of(pod: &Meta) -> Result<Option<Workload>, Refusal> {
             )));
         }
     }
-    // A Deployment names each ReplicaSet after itself and the hash, which saves reading it.
-    let hash = pod.labels.get("pod-template-hash").filter(|_| controller.kind == "ReplicaSet");
-    let deployment = hash.and_then(|hash| controller.name.strip_suffix(hash.as_str())?.strip_suffix('-'));
-    let stable_names = match controller.kind.as_str() {
+    let workload = Workload {
+        api_version: controller.api_version.clone(),
+        kind: controller.kind.clone(),
+        namespace: namespace.into(),
+        name: controller.name.clone(),
+        stable_names: false,
+    };
+    Ok(Some(Controller { workload, uid: controller.uid.clone() }))
+}
+
+pub(super) fn controller_of(pod: &Meta) -> Result<Option<Controller>, Refusal> {
+    let Some(mut controller) = controller_in(pod, &pod.namespace)? else { return Ok(None) };
+    controller.workload.stable_names = match controller.workload.kind.as_str() {
         "StatefulSet" => true,
-        "ReplicaSet" | "ReplicationController" | "DaemonSet" | "Job" => false,
+        "ReplicaSet" | "ReplicationController" | "DaemonSet" | "Job" | migration::INSTANCE => false,
         _ => !has_generated_name(pod),
     };
-    Ok(Some(Workload {
-        api_version: controller.api_version.clone(),
-        kind: if deployment.is_some() { "Deployment".into() } else { controller.kind.clone() },
-        namespace: pod.namespace.clone(),
-        name: deployment.unwrap_or(&controller.name).into(),
-        stable_names,
-    }))
+    Ok(Some(controller))
+}
+
+/// What the pod's own metadata suggests, for where nothing may be read. No address is given on the strength of this.
+pub(super) fn suggested_workload(pod: &Meta, Controller { workload, .. }: &Controller) -> Workload {
+    // A Deployment names each ReplicaSet after itself and the hash.
+    let hash = pod.labels.get("pod-template-hash").filter(|_| workload.kind == "ReplicaSet");
+    match hash.and_then(|hash| workload.name.strip_suffix(hash.as_str())?.strip_suffix('-')) {
+        Some(name) => Workload { kind: "Deployment".into(), name: name.into(), ..workload.clone() },
+        None => workload.clone(),
+    }
 }
 
 /// The API server keeps 58 characters of the prefix and adds five.
@@ -43,21 +66,58 @@ fn has_generated_name(pod: &Meta) -> bool {
     !prefix.is_empty() && pod.name.strip_prefix(prefix).is_some_and(|suffix| suffix.len() == 5)
 }
 
+/// Reads an owner of a pod in `namespace`. A reference that no real object could have ends the chain.
+pub fn read_link(owner: &Meta, namespace: &str) -> Link {
+    Link { uid: owner.uid.clone(), controller: controller_in(owner, namespace).ok().flatten() }
+}
+
 /// Reads the fields that Kubernetes' workloads, and most that imitate them, have.
 pub fn read_scale(workload: &Value) -> Scale {
     let count = |pointer| {
         workload.pointer(pointer).and_then(Value::as_u64).map(|count| u32::try_from(count).unwrap_or(u32::MAX))
     };
-    let replicas =
-        ["/spec/replicas", "/spec/parallelism", "/status/desiredNumberScheduled"].into_iter().find_map(count);
+    // A DaemonSet's pod runs on, and keeps its address, on a node that has been tainted since.
+    let nodes = count("/status/desiredNumberScheduled")
+        .map(|desired| desired.saturating_add(count("/status/numberMisscheduled").unwrap_or(0)));
+    let machine = migration::is_machine(workload).then_some(1);
+    let replicas = count("/spec/replicas").or(count("/spec/parallelism")).or(nodes).or(machine);
     let surge = |pointer| {
         let percent = || workload.pointer(pointer)?.as_str()?.strip_suffix('%')?.parse::<u32>().ok();
         count(pointer).or_else(|| Some(replicas?.saturating_mul(percent()?).div_ceil(100)))
     };
-    let surges = ["/spec/strategy/rollingUpdate/maxSurge", "/spec/updateStrategy/rollingUpdate/maxSurge"];
+    let surges = [
+        "/spec/strategy/rollingUpdate/maxSurge",
+        "/spec/updateStrategy/rollingUpdate/maxSurge",
+        "/spec/updateStrategy/maxSurge",
+        "/spec/strategy/canary/maxSurge",
+    ];
     Scale {
         replicas,
         surge: surges.into_iter().find_map(surge).unwrap_or(0),
         first_ordinal: count("/spec/ordinals/start").unwrap_or(0),
+        gaps: read_gaps(workload),
     }
+}
+
+/// Kubernetes' own StatefulSet has none. OpenKruise's lists them, as numbers or as ranges such as `"3-5"`.
+fn read_gaps(workload: &Value) -> Option<Vec<RangeInclusive<u32>>> {
+    if workload["apiVersion"] == "apps/v1" {
+        return Some(Vec::new());
+    }
+    let gap = |entry: &Value| {
+        let text = entry.as_str().map_or_else(|| entry.to_string(), Into::into);
+        let (first, last) = text.split_once('-').unwrap_or((&text, &text));
+        Some(first.trim().parse::<u32>().ok()?..=last.trim().parse().ok()?).filter(|gap| !gap.is_empty())
+    };
+    let entries = workload["spec"]["reserveOrdinals"].as_array().filter(|entries| entries.len() <= MOST_GAPS)?;
+    let mut gaps: Vec<_> = entries.iter().map(gap).collect::<Option<_>>()?;
+    gaps.sort_by_key(|gap| *gap.start());
+    gaps.dedup_by(|next, gap| {
+        let overlaps = next.start() <= gap.end();
+        if overlaps {
+            *gap = *gap.start()..=*gap.end().max(next.end());
+        }
+        overlaps
+    });
+    Some(gaps)
 }

@@ -48,13 +48,12 @@ pub async fn discrepancies(session: &Session, grace: Duration) -> BTreeMap<Addre
 
 async fn read_scales(session: &Session) -> Scales {
     let idle = |(_, slot): (Address, &Slot)| {
-        slot.claim()
-            .filter(|claim| slot.holders().is_empty() && claim.policy == Policy::WithWorkload)?
-            .placement
-            .workload
-            .clone()
+        let claim = slot.claim().filter(|claim| slot.holders().is_empty() && claim.policy == Policy::WithWorkload)?;
+        let top = claim.placement.top.as_deref();
+        Some(claim.placement.workload.iter().chain(top).cloned().collect::<Vec<_>>())
     };
-    let workloads: std::collections::BTreeSet<Workload> = session.index().space().iter().filter_map(idle).collect();
+    let workloads: std::collections::BTreeSet<Workload> =
+        session.index().space().iter().filter_map(idle).flatten().collect();
     let reads = workloads.into_iter().map(|workload| async {
         let scale = session.ledger.store().read_scale(&workload).await;
         Some((workload, scale.ok()?))

@@ -91,7 +91,7 @@ pub fn read_floating_ip(bundle: &mut Bundle, at: &Cursor) {
     if let (Some(address), Some(policy), Some(Holder { owner, workload, group })) = (address, policy, holder) {
         // Galaxy never releases the addresses of a named pool.
         let policy = if group.is_some() { Policy::Never } else { policy };
-        let placement = Placement { host: None, workload, group };
+        let placement = Placement { workload, group, ..Placement::default() };
         bundle.add_claim(at, Claim { policy, placement, ..Claim::new(address, owner, Origin::Imported) });
     }
 }

@@ -29,6 +29,7 @@ impl Given<'_> {
             address: format!("{address}/{prefix_len}"),
             gateway: self.rules.gateway.map(|gateway| gateway.to_string()),
             vlan: self.rules.vlan,
+            shared: self.pick.reused().is_some_and(|stored| !stored.claim.shares().is_empty()),
         }
     }
 }
@@ -109,7 +110,7 @@ fn galaxy_args(pod: &Meta) -> Result<Value, Refusal> {
 }
 
 fn for_galaxy(pod: &Meta, given: &[&Given]) -> Result<Value, Refusal> {
-    let info = |AssignedAddress { address, gateway, vlan }| json!({"ip": address, "vlan": vlan.unwrap_or(0), "gateway": gateway.unwrap_or_default()});
+    let info = |AssignedAddress { address, gateway, vlan, .. }| json!({"ip": address, "vlan": vlan.unwrap_or(0), "gateway": gateway.unwrap_or_default()});
     let mut args = galaxy_args(pod)?;
     set(&mut args, &["common", "ipinfos"], given.iter().map(|given| info(given.entry())).collect::<Value>());
     Ok(args)
