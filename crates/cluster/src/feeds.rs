@@ -3,7 +3,7 @@
 //! kube's watcher hides three things that the protocol needs: the revision of a list, for the watch barrier; whether a
 //! quiet watch is alive, for readiness; and the moment before it resumes, when a restored etcd can be noticed.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use cadastre_api::keys;
@@ -12,6 +12,7 @@ use cadastre_ledger::{BARRIER_TIMEOUT, Revision};
 use cadastre_uses::{
     Feed, Ledger,
     feed::{Change, Record},
+    pod_ip::found::Scope,
 };
 use futures::{AsyncBufReadExt, TryStreamExt};
 use kube::{
@@ -47,10 +48,15 @@ pub struct Position {
     revision: Revision,
     /// The last write that the watch showed, unless that object has been deleted since.
     last_write: Option<Version>,
+    /// What the list kept of the pods.
+    scope: Arc<Scope>,
 }
 
-fn label_selector(feed: Feed) -> Option<String> {
-    (feed == Feed::Owners(Kind::Pod)).then(|| format!("{}=true", keys::FLOATING_IP))
+const PODS: Feed = Feed::Owners(Kind::Pod);
+
+/// A cluster without pod pools is spared a watch on every pod.
+fn label_selector(feed: Feed, scope: &Scope) -> Option<String> {
+    (feed == PODS && scope.is_empty()).then(|| format!("{}=true", keys::FLOATING_IP))
 }
 
 /// We may read no webhook configuration but our own.
@@ -66,25 +72,33 @@ fn decoded(feed: Feed, json: &str) -> Option<Record> {
 
 /// Lists one feed into the index, and returns where a watch would go on from. `timeout` is for each page.
 pub async fn list(client: &Client, ledger: &Ledger, feed: Feed, timeout: Duration) -> kube::Result<Position> {
+    let scope = ledger.read(|index| index.uses.coverage.wanted().clone());
     let params = ListParams {
-        label_selector: label_selector(feed),
+        label_selector: label_selector(feed, &scope),
         field_selector: field_selector(feed),
         ..ListParams::default()
     };
     let (mut records, request) = (Vec::new(), |params: &ListParams| Request::new(collection(feed)).list(params));
     let version = for_each_listed(client, params, timeout, request, |json| {
-        records.extend(decoded(feed, json).map(|record| ledger.read(|index| record.shared_with(index))));
+        let record = decoded(feed, json).and_then(|record| record.narrowed_to(&scope));
+        records.extend(record.map(|record| ledger.read(|index| record.shared_with(index))));
         Ok(())
     });
     let revision = decode::revision(&version.await?).map_err(kube::Error::SerdeError)?;
-    ledger.update(|index| Change::Replace { feed, records, revision }.apply_to(index));
-    Ok(Position { revision, last_write: None })
+    ledger.update(|index| {
+        Change::Replace { feed, records, revision }.apply_to(index);
+        if feed == PODS {
+            index.uses.coverage.note_listed(scope.clone());
+        }
+    });
+    Ok(Position { revision, last_write: None, scope })
 }
 
 /// Keeps one feed current. It lists first, unless that has been done up to `from`. Never returns.
 ///
 /// A broken watch resumes where it was. It lists again only if the API server has lost the history since then, if the
-/// resource was missing, or if etcd may have gone back to an earlier state.
+/// resource was missing, or if etcd may have gone back to an earlier state. Pods are also listed again when the pod pools'
+/// ranges change.
 pub async fn follow(client: &Client, ledger: &Ledger, feed: Feed, mut from: Option<Position>, health: &Health) {
     let follower = Follower { client, ledger, feed, health };
     let (mut retries, mut rewinds, mut was_broken) = (RETRIES.build(), ledger.rewinds.subscribe(), false);
@@ -95,6 +109,10 @@ pub async fn follow(client: &Client, ledger: &Ledger, feed: Feed, mut from: Opti
             _ = rewinds.changed() => {
                 from = None;
                 Err(kube::Error::Service("etcd has gone back to an earlier state".into()))
+            }
+            () = ledger.until(|index| index.uses.coverage.is_behind()), if feed == PODS && from.is_some() => {
+                from = None;
+                Ok(())
             }
             result = follower.advance(&mut from, was_broken) => result,
         };
@@ -165,7 +183,7 @@ impl Follower<'_> {
         let Self { client, ledger, feed, health } = *self;
         let params = WatchParams {
             timeout: Some(WATCH_SECONDS),
-            label_selector: label_selector(feed),
+            label_selector: label_selector(feed, &position.scope),
             field_selector: field_selector(feed),
             ..WatchParams::default()
         };

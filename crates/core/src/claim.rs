@@ -80,7 +80,7 @@ pub enum Tenure {
     Quarantined { since: UnixTime },
     /// It was imported or transferred, and is kept under any policy until its owner has come.
     AwaitingOwner,
-    /// The owner ran on the address under another IPAM when it was imported. No watch of ours shows that owner.
+    /// The owner had the address from another IPAM when it was imported or adopted. No watch need show that owner.
     Foreign,
 }
 
@@ -195,9 +195,16 @@ impl Claim {
 
     /// Whether `live` is the owner that ran on the address under another IPAM, and still does.
     pub fn is_on_foreign_owner(&self, live: &Live) -> bool {
+        // An import says who has the address, though the owner may not show it. An adoption rests on what it shows.
         self.tenure == Tenure::Foreign
+            && (self.origin != Origin::Adopted || live.holds(self.address))
             && live.is_foreign()
             && self.owner_uid.as_ref().is_none_or(|uid| *uid == live.uid)
+    }
+
+    /// Whether it only records that its owner was seen with an address from someone else.
+    pub fn is_found(&self) -> bool {
+        self.origin == Origin::Adopted && self.tenure == Tenure::Foreign
     }
 
     pub fn is_at_rest(&self) -> bool {

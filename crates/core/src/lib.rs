@@ -47,7 +47,7 @@ pub use claim::{Claim, ClaimState, Handout, Origin, Tenure};
 pub use layout::{Layout, Territory};
 pub use limits::{DefaultRange, Limits, Quota};
 pub use lineage::{ChainEnd, Lineage};
-pub use live::{Live, LiveDetail, NodeFacts, PodFacts};
+pub use live::{Asks, Evidence, Live, LiveDetail, NodeFacts, PodFacts};
 pub use owner::{Kind, Owner, OwnerError};
 pub use policy::Policy;
 pub use pool::{Delivery, NodeRules, PodRules, Pool, PoolId, PoolKind, Rules, Seniority, ServiceRules};

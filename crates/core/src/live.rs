@@ -6,7 +6,7 @@ use crate::{Address, BalancerFacts, Labels, Owner, Placement, Policy, PoolKind, 
 pub struct Live {
     pub owner: Owner,
     pub uid: String,
-    /// What it owns. A terminating object still owns its addresses; a finished pod does not.
+    /// What it has, from us or from anyone else. A terminating object still owns its addresses; a finished pod does not.
     pub addresses: Vec<Address>,
     /// A request that is tied to this very object could still give it an address.
     pub can_gain: bool,
@@ -57,6 +57,27 @@ pub struct PodFacts {
     pub reports_secondary_networks: bool,
     /// The UID of the virtual machine's instance that it runs. Two pods of one instance may share their addresses.
     pub instance: Option<String>,
+    pub asks: Asks,
+    /// Those of its addresses that someone else gave it.
+    pub found: Vec<(Address, Evidence)>,
+}
+
+/// Whom a pod asks for a floating IP.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Asks {
+    #[default]
+    Us,
+    AnotherIpam,
+    NoOne,
+}
+
+/// How we know of an address that we did not give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Evidence {
+    /// The kubelet reports it.
+    Status,
+    /// An annotation of a CNI names it. Whoever may edit the pod can write one, so this is only hearsay.
+    Annotation,
 }
 
 impl Live {
@@ -85,9 +106,28 @@ impl Live {
         self.addresses.contains(&address)
     }
 
+    /// `None` unless it has the address from someone else.
+    pub fn evidence(&self, address: Address) -> Option<Evidence> {
+        self.pod()?.found.iter().find(|(found, _)| *found == address).map(|(_, evidence)| *evidence)
+    }
+
+    /// Its addresses, without those that it has from someone else.
+    pub fn given(&self) -> impl Iterator<Item = Address> {
+        self.addresses.iter().copied().filter(|address| self.evidence(*address).is_none())
+    }
+
+    pub fn was_given(&self, address: Address) -> bool {
+        self.holds(address) && self.evidence(address).is_none()
+    }
+
+    /// Whether it wants nothing from any pool, whatever addresses it has.
+    pub fn asks_no_one(&self) -> bool {
+        self.pod().is_some_and(|pod| pod.asks == Asks::NoOne)
+    }
+
     /// Whether it runs on addresses that are not from us. Its status may show only some of them.
     pub fn is_foreign(&self) -> bool {
-        self.addresses.is_empty() && self.placement.host.is_some() && self.pod().is_none_or(|pod| !pod.finished)
+        self.given().next().is_none() && self.placement.host.is_some() && self.pod().is_none_or(|pod| !pod.finished)
     }
 
     /// Whether its status shows it running on the address, whoever gave it that.

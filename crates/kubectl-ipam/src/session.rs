@@ -148,14 +148,21 @@ impl Session {
         // Whose a pool's holders are depends on their namespaces' labels, so those come with the claims.
         let lacks_namespaces = feeds.contains(&Feed::Claims) && !feeds.contains(&Feed::Namespaces);
         let namespaces = OptionFuture::from(lacks_namespaces.then(|| self.list(Feed::Namespaces)));
-        let lists = join3(join_all(feeds.iter().map(|feed| self.list(*feed))), namespaces, Hooks::read(&self.api));
+        // Which pods matter depends on the pod pools, so they are listed last.
+        let (pods, others): (Vec<Feed>, Vec<Feed>) = feeds.iter().partition(|feed| **feed == Feed::Owners(Kind::Pod));
+        let in_turn = async {
+            let mut listed = join_all(others.iter().map(|feed| self.list(*feed))).await;
+            listed.extend(join_all(pods.iter().map(|feed| self.list(*feed))).await);
+            listed
+        };
+        let lists = join3(in_turn, namespaces, Hooks::read(&self.api));
         let (listed, namespaces, hooks) = with_spinner("Reading the cluster", lists).await;
         // A role of the operator's own may lack the right, and `check` reports settings that cannot be read.
         if let Some(settings) = hooks.as_ref().ok().and_then(|hooks| hooks.default_range().ok()) {
             self.ledger.update(|index| Change::Put(Record::DefaultRange(settings)).apply_to(index));
         }
         let (mut missing, mut has_a_crd) = (Vec::new(), false);
-        for (feed, listed) in feeds.iter().zip(listed) {
+        for (feed, listed) in others.iter().chain(&pods).zip(listed) {
             has_a_crd |= listed.is_ok() && cluster::crd_of(*feed).is_some();
             match (listed, cluster::crd_of(*feed)) {
                 (Ok(Listed::UpTo(position)), _) => drop(self.positions.insert(*feed, position)),
@@ -282,7 +289,7 @@ impl Session {
         if flags.sends() { self.api.require_right(verb, "ipallocations").await } else { Ok(()) }
     }
 
-    /// The pods that report this as their first address. The index has no ordinary ones.
+    /// The pods that report this as their first address. The index has only those inside a pod pool.
     pub async fn pods_on(&self, address: Address) -> Result<Vec<Owner>, ApiError> {
         if address.range().size() > 1 {
             return Ok(Vec::new());

@@ -14,11 +14,9 @@ use crate::{api::Api, selector::labels_of};
 
 pub async fn read(api: &Api, namespace: &str) -> Result<View> {
     let mut view = View { namespace: namespace.into(), ..View::default() };
-    for (kind, params) in [
-        (Kind::Service, ListParams::default()),
-        (Kind::Pod, ListParams::default().labels(&format!("{}=true", keys::FLOATING_IP))),
-    ] {
-        for json in api.list_as::<Box<RawValue>>(&collection_of(&Owner::new(kind, namespace, "")), params).await? {
+    for kind in [Kind::Service, Kind::Pod] {
+        let path = collection_of(&Owner::new(kind, namespace, ""));
+        for json in api.list_as::<Box<RawValue>>(&path, ListParams::default()).await? {
             view.owners.extend(read_uses(kind, json.get())?);
         }
     }

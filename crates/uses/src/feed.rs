@@ -8,6 +8,7 @@ use cadastre_ledger::{Revision, Stored};
 
 use crate::{
     all,
+    pod_ip::found::Scope,
     watched::{Index, ServiceCidr, serves},
 };
 
@@ -59,6 +60,12 @@ pub enum Record {
 }
 
 impl Record {
+    /// What the index would keep of it, so that a list of every pod does not have to fit in memory.
+    pub fn narrowed_to(self, scope: &Scope) -> Option<Self> {
+        let Self::Object(uses) = self else { return Some(self) };
+        uses.iter().map(|live| scope.narrow(live)).collect::<Option<_>>().map(Self::Object)
+    }
+
     /// The index's own copy if it has an equal one, so that a second list does not double memory.
     pub fn shared_with(self, index: &Index) -> Self {
         match self {
@@ -95,9 +102,16 @@ impl Change {
             Self::Replace { feed, records, revision } => replace(index, feed, records, revision),
         };
         if alters_layout {
-            index.set_layout(all::layout(&index.uses));
+            lay_out(index);
         }
     }
+}
+
+/// Works out anew what the pools can give.
+pub(crate) fn lay_out(index: &mut Index) {
+    let layout = all::layout(&index.uses);
+    index.uses.coverage.follow(&layout);
+    index.set_layout(layout);
 }
 
 pub fn read_live(its_use: PoolKind, json: &str) -> serde_json::Result<Live> {
@@ -210,7 +224,8 @@ fn set_object(index: &mut Index, object: &Owner, uses: &[Arc<Live>]) -> bool {
 }
 
 pub(crate) fn set_live(index: &mut Index, owner: &Owner, new: Option<&Arc<Live>>) -> bool {
-    let old = index.live(owner).cloned();
+    let (old, new) = (index.live(owner).cloned(), new.and_then(|new| index.uses.coverage.wanted().narrow(new)));
+    let new = new.as_ref();
     // A heartbeat changes nothing that we keep, and ends here.
     if old.as_ref() == new {
         return false;

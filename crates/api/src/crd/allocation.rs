@@ -134,7 +134,7 @@ pub struct IPAllocationSpec {
     /// Imported or transferred, and kept until its owner has come.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub awaiting_owner: bool,
-    /// Its pod ran on it under another IPAM when it was imported. The policy applies once that pod is gone.
+    /// Its pod had it from another IPAM when it was imported or adopted. The policy applies once that pod is gone.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub foreign_pod: bool,
     /// When its owner was found to be gone.

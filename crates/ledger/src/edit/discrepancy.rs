@@ -52,7 +52,8 @@ impl Discrepancy {
         let Some(stored) = slot.stored() else { return slot.holders().first().cloned().map(Self::Unclaimed) };
         let claim = &stored.claim;
         if let Some(holder) = slot.holders().first() {
-            let is_wrong = slot.rightful_holder().is_none() && claim.origin != Origin::Reserved;
+            let is_wrong =
+                slot.rightful_holder().is_none() && claim.origin != Origin::Reserved && holder.was_given(claim.address);
             return is_wrong.then(|| Self::Misclaimed(holder.clone(), stored.clone()));
         }
         let scale_of = |workload| scales.get(workload).cloned().unwrap_or(Some(Scale::default()));

@@ -40,6 +40,10 @@ pub fn check_placing<U: Uses>(index: &Index<U>, claim: &Claim) -> Result<Placed,
         if let Some((other, slot)) = overlapping.find(|(other, slot)| *other != address && slot.claim().is_some()) {
             return Err(taken(address, other, slot));
         }
+        // A replica may have found the owner on it as soon as its pool was imported, and knows less than the import.
+        if old.is_found() && claim.origin == Origin::Imported && old.owner == claim.owner {
+            return Ok(Placed::Changed(Claim { pool: old.pool.clone(), ..claim.clone() }));
+        }
         let is_as_asked = old.origin == Origin::Reserved
             && !old.release_requested
             && (claim.note.is_none() || claim.note == old.note);
@@ -83,7 +87,9 @@ pub async fn place<U: Uses>(ledger: &Ledger<U>, claim: &Claim, mode: Mode) -> Re
             ledger.read(|index| (check_placing(index, claim), index.stored(address).cloned(), index.claims_revision()));
         let placed = placed?;
         let (Placed::Created(new) | Placed::Changed(new), Mode::Write) = (&placed, mode) else { return Ok(placed) };
-        let stored = match ledger.commit(old.as_ref(), &Transition::Place(new.clone().into())).await {
+        let replaces = old.is_some() && new.origin == Origin::Imported;
+        let transition = if replaces { Transition::Adopt } else { Transition::Place }(new.clone().into());
+        let stored = match ledger.commit(old.as_ref(), &transition).await {
             Ok(stored) => stored,
             Err(error @ StoreError::Refused(_)) => return Err(error.into()),
             Err(error) => match ledger.refresh(address).await {

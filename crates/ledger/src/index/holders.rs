@@ -1,14 +1,19 @@
 //! Which live objects count as holding which addresses.
 //!
 //! An object holds every address that it has, unless its use is confined to its pools. Then it holds those that lie in
-//! such a pool, and those that a claim lists it for. So this changes with the objects, the claims and the pools.
+//! such a pool, and those that a claim lists it for. Nor does hearsay count against another namespace's claim, or one
+//! annotation would let a tenant keep anyone from their address. So this changes with the objects, the claims and the pools.
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use cadastre_core::{Address, Claim, Live, Owner, PoolKind, RangeSet};
+use cadastre_core::{Address, Claim, Evidence, Live, Owner, PoolKind, RangeSet};
 
 use super::{Arrival, Changed, Index};
 use crate::store::Stored;
+
+fn hearsay(live: &Live) -> impl Iterator<Item = Address> {
+    live.addresses.iter().copied().filter(|address| live.evidence(*address) == Some(Evidence::Annotation))
+}
 
 impl<U> Index<U> {
     /// Takes in an owner, or with `None` its deletion.
@@ -17,10 +22,19 @@ impl<U> Index<U> {
             Some(new) => self.live.insert(owner.clone(), new.clone()),
             None => self.live.remove(owner),
         };
+        for address in old.iter().flat_map(|old| hearsay(old)) {
+            if self.hearsay.get_mut(&address).is_some_and(|owners| owners.remove(owner) && owners.is_empty()) {
+                self.hearsay.remove(&address);
+            }
+        }
+        for address in new.iter().flat_map(|new| hearsay(new)) {
+            self.hearsay.entry(address).or_default().insert(owner.clone());
+        }
         let mut touched: BTreeSet<Address> = self.claims_of(owner).map(|(_, claim)| claim.address).collect();
         touched.extend(old.iter().chain(new).flat_map(|live| &live.addresses));
         for address in touched {
             if !self.counts(owner, address) {
+                self.reseat(owner, address);
                 self.changes.push(Changed::Address(address));
                 continue;
             }
@@ -37,7 +51,22 @@ impl<U> Index<U> {
 
     /// Whether the owner would hold the address by having it.
     pub fn counts(&self, owner: &Owner, address: Address) -> bool {
-        self.layout.registers(owner.its_use(), address) || self.claim(address).is_some_and(|claim| claim.is_for(owner))
+        let claim = self.claim(address);
+        if self.hearsay.get(&address).is_some_and(|owners| owners.contains(owner)) {
+            return claim.is_none_or(|claim| claim.namespace() == owner.namespace());
+        }
+        self.layout.registers(owner.its_use(), address) || claim.is_some_and(|claim| claim.is_for(owner))
+    }
+
+    /// Judges anew all who have the address by hearsay, in one pass, since a tenant can make any number of them.
+    pub(super) fn reseat_hearsay(&mut self, address: Address) {
+        let Some(owners) = self.hearsay.get(&address) else { return };
+        let believed = owners.iter().filter(|owner| self.counts(owner, address));
+        let believed: Vec<Arc<Live>> = believed.filter_map(|owner| self.live(owner)).cloned().collect();
+        self.change_slot(address, |slot| {
+            slot.holders.retain(|holder| holder.evidence(address) != Some(Evidence::Annotation));
+            slot.holders.extend(believed);
+        });
     }
 
     /// Those who hold the address only by its claim, before or after `new` takes that claim's place.

@@ -82,6 +82,8 @@ pub struct Index<U> {
     space: Space<Slot>,
     live: BTreeMap<Owner, Arc<Live>>,
     claims_by_owner: BTreeMap<Owner, Vec<Address>>,
+    /// The owners that have each address only by an annotation's word.
+    hearsay: BTreeMap<Address, BTreeSet<Owner>>,
     circles: Circles,
     tallies: Tallies,
     /// The claims that no stored object has backed yet.
@@ -191,7 +193,7 @@ impl<U> Index<U> {
         // No one may gain a pool's policy by having more labels than we can judge.
         let is_unknown = live.packed_labels.is_none()
             || live.owner.namespace().is_some_and(|name| self.namespaces.get(name) == Some(&None));
-        !was_given && (is_unknown || self.would_not_draw_on(pool, live))
+        !was_given && (is_unknown || live.asks_no_one() || self.would_not_draw_on(pool, live))
     }
 
     fn claims_at<'a>(
@@ -364,6 +366,7 @@ impl<U> Index<U> {
         for owner in concerned {
             self.reseat(&owner, address);
         }
+        self.reseat_hearsay(address);
     }
 
     /// Marks addresses as taken, for a reader who is not told by whom.

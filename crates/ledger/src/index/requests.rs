@@ -20,6 +20,7 @@ impl Requests<'_> {
     /// Whether the request that the token marks was stored.
     pub fn last_has_landed(self) -> bool {
         self.witness
+            .filter(|witness| witness.evidence(self.claim.address).is_none())
             .zip(self.claim.handout.token())
             .is_some_and(|(witness, token)| witness.carries(token) && self.claim.owner.as_ref() == Some(&witness.owner))
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cadastre_core::{Address, Claim, Live, MOST_SHARERS, Share, Sharing, Tenure, Transition};
+use cadastre_core::{Address, Claim, Live, MOST_SHARERS, Placement, Policy, Share, Sharing, Tenure, Transition};
 use futures::{StreamExt, stream};
 
 use crate::{
@@ -10,6 +10,7 @@ use crate::{
     ledger::Ledger,
     queue::CONCURRENCY,
     store::StoreError,
+    tenancy::may_take_up,
     uses::Uses,
 };
 
@@ -20,7 +21,7 @@ pub fn adoption<U: Uses>(index: &Index<U>, address: Address, live: &Live) -> Cla
     let pool = index.layout().pool_around(address, Some(live));
     let ruling_pool = pool.filter(|pool| !index.is_bystander(pool, live, None));
     let earlier = live.addresses.iter().take_while(|other| **other != address);
-    Claim {
+    let claim = Claim {
         pool: pool.map(|pool| pool.id.name.clone()),
         policy: index.layout().policy_for(live.kind(), ruling_pool.map(AsRef::as_ref), live.policy),
         owner_uid: Some(live.uid.clone()),
@@ -29,7 +30,19 @@ pub fn adoption<U: Uses>(index: &Index<U>, address: Address, live: &Live) -> Cla
         sharing: sharing(index, address, live).map(Into::into),
         position: u8::try_from(earlier.filter(|other| other.family() == address.family()).count()).unwrap_or(u8::MAX),
         ..Claim::new(address, Some(live.owner.clone()), U::of(live.kind()).origin_of_unclaimed(index, live))
+    };
+    // Its chain of owners has not been read, so it has no controller on record.
+    let claim = Claim { placement: Placement { controller: None, ..claim.placement }, ..claim };
+    if live.evidence(address).is_none() {
+        return claim;
     }
+    // No admission has judged this address, so it is held afterwards only for an owner that another IPAM would have kept
+    // it for, and only within its namespace's share. As a foreign claim it is safe beside a replica that does not watch
+    // such owners.
+    let wanted = claim.policy;
+    let found = Claim { tenure: Tenure::Foreign, policy: Policy::OnDelete, sharing: None, ..claim };
+    let is_earned = ruling_pool.is_some() && live.is_foreign() && may_take_up(index, &found, wanted);
+    Claim { policy: if is_earned { wanted } else { Policy::OnDelete }, ..found }
 }
 
 /// It lists at once all who share with `live`, or the claim could be freed with `live` while they have the address.

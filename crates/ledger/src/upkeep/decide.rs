@@ -114,6 +114,14 @@ impl<'a, U: Uses> Decider<'a, U> {
             return step;
         }
         match self.owner_of(claim).filter(|owner| owner.holds(claim.address)) {
+            // Someone else gave it the address, so the claim stays as it is until the owner has gone.
+            Some(owner) if !owner.was_given(claim.address) => {
+                if slot.holder(&owner.owner).is_some() {
+                    Step::Rest
+                } else {
+                    Step::Poll(FOREIGN_RECHECK)
+                }
+            }
             Some(owner) => self.in_use(claim, owner),
             // It is reserved for one owner, and others with that owner's key have it.
             None if !claim.shares().is_empty() => Step::Rest,
@@ -164,7 +172,7 @@ impl<'a, U: Uses> Decider<'a, U> {
         }
     }
 
-    /// No watch shows an owner that another IPAM started, so it is read until it is gone.
+    /// An owner that another IPAM started need not show its address, so it is read until it is gone.
     fn await_foreign_owner(&self, claim: &Claim) -> Step {
         match claim.owner.as_ref().map(|owner| (owner, self.snapshot.reads.get(owner))) {
             Some((owner, None)) => Step::Read(owner.clone()),
@@ -274,7 +282,8 @@ impl<'a, U: Uses> Decider<'a, U> {
             let has_earned_hold = last_user.is_some() && !claim.tenure.was_used() && self.index.is_kept(claim);
             return if has_earned_hold { Step::Commit(Transition::Confirm) } else { self.until_grace() };
         }
-        let mut holders = self.snapshot.slot.holders().iter();
+        // One that was only found on the address keeps everyone off it, and takes no hold away.
+        let mut holders = self.snapshot.slot.holders().iter().filter(|holder| holder.was_given(claim.address));
         if let Some(intruder) = holders.find(|holder| Some(&holder.owner) != claim.owner.as_ref()) {
             // A live object wins over a hold. A reservation is an operator's word, so the intruder is only reported.
             let stands = claim.origin == Origin::Reserved && !claim.release_requested;

@@ -73,7 +73,7 @@ struct Upkeep<'a, U: Uses> {
 /// There may be thousands of claims that only a read can tell anything about. None of them has a deadline.
 fn lane_of(slot: &Slot) -> Lane {
     match slot.claim().filter(|claim| slot.may_change_owner() && !claim.release_requested) {
-        Some(claim) if claim.tenure == Tenure::Foreign => Lane::Slow,
+        Some(claim) if claim.tenure == Tenure::Foreign && !claim.is_found() => Lane::Slow,
         Some(claim) if matches!(claim.tenure, Tenure::Held { .. }) && claim.policy != Policy::OnDelete => Lane::Poll,
         _ => Lane::Due,
     }

@@ -38,7 +38,7 @@ pub(super) fn group_is_running<U>(index: &Index<U>, claim: &Claim) -> bool {
 pub(super) fn has_moved_away<U: Uses>(index: &Index<U>, claim: &Claim, owner: Option<&Live>, pool: &Pool) -> bool {
     let has_left = |live: &Live| U::of(live.kind()).has_left(index, live, claim.address, pool);
     let Some(workload) = claim.placement.interchangeable_workload() else {
-        return owner.is_some_and(|live| !live.addresses.is_empty() && has_left(live));
+        return owner.is_some_and(|live| live.given().next().is_some() && has_left(live));
     };
     // Those that still run in the pool are the likeliest to need it, so they must not fall outside the sample.
     let circle = Circle::workload(workload);

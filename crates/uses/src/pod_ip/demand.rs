@@ -1,7 +1,9 @@
 //! A pod takes one address for each list that it requests, or else for each family that has a pool.
 
 use async_trait::async_trait;
-use cadastre_core::{Claim, Family, Layout, NodeSelector, Policy, RangeSet, Reason, Refusal, Request, Source, list};
+use cadastre_core::{
+    ChainEnd, Claim, Family, Layout, NodeSelector, Policy, RangeSet, Reason, Refusal, Request, Source, list,
+};
 use cadastre_ledger::{
     Slot,
     lineage::trace,
@@ -9,6 +11,7 @@ use cadastre_ledger::{
 };
 
 use super::{
+    found,
     hosts::{self, Host},
     migration::{self, Migration},
     siblings::{self, Siblings},
@@ -76,6 +79,7 @@ impl PodDemand {
 #[async_trait]
 impl Demand<Watched> for PodDemand {
     async fn complete(&mut self, ledger: &Ledger, request: &mut Request) -> Result<(), Refusal> {
+        found::until_listed(ledger, request).await;
         let migration = self.migration.take();
         let Some(controller) = &request.placement.controller else { return Ok(()) };
         let lineage = trace(ledger.store(), controller).await;
@@ -87,7 +91,15 @@ impl Demand<Watched> for PodDemand {
                 "{why}; the addresses that are held for this pod are not known without it, so try again when it can be read"
             )));
         }
+        // If the Deployment that a ReplicaSet's name suggests is missing too, there is nothing to impersonate, and the
+        // pod may have what was imported for it.
+        let suggested = request.placement.workload.clone().filter(|it| *it != controller.workload);
         request.placement = lineage.place(&request.placement);
+        if let Some(suggested) = suggested.filter(|_| lineage.confirmed.is_empty() && lineage.end == ChainEnd::Gone)
+            && ledger.store().read_link(&suggested).await?.is_none()
+        {
+            request.placement.workload = Some(suggested);
+        }
         if let Some(migration) = migration {
             request.sharing = migration.terms(ledger, &request.owner, &lineage).await?;
             self.migration = request.sharing.is_some().then_some(migration);
@@ -100,6 +112,7 @@ impl Demand<Watched> for PodDemand {
     }
 
     fn choose<'a>(&'a self, situation: &Situation<'a, Watched>) -> Result<Choice<'a>, Refusal> {
+        found::check_listed(situation.index, situation.request)?;
         let (mut needs, warnings) = self.needs(situation.index.layout(), situation.request)?;
         let Some(Host { name, internal_ips }) = &self.host else {
             let alternatives = hosts::for_each_kind_of_node(situation.index, &self.constraints, needs);
@@ -122,6 +135,9 @@ impl Demand<Watched> for PodDemand {
     fn check_need(&self, situation: &Situation<'_, Watched>, need: &Need) -> Result<(), Refusal> {
         migration::check_need(situation, need)?;
         let Request { owner, placement, .. } = situation.request;
+        if placement.interchangeable_workload().is_none() {
+            found::check_own(situation, need)?;
+        }
         let claims = situation
             .index
             .claims_of(owner)

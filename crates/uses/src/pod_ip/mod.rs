@@ -7,15 +7,19 @@
 mod affinity;
 mod delivery;
 mod demand;
+pub mod found;
 mod hooks;
 mod hosts;
 mod migration;
 pub mod node_labels;
 mod object;
+mod reports;
 mod siblings;
 pub mod steering;
 mod workload;
 
+#[cfg(test)]
+mod found_tests;
 #[cfg(test)]
 mod hosts_tests;
 #[cfg(test)]
@@ -23,7 +27,7 @@ mod object_tests;
 #[cfg(test)]
 mod siblings_tests;
 
-use cadastre_core::{Address, Delivery, Layout, Live, Owner, Pool, PoolKind, Request, Source};
+use cadastre_core::{Address, Asks, Delivery, Layout, Live, Owner, Pool, PoolKind, Request, Source};
 use cadastre_ledger::{Landing, Use};
 pub use demand::PodDemand;
 pub use hosts::Host;
@@ -55,7 +59,7 @@ impl Use<Watched> for PodIp {
     fn has_left(&self, index: &Index, live: &Live, address: Address, pool: &Pool) -> bool {
         let asks_elsewhere =
             live.pod().is_some_and(|pod| !pod.requested.is_empty() && !pod.requested.contains(address));
-        let is_outside = pool.fault.is_none() && !live.addresses.iter().any(|address| pool.ranges.contains(*address));
+        let is_outside = pool.fault.is_none() && !live.given().any(|address| pool.ranges.contains(address));
         asks_elsewhere || (is_outside && index.would_not_draw_on(pool, live))
     }
 }
@@ -97,20 +101,21 @@ impl AddressUse for PodIp {
     }
 
     fn anomalies(&self, index: &Index, live: &Live) -> Vec<Anomaly> {
-        if live.is_foreign() {
+        if live.is_foreign() && live.pod().is_some_and(|pod| pod.asks == Asks::Us) {
             return vec![Anomaly::NoFloatingIp { pod: live.owner.clone() }];
         }
         let Some(pod) = live.pod().filter(|pod| live.placement.host.is_some() && !pod.real_ips.is_empty()) else {
             return Vec::new();
         };
         // A pod's status shows one address of each family, so one match in a family is enough.
-        let is_missing =
-            |claimed: &Address| !pod.real_ips.iter().any(|real| real.family() == claimed.family() && live.holds(*real));
+        let is_missing = |claimed: &Address| {
+            !pod.real_ips.iter().any(|real| real.family() == claimed.family() && live.was_given(*real))
+        };
         let is_visible = |claimed: &Address| {
             let delivery = index.pool_of(*claimed).and_then(|pool| pool.pod_rules()).map(|rules| rules.delivery);
             delivery != Some(Delivery::Multus) || pod.reports_secondary_networks
         };
-        let wrong = live.addresses.iter().copied().filter(is_missing).filter(is_visible).take(1);
+        let wrong = live.given().filter(is_missing).filter(is_visible).take(1);
         wrong
             .map(|claimed| Anomaly::WrongAddress { pod: live.owner.clone(), claimed, real: pod.real_ips.clone() })
             .collect()

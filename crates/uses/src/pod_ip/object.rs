@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use cadastre_api::{keys, read_node_selector};
 use cadastre_core::{
-    Address, Labels, Live, LiveDetail, NodeSelector, NodeTerm, Placement, PodFacts, Policy, PoolKind, Range, RangeSet,
-    Reason, Refusal, Request, Requirement, Selector, Workload,
+    Address, Asks, Labels, Live, LiveDetail, NodeSelector, NodeTerm, Placement, PodFacts, Policy, PoolKind, Range,
+    RangeSet, Reason, Refusal, Request, Requirement, Selector, Workload,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,6 +14,7 @@ use super::{
     demand::PodDemand,
     hosts::Host,
     migration::{self, Migration},
+    reports::{Reports, without_prefix_len},
     workload::{controller_of, suggested_workload},
 };
 use crate::object::{Meta, bad_annotation, or_default, stored_addresses};
@@ -123,12 +124,6 @@ struct PodIp {
     ip: String,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NetworkStatus {
-    ips: Vec<String>,
-}
-
 /// Reads the `request` annotation: a JSON list of lists of ranges.
 pub fn parse_request(text: &str) -> Result<Vec<RangeSet>, String> {
     if text.len() > MOST_REQUEST_BYTES {
@@ -152,10 +147,6 @@ pub fn parse_request(text: &str) -> Result<Vec<RangeSet>, String> {
     lists.iter().map(read).collect()
 }
 
-fn without_prefix_len(text: &str) -> &str {
-    text.split_once('/').map_or(text, |(ip, _)| ip)
-}
-
 impl PodObject {
     pub fn is_floating(&self) -> bool {
         self.metadata.labels.get(keys::FLOATING_IP).is_some_and(|value| value == "true")
@@ -173,17 +164,28 @@ impl PodObject {
     }
 
     pub fn live(&self) -> Live {
+        if self.is_floating() || !self.assigned().is_empty() {
+            return self.live_as(Asks::Us);
+        }
+        let translated = (!self.galaxy_resources().is_empty()).then(|| self.clone());
+        match translated.and_then(|mut pod| pod.translate_galaxy().ok().map(|()| pod)) {
+            Some(pod) => pod.live_as(Asks::AnotherIpam),
+            None => self.live_as(Asks::NoOne),
+        }
+    }
+
+    fn live_as(&self, asks: Asks) -> Live {
         let meta = &self.metadata;
         let finished = matches!(self.status.phase.as_str(), "Succeeded" | "Failed");
-        let networks: Option<Vec<NetworkStatus>> =
-            meta.annotation(keys::MULTUS_NETWORK_STATUS).and_then(|text| serde_json::from_str(text).ok());
-        let secondary = networks.iter().flatten().flat_map(|network| &network.ips);
+        let reports = Reports::read(meta, self.status.pod_ips.iter().map(|entry| entry.ip.as_str()));
         let lists = meta.annotation(keys::REQUEST).and_then(|text| parse_request(text).ok());
         let requested: RangeSet = lists.iter().flatten().flat_map(RangeSet::iter).collect();
         let pools: Vec<&str> = meta.pools().take(MOST_KEPT + 1).collect();
         let are_pools_kept = pools.len() <= MOST_KEPT && pools.iter().all(|name| name.len() <= LONGEST_POOL_NAME);
-        let real_ips =
-            self.status.pod_ips.iter().map(|entry| &entry.ip).chain(secondary).map(|ip| without_prefix_len(ip));
+        let given = if finished { Vec::new() } else { self.assigned() };
+        let is_on_the_network = !finished && !self.spec.host_network && self.node_name().is_some();
+        let found = if is_on_the_network { reports.beside(&given) } else { Vec::new() };
+        let addresses = given.into_iter().chain(found.iter().map(|(address, _)| *address)).collect();
         let host = self.node_name().map(String::from);
         let placement = Placement { host, group: self.group().ok().flatten(), ..self.owners().unwrap_or_default() };
         let facts = PodFacts {
@@ -191,15 +193,17 @@ impl PodObject {
             pools: pools.into_iter().filter(|_| are_pools_kept).map(Into::into).collect(),
             requested: if requested.iter().count() <= MOST_KEPT { requested } else { RangeSet::default() },
             finished,
-            real_ips: stored_addresses(real_ips),
-            reports_secondary_networks: networks.is_some(),
+            real_ips: reports.real_ips(),
+            reports_secondary_networks: reports.has_network_status(),
+            asks,
+            found,
         };
         Live {
             can_gain: placement.host.is_none(),
             packed_labels: meta.packed_labels(),
             placement,
             detail: LiveDetail::Pod(facts.into()),
-            ..meta.live(PoolKind::Pod, if finished { Vec::new() } else { self.assigned() })
+            ..meta.live(PoolKind::Pod, addresses)
         }
     }
 

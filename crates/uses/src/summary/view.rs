@@ -8,8 +8,7 @@ use cadastre_ledger::{Stored, upkeep::adoption};
 
 use super::publish;
 use crate::{
-    all,
-    feed::{Change, Record, set_live},
+    feed::{Change, Record, lay_out, set_live},
     watched::{DEFAULT_SERVICE_CIDR, Index, ServiceCidr},
 };
 
@@ -57,7 +56,7 @@ impl View {
         for (name, summary) in &self.pools {
             self.add_pool(&mut index, name, summary);
         }
-        index.set_layout(all::layout(&index.uses));
+        lay_out(&mut index);
 
         let free = self.pools.values().flat_map(|summary| &summary.free_ranges);
         let free: RangeSet = free.filter_map(|range| range.parse::<Range>().ok()).collect();
@@ -67,8 +66,9 @@ impl View {
         }
         for live in &self.owners {
             set_live(&mut index, &live.owner, Some(live));
+            let Some(live) = index.live(&live.owner).cloned() else { continue };
             for address in &live.addresses {
-                if let Some(claim) = claim_for(&index, live, *address) {
+                if let Some(claim) = claim_for(&index, &live, *address) {
                     add_claim(&mut index, claim);
                 }
             }
@@ -130,7 +130,9 @@ fn claim_for(index: &Index, live: &Live, address: Address) -> Option<Claim> {
     if !index.counts(&live.owner, address) || known.is_some_and(|claim| claim.is_for(&live.owner)) {
         return None;
     }
-    let mut own = Claim { origin: Origin::Assigned, updated: Some(live.created), ..adoption(index, address, live) };
+    let adopted = adoption(index, address, live);
+    let origin = if adopted.is_found() { adopted.origin } else { Origin::Assigned };
+    let mut own = Claim { origin, updated: Some(live.created), ..adopted };
     let Some(mut shared) = known
         .filter(|claim| {
             live.sharing_key().is_some() && claim.sharing.as_ref().map(|it| it.key.as_str()) == live.sharing_key()

@@ -20,7 +20,7 @@ use cadastre_ledger::Circle;
 use nodes::Nodes;
 pub use service_ranges::{DEFAULT_NAME as DEFAULT_SERVICE_CIDR, ServiceCidr, ServiceRanges};
 
-use crate::load_balancer::sightings::Sightings;
+use crate::{load_balancer::sightings::Sightings, pod_ip::found::Coverage};
 
 pub type Index = cadastre_ledger::Index<Watched>;
 pub type Ledger = cadastre_ledger::Ledger<Watched>;
@@ -35,6 +35,7 @@ pub struct Watched {
     pub(crate) published_usage: BTreeMap<SourceId, Usage>,
     pub nodes: Nodes,
     pub sightings: Sightings,
+    pub coverage: Coverage,
     /// The ClusterIPs that the API server's own allocator has an IPAddress object for.
     pub(crate) ip_addresses: RangeSet,
     /// How many pods are waiting for a node, in each workload and group, and under `None` in all.

@@ -1,4 +1,4 @@
-//! The pods that ask for no floating IP. The index leaves them out, but their addresses can collide too.
+//! The pods that ask for no floating IP. The index has only those inside a pod pool, but their addresses can collide too.
 
 use std::collections::BTreeMap;
 
@@ -83,9 +83,15 @@ pub fn findings(index: &Index, pods: &[Pod]) -> Vec<Finding> {
         let owner = pod.owner();
         let slot = index.space().get(ip);
         let holder = slot.and_then(|slot| slot.holders().first()).map(|holder| holder.owner.clone());
+        let shown = slot.and_then(|slot| slot.holder(&owner));
         // As after an import from Galaxy, whose pods run on until they are replaced.
-        let is_expected = slot.and_then(|slot| slot.claim()).is_some_and(|claim| claim.owner.as_ref() == Some(&owner));
-        let finding = if let Some(other) = seen.insert(ip, owner.clone()).or(holder).filter(|other| *other != owner) {
+        let is_expected = shown.is_some_and(|pod| !pod.asks_no_one())
+            || index.claim(ip).is_some_and(|claim| claim.owner.as_ref() == Some(&owner) && !claim.is_found());
+        let other = seen.insert(ip, owner.clone()).or(holder).filter(|other| *other != owner);
+        let finding = if other.is_some() && shown.is_some() {
+            // It is reported with the other duplicates in the index.
+            None
+        } else if let Some(other) = other {
             let advice =
                 "delete the pod; if it comes back on that address, mend the ranges or the state of the CNI's IPAM";
             Some(Error.finding("DuplicateAddress", format!("{other} and {owner} both have {ip}"), advice))

@@ -4,7 +4,7 @@ mod their_pools;
 
 use anyhow::Result;
 use cadastre_cluster::collection;
-use cadastre_core::{Claim, ClaimState, Family, Pool, PoolId, PoolKind, Range, RangeSet};
+use cadastre_core::{Claim, ClaimState, Family, Policy, Pool, PoolId, PoolKind, Range, RangeSet};
 use cadastre_uses::{DEFAULT_SERVICE_CIDR, Feed, Index, ServiceCidr};
 use serde_json::{Value, json};
 
@@ -122,8 +122,11 @@ async fn service_cidrs(session: &Session, named: &[PoolId]) -> Result<Vec<Value>
 /// The claims worth restoring. None overlaps another, or the file could not be imported.
 fn lasting(entries: impl Iterator<Item = Entry>) -> Vec<Claim> {
     let is_leaving = |entry: &Entry| entry.claim.release_requested && entry.state != ClaimState::InUse;
-    let mut entries: Vec<_> =
-        entries.filter(|entry| entry.state != ClaimState::Pending && !is_leaving(entry)).collect();
+    // An ordinary pod never asks for its address, so that claim would wait for ever.
+    let is_chance = |claim: &Claim| claim.is_found() && claim.policy == Policy::OnDelete;
+    let mut entries: Vec<_> = entries
+        .filter(|entry| entry.state != ClaimState::Pending && !is_leaving(entry) && !is_chance(&entry.claim))
+        .collect();
     entries.sort_by_key(|entry| entry.state != ClaimState::InUse);
     let (mut taken, mut claims) = (RangeSet::default(), Vec::new());
     for Entry { claim, pool, .. } in entries {

@@ -252,7 +252,7 @@ async fn mark_foreign_pods(session: &Session, claims: &mut [(Place, Claim)]) -> 
             .owner
             .as_ref()
             .filter(|owner| claim.tenure.is_imported() && owner.kind() == Kind::Pod)
-            .is_some_and(|pod| !session.index().live(pod).is_some_and(|pod| pod.holds(claim.address)))
+            .is_some_and(|pod| !session.index().live(pod).is_some_and(|pod| pod.was_given(claim.address)))
     };
     let mut unseen: Vec<_> = claims.iter_mut().map(|(_, claim)| claim).filter(is_unseen).collect();
     let checks = unseen.iter_mut().map(|claim| async {
