@@ -72,7 +72,7 @@ async fn without_controllers() -> Result<Scene> {
 }
 
 async fn start_with_controllers(cadastre: CadastreOptions) -> Result<Scene> {
-    let controllers = "--controllers=deployment,replicaset,statefulset,garbagecollector,serviceaccount,nodelifecycle";
+    let controllers = "--controllers=deployment,replicaset,statefulset,daemonset,job,cronjob,garbagecollector,serviceaccount,nodelifecycle";
     let flags = [controllers, "--kube-api-qps=500", "--kube-api-burst=500", "--use-service-account-credentials=false"];
     let mut scene = start(Cluster::options().scheduler().controller_manager_flags(flags), cadastre).await?;
     for (name, address) in NODES {

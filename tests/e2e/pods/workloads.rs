@@ -34,7 +34,7 @@ fn pods_asking(key: &str, value: &str) -> Value {
 }
 
 /// Waits until a workload has just the pods that its spec asks for, and returns their addresses by pod name.
-async fn settled(scene: &Scene, kind: &str, name: &str) -> Result<Vec<String>> {
+pub async fn settled(scene: &Scene, kind: &str, name: &str) -> Result<Vec<String>> {
     eventually(&format!("{name} has rolled out"), async || {
         let Value::Object(found) = scene.get(kind, name).await? else { unreachable!() };
         let (status, wanted) = (&found["status"], found["spec"]["replicas"].as_u64().unwrap_or(0));
@@ -51,21 +51,21 @@ async fn settled(scene: &Scene, kind: &str, name: &str) -> Result<Vec<String>> {
     .await
 }
 
-async fn change(scene: &Scene, kind: &str, name: &str, patch: Value) -> Result<Vec<String>> {
+pub async fn change(scene: &Scene, kind: &str, name: &str, patch: Value) -> Result<Vec<String>> {
     scene.patch(kind, name, &patch).await?;
     settled(scene, kind, name).await
 }
 
-async fn scale(scene: &Scene, kind: &str, name: &str, replicas: u32) -> Result<Vec<String>> {
+pub async fn scale(scene: &Scene, kind: &str, name: &str, replicas: u32) -> Result<Vec<String>> {
     change(scene, kind, name, json!({"spec": {"replicas": replicas}})).await
 }
 
-async fn run(scene: &Scene, workload: &Value) -> Result<Vec<String>> {
+pub async fn run(scene: &Scene, workload: &Value) -> Result<Vec<String>> {
     scene.create(workload).await?;
     settled(scene, text(&workload["kind"]), text(&workload["metadata"]["name"])).await
 }
 
-async fn remove(scene: &Scene, kind: &str, name: &str) -> Result<()> {
+pub async fn remove(scene: &Scene, kind: &str, name: &str) -> Result<()> {
     scene.delete(kind, name).await?;
     eventually("its pods are gone", async || {
         ensure!(scene.list("Pod", &format!("labelSelector=app%3D{name}")).await?.is_empty());
@@ -74,7 +74,7 @@ async fn remove(scene: &Scene, kind: &str, name: &str) -> Result<()> {
     .await
 }
 
-fn sorted(mut addresses: Vec<String>) -> Vec<String> {
+pub fn sorted(mut addresses: Vec<String>) -> Vec<String> {
     addresses.sort();
     addresses
 }

@@ -30,6 +30,7 @@ async fn what_version_1_stored_opens_whole_and_means_the_same() -> Result<()> {
         include_str!("v1/bookkeeping.yaml"),
         include_str!("v1/tenants.yaml"),
         include_str!("v1/load-balancers.yaml"),
+        include_str!("v1/workloads.yaml"),
     ];
     for object in files.into_iter().flat_map(sample) {
         let stored = cluster.create_with(&object, "fieldValidation=Strict").await?.object;
@@ -43,7 +44,7 @@ async fn what_version_1_stored_opens_whole_and_means_the_same() -> Result<()> {
     scene.cadastre.restart().await?;
 
     let in_use = ["10.244.1.0/24", "fd00:244:0:1::/64", "10.96.7.1", "10.9.0.10"];
-    let kept = ["10.244.2.0/24", "10.9.0.11", "fd00:96::702", "10.96.7.20", "192.0.2.5"];
+    let kept = ["10.244.2.0/24", "10.9.0.11", "fd00:96::702", "10.96.7.20", "192.0.2.5", "10.19.0.5"];
     scene.until_claimed(&[&in_use[..], &kept].concat()).await?;
     let adopted = &scene.claims().await?["10.9.0.10"];
     assert_eq!(
@@ -60,6 +61,11 @@ async fn what_version_1_stored_opens_whole_and_means_the_same() -> Result<()> {
     assert_eq!(scene.born(&service("imported").spec(json!({"ipFamilies": ["IPv6"]}))).await?, ["fd00:96::702"]);
     let db = floating_pod("db-1").spec(json!({"nodeName": "worker"}));
     assert_eq!(scene.born(&db).await?, ["10.9.0.11"]);
+
+    let held = scene.until_held("10.19.0.5").await?;
+    let chain = ["controller", "workload", "topOwner"].map(|field| text(&held[field]["kind"]));
+    assert_eq!(chain, ["VirtualMachineInstance", "VirtualMachine", "Office"]);
+    assert!(held["sharers"].is_null(), "{held}");
 
     scene.until_held("192.0.2.5").await?;
     let dns = balancer_on("dns", 53).asking("load-balancer-pool", "edge").asking("sharing-key", "dns");

@@ -1,1 +1,0 @@
-//! Workloads of any kind, found through the chain of owners.
