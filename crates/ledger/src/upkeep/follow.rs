@@ -3,7 +3,7 @@
 //! The watch shows when an owner names another controller. Nothing shows a change higher up, so the chain is read once
 //! more as a hold begins, which is when it comes to matter.
 
-use cadastre_core::{Claim, Controller, Live, Placement, Policy, Tenure};
+use cadastre_core::{ChainEnd, Claim, Controller, Live, Placement, Policy, Tenure};
 
 use super::decide::Decider;
 use crate::{tenancy::may_follow, uses::Uses};
@@ -17,7 +17,13 @@ impl<U: Uses> Decider<'_, U> {
         let (recorded, named) = (&claim.placement.controller, &owner.placement.controller);
         // An adopted claim has what its owner's metadata suggested. That is worth reads only if it will be held.
         let can_wait = recorded.is_none() && claim.placement.workload.is_some() && claim.policy == Policy::OnDelete;
-        if recorded == named || can_wait { Ok(claim.placement.clone()) } else { self.traced(claim, named.as_deref()) }
+        // Once the controller is on the claim, its chain is not read again while the owner runs.
+        let lineage = named.as_deref().and_then(|named| self.snapshot.lineages.get(named));
+        let has_failed = lineage.is_some_and(|lineage| matches!(lineage.end, ChainEnd::Failed(_)));
+        if recorded == named || can_wait || has_failed {
+            return Ok(claim.placement.clone());
+        }
+        self.traced(claim, named.as_deref())
     }
 
     /// The same for a claim that is being put to rest under `policy`.

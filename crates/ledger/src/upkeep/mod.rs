@@ -133,7 +133,7 @@ impl<U: Uses> Upkeep<'_, U> {
         let (ledger, mut unreadable, mut turn) = (self.ledger, None, None);
         loop {
             match ledger.read(|index| Decider { index, settings: &ledger.settings, snapshot: &snapshot }.next_step()) {
-                Step::Rest if snapshot.reads.is_empty() => return Ok(Next::Done),
+                Step::Rest if snapshot.reads.is_empty() => return unreadable.map_or(Ok(Next::Done), Err),
                 // A read disagreed with the index, so look again when the index may have caught up.
                 Step::Rest => return Ok(Next::After(RECHECK, Lane::Due)),
                 Step::Wait(wait) => return Ok(Next::After(wait, Lane::Due)),
@@ -165,6 +165,9 @@ impl<U: Uses> Upkeep<'_, U> {
                 Step::Trace(controller) => {
                     let lineage =
                         self.lineages.get(&controller, snapshot.age, trace(ledger.store(), &controller)).await;
+                    if let ChainEnd::Failed(why) = &lineage.end {
+                        unreadable = Some(StoreError::Uncertain(why.clone()));
+                    }
                     snapshot.lineages.insert(controller, lineage);
                 }
                 Step::Commit(transition) if turn.is_none() && promises(&snapshot.slot, &transition) => {
