@@ -225,7 +225,9 @@ impl Limit<Watched> for Siblings {
             _ if claim.policy == Policy::OnDelete => false,
             Some(pod) => pod.deleted.is_some_and(|due| situation.now < due.saturating_add(STUCK_AFTER_SECONDS)),
             // With no size to go by, it may as well be on its way to a sibling.
-            None => entitlement.is_some() && (!claim.is_at_rest() || situation.in_flight().overlaps(claim.address)),
+            None => {
+                entitlement.is_some() && (!slot.may_change_owner() || situation.in_flight().overlaps(claim.address))
+            }
         };
         for (need, pick) in new {
             let alike = Circle::alike(workload, pick.address.family(), pick.position);
