@@ -15,6 +15,7 @@ use cadastre_ledger::{
 };
 use futures::{StreamExt, stream};
 
+use super::migration;
 use crate::watched::{Index, Ledger, Watched};
 
 const SAMPLE: usize = 256;
@@ -184,6 +185,24 @@ impl Siblings {
             }
         }
         spare.into_values().collect()
+    }
+
+    /// The address that a machine's last pod has left or is leaving. Its next pod waits for that one.
+    pub fn machines_address(
+        &self,
+        situation: &Situation<'_, Watched>,
+        need: &Need,
+        spoken_for: &RangeSet,
+    ) -> Option<Address> {
+        let placement = &situation.request.placement;
+        migration::instance_of(placement.controller.as_deref()?)?;
+        let machine = placement.interchangeable_workload()?;
+        self.scales.get(machine)?.as_ref().filter(|scale| scale.entitlement() == Some(1))?;
+        let loose = situation.index.members(&Circle::workload(machine), LOOSE).take(SAMPLE);
+        let mut kept = loose.filter(|(_, claim)| claim.policy != Policy::OnDelete).map(|(_, claim)| claim.address);
+        kept.find(|address| {
+            need.suits(*address) && need.source_of(*address).is_some() && !spoken_for.overlaps(*address)
+        })
     }
 
     /// Whether a sibling's address in these ranges is without its pod, or soon will be.

@@ -105,6 +105,10 @@ fn likely_sources<'a>(
         sources: those(&|source| hosts::has_a_node_for(situation.index, &demand.constraints, source)),
         ..need.clone()
     };
+    if let Some(address) = demand.siblings.machines_address(situation, &usable, spoken_for) {
+        spoken_for.insert(address);
+        return those(&|source| source.usable.contains(address));
+    }
     let spare = demand.siblings.spare(situation, &usable, spoken_for);
     if spare.len() > ahead {
         return those(&|source| spare.iter().any(|(_, claim)| source.usable.contains(claim.address)));
