@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cadastre_core::{Address, Claim, Family, Origin, Policy, Tenure, Workload};
+use cadastre_core::{Address, Claim, Family, Origin, Placement, Policy, Tenure, Workload};
 
 use super::slot::Slot;
 
@@ -15,6 +15,8 @@ pub enum Circle {
     Alike(String, Family, u8),
     /// The addresses that a workload has on one host, if it has a member on each.
     Post { workload: String, host: String },
+    /// The claims of the interchangeable owners that name the controller with this UID, whatever lies above it.
+    Controlled { uid: String, namespace: String },
     /// A group in one namespace. An imported claim may name none, and is filed under the empty one.
     Group { name: String, namespace: String },
     /// A group in every namespace, for the pools that allow that.
@@ -30,6 +32,11 @@ impl Circle {
 
     pub fn post((workload, host): (&Workload, &str)) -> Self {
         Self::Post { workload: workload.to_string(), host: host.into() }
+    }
+
+    pub fn controlled(placement: &Placement) -> Option<Self> {
+        let (workload, controller) = placement.interchangeable_workload().zip(placement.controller.as_deref())?;
+        Some(Self::Controlled { uid: controller.uid.clone(), namespace: workload.namespace.clone() })
     }
 
     pub fn group(name: &str, namespace: Option<&str>) -> Self {
@@ -53,6 +60,7 @@ impl Circle {
         workloads
             .chain(claim.placement.top.as_deref().map(Self::workload))
             .chain(claim.placement.post().map(Self::post))
+            .chain(Self::controlled(&claim.placement))
             .chain(sharers)
             .chain(groups.flat_map(|name| [Self::group(name, claim.namespace()), Self::SharedGroup(name.clone())]))
     }

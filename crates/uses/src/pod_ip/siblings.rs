@@ -28,11 +28,19 @@ const TAKEABLE: &[Standing] = &[Standing::Spare, Standing::Foreign];
 /// An address with one of these standings is, or may soon be, without its pod.
 const LOOSE: &[Standing] = &[Standing::Terminating, Standing::Unsettled, Standing::Foreign, Standing::Spare];
 
+/// The workload that the pod's controller had before another adopted it. No watch shows such a change, so a claim names
+/// the former one until its hold begins.
+fn former_workload<'a>(index: &'a Index, ours: &Placement) -> Option<&'a Workload> {
+    let (own, loose) = (ours.workload.as_ref()?, index.members(&Circle::controlled(ours)?, LOOSE));
+    loose.take(SAMPLE).filter_map(|(_, claim)| claim.placement.workload.as_ref()).find(|theirs| !theirs.is(own))
+}
+
 fn circles(index: &Index, request: &Request) -> Vec<Circle> {
     let placement = &request.placement;
     let mut circles: Vec<_> = placement.post().map(Circle::post).into_iter().collect();
     if let Some(workload) = placement.interchangeable_workload() {
         circles.extend([workload].into_iter().chain(placement.top.as_deref()).map(Circle::workload));
+        circles.extend(former_workload(index, placement).and_then(|_| Circle::controlled(placement)));
     }
     if let Some(group) = &request.placement.group {
         circles.extend([request.owner.namespace(), None].map(|namespace| Circle::group(group, namespace)));
@@ -150,7 +158,10 @@ impl Siblings {
         let is_over = |scale: &Scale| {
             scale.replicas.is_none() && index.count_members(&Circle::workload(theirs), Standing::OCCUPIED) == 0
         };
+        // A controller that is gone is only the pod's word, and then the workload is gone too.
+        let has_our_controller = its.controller.is_some() && its.controller == ours.controller;
         theirs.is(own)
+            || (has_our_controller && self.scales.get(own).is_some_and(Option::is_some))
             || (have_one_top(its, ours) && self.scales.get(theirs).is_some_and(|it| it.as_ref().is_none_or(is_over)))
     }
 
@@ -240,6 +251,7 @@ impl Limit<Watched> for Siblings {
         let Some(workload) = placement.interchangeable_workload() else { return Ok(()) };
         let Some(Some(scale)) = self.scales.get(workload) else { return Ok(()) };
         let entitlement = scale.entitlement().filter(|_| placement.post().is_none());
+        let former = former_workload(index, placement);
         let is_coming_back = |(slot, claim): &(&Slot, &Claim)| match self.pod_on(slot, claim) {
             _ if claim.policy == Policy::OnDelete => false,
             Some(pod) => pod.deleted.is_some_and(|due| situation.now < due.saturating_add(STUCK_AFTER_SECONDS)),
@@ -249,14 +261,17 @@ impl Limit<Watched> for Siblings {
             }
         };
         for (need, pick) in new {
-            let alike = Circle::alike(workload, pick.address.family(), pick.position);
-            let has = index.count_members(&alike, &[Standing::Running]) + index.count_members(&alike, LOOSE);
-            if entitlement.is_some_and(|most| has < most) {
+            let workloads = [workload].into_iter().chain(former);
+            let alike: Vec<_> = workloads.map(|it| Circle::alike(it, pick.address.family(), pick.position)).collect();
+            let count = |circle| index.count_members(circle, &[Standing::Running]) + index.count_members(circle, LOOSE);
+            if entitlement.is_some_and(|most| alike.iter().map(count).sum::<usize>() < most) {
                 continue;
             }
-            let circle = placement.post().map_or(alike, Circle::post);
+            let circles = placement.post().map_or(alike, |post| vec![Circle::post(post)]);
             let offered = need.sources.iter().chain(&need.out_of_reach);
-            let mut loose = offered.flat_map(|source| index.members_in(&circle, LOOSE, &source.usable).take(SAMPLE));
+            let mut loose = offered.flat_map(|source| {
+                circles.iter().flat_map(|circle| index.members_in(circle, LOOSE, &source.usable).take(SAMPLE))
+            });
             if let Some((_, claim)) = loose.find(is_coming_back) {
                 let cause = entitlement.map_or_else(
                     || "keeps its addresses".into(),
