@@ -1,6 +1,6 @@
 //! What `list` and `whois` show: an entry for each owner of each address, whether the ledger knows of it or not.
 
-use cadastre_core::{Address, Claim, ClaimState, Handout, Origin, Owner, Tenure};
+use cadastre_core::{Address, Claim, ClaimState, Handout, Origin, Owner, Placement, Tenure};
 use cadastre_ledger::Slot;
 use cadastre_uses::Index;
 
@@ -40,8 +40,11 @@ fn for_each_sharer(entry: Entry, slot: &Slot) -> Vec<Entry> {
     let row = |owner: &Owner| {
         let holder = slot.holder(owner);
         let owner_uid = claim.owner_uid.clone().filter(|_| claim.owner.as_ref() == Some(owner));
+        // The pods of a migrating machine are on two nodes.
+        let host = holder.and_then(|holder| holder.placement.host.clone());
+        let placement = Placement { host, ..claim.placement.clone() };
         Entry {
-            claim: Claim { owner: Some(owner.clone()), owner_uid, ..claim.clone() },
+            claim: Claim { owner: Some(owner.clone()), owner_uid, placement, ..claim.clone() },
             state: if holder.is_some() { ClaimState::InUse } else { ClaimState::Pending },
             exposure: holder.and_then(|holder| Exposure::of(holder, claim.address)),
             ..entry.clone()

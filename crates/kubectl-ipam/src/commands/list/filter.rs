@@ -78,6 +78,7 @@ fn mentions(entry: &Entry, keyword: &str) -> bool {
         entry.holder(),
         claim.placement.host.clone(),
         claim.placement.workload.as_ref().map(ToString::to_string),
+        claim.placement.top.as_ref().map(ToString::to_string),
         claim.placement.group.clone(),
         claim.sharing.as_ref().map(|sharing| sharing.key.clone()),
         entry.exposure.as_ref().and_then(|exposure| exposure.sharing_key.clone()),

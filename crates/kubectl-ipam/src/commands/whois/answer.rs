@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cadastre_core::{Address, ClaimState, Owner, Pool, list};
+use cadastre_core::{Address, Claim, ClaimState, Owner, Pool, list};
 use cadastre_uses::Index;
 use serde_json::{Value, json};
 
@@ -91,7 +91,11 @@ impl<'a> Answer<'a> {
             _ if entry.exposure.is_some() => {
                 format!("in use by {}", Services::on(&self.entries, claim.address).names())
             }
-            ClaimState::InUse => format!("in use by {holder}"),
+            ClaimState::InUse => {
+                let others =
+                    self.entries.iter().filter(|it| *it != entry && it.state == entry.state && share(entry, it));
+                format!("in use by {}", list([holder].into_iter().chain(others.map(|other| other.claim.holder()))))
+            }
             state => format!("{state} for {holder}"),
         };
         if claim.address == address {
@@ -158,9 +162,14 @@ impl<'a> Answer<'a> {
     }
 }
 
-/// Whether two Services may both have an address, by its claim or by their key.
+/// Whether two Services, or two pods of a virtual machine, may both have an address, by its claim or by their key.
 fn share(one: &Entry, other: &Entry) -> bool {
-    let Some((this, that)) = one.exposure.as_ref().zip(other.exposure.as_ref()) else { return false };
+    let Some((this, that)) = one.exposure.as_ref().zip(other.exposure.as_ref()) else {
+        let lists = |claim: &Claim, other: &Claim| other.owner.as_ref().is_some_and(|owner| claim.is_for(owner));
+        return one.claim.sharing.is_some()
+            && one.claim.address == other.claim.address
+            && lists(&one.claim, &other.claim);
+    };
     (one.claimed.is_some() && other.claimed.is_some())
         || (this.sharing_key.is_some() && this.sharing_key == that.sharing_key)
 }

@@ -50,6 +50,7 @@ pub fn details(index: &Index, entry: &Entry) -> Fields {
     fields.add_each("Requester", claim.requester.clone());
     fields.add_each("Node", claim.placement.host.clone());
     fields.add_each("Workload", claim.placement.workload.as_ref().map(ToString::to_string));
+    fields.add_each("Top owner", claim.placement.top.as_ref().map(ToString::to_string));
     fields.add_each("Group", claim.placement.group.clone());
     let real_ips = live.and_then(|live| live.pod()).map(|pod| &pod.real_ips).filter(|ips| !ips.is_empty());
     fields.add_each("Runs on", real_ips.map(list));
