@@ -101,6 +101,14 @@ pub fn workload(stable_names: bool) -> Workload {
     Workload { api_version, kind, namespace, name, stable_names }
 }
 
+/// A true reference to the workload of this name in a [`World::chain`].
+pub fn controller(name: &str) -> cadastre_core::Controller {
+    cadastre_core::Controller {
+        workload: Workload { name: name.into(), ..workload(false) },
+        uid: format!("uid-of-{name}"),
+    }
+}
+
 /// A create.
 pub fn request(landing: Landing) -> Request {
     Request::new(kind(landing), &owner(landing, "a"))
@@ -348,6 +356,8 @@ pub struct State {
     pub fates: VecDeque<Fate>,
     /// Every read of an owner or a workload fails with this.
     pub read_error: Option<StoreError>,
+    /// Every read of a link in a chain of owners fails with this.
+    pub link_error: Option<StoreError>,
     /// A write that makes its object this lands just before the next fence.
     pub lands_before_fence: Option<Live>,
     /// Otherwise the claims' watch catches up at every write.
@@ -442,7 +452,9 @@ impl Store for Memory {
     }
 
     async fn read_link(&self, workload: &Workload) -> Result<Option<cadastre_core::Link>, StoreError> {
-        self.read("read link", |state| state.links.get(workload).cloned())
+        self.read("read link", |state| {
+            state.link_error.clone().map_or_else(|| Ok(state.links.get(workload).cloned()), Err)
+        })?
     }
 
     async fn read_namespace(&self, _: &str) -> Result<Option<Labels>, StoreError> {
@@ -529,6 +541,17 @@ impl World {
             state
                 .scales
                 .extend([(workload, Scale { replicas: Some(replicas), gaps: Some(Vec::new()), ..Scale::default() })]);
+        })
+    }
+
+    /// Workloads of these names exist, each owned by the next.
+    pub fn chain(self, names: &str) -> Self {
+        let names: Vec<&str> = names.split(' ').collect();
+        self.with(|state| {
+            for (place, name) in names.iter().enumerate() {
+                let (own, above) = (controller(name), names.get(place + 1).map(|above| controller(above)));
+                state.links.entry(own.workload).or_insert(cadastre_core::Link { uid: own.uid, controller: above });
+            }
         })
     }
 

@@ -5,15 +5,15 @@ use std::{collections::BTreeMap, sync::Arc};
 use async_trait::async_trait;
 use cadastre_api::{PoolRecord, keys};
 use cadastre_core::{
-    Address, Claim, Kind, Labels, Layout, Live, Origin, Owner, PoolKind, Range, RangeSet, Refusal, Scale, UnixTime,
-    Workload,
+    Address, Claim, Kind, Labels, Layout, Link, Live, Origin, Owner, PoolKind, Range, RangeSet, Refusal, Scale,
+    UnixTime, Workload,
 };
 use cadastre_ledger::{Settings, Store, StoreError, Stored};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::{
-    Cluster, Ledger, ServiceCidr,
+    Cluster, Ledger, Lookup, ServiceCidr,
     document::{annotate, set},
     feed::{Change, Record, read_live, read_uses},
 };
@@ -148,6 +148,18 @@ impl World {
         self
     }
 
+    /// A read finds this owner, or with `None` finds it gone. One that is never mentioned cannot be read.
+    pub fn link(self, workload: Workload, link: Option<Link>) -> Self {
+        self.reads.links.lock().insert(workload, link);
+        self
+    }
+
+    /// Every search by UID ends so. Otherwise it is refused.
+    pub fn looked_up(self, lookup: Lookup) -> Self {
+        *self.reads.lookup.lock() = Some(lookup);
+        self
+    }
+
     pub fn layout(&self) -> Arc<Layout> {
         self.ledger.read(|index| index.layout().clone())
     }
@@ -157,6 +169,8 @@ impl World {
 struct Reads {
     owners: Mutex<BTreeMap<Owner, Live>>,
     scales: Mutex<BTreeMap<Workload, Option<Scale>>>,
+    links: Mutex<BTreeMap<Workload, Option<Link>>>,
+    lookup: Mutex<Option<Lookup>>,
 }
 
 fn refused<T>() -> Result<T, StoreError> {
@@ -173,8 +187,8 @@ impl Store for Reads {
         self.scales.lock().get(workload).cloned().map_or_else(refused, Ok)
     }
 
-    async fn read_link(&self, _: &Workload) -> Result<Option<cadastre_core::Link>, StoreError> {
-        refused()
+    async fn read_link(&self, workload: &Workload) -> Result<Option<Link>, StoreError> {
+        self.links.lock().get(workload).cloned().map_or_else(refused, Ok)
     }
 
     fn now(&self) -> UnixTime {
@@ -212,8 +226,8 @@ impl Cluster for Reads {
         refused()
     }
 
-    async fn look_up(&self, _: &Workload, _: &str) -> Result<crate::cluster::Lookup, StoreError> {
-        refused()
+    async fn look_up(&self, _: &Workload, _: &str) -> Result<Lookup, StoreError> {
+        self.lookup.lock().clone().map_or_else(refused, Ok)
     }
 
     async fn patch(&self, _: &Owner, _: &Value) -> Result<Option<Live>, StoreError> {

@@ -10,6 +10,8 @@ mod sharers;
 #[cfg(test)]
 mod decide_tests;
 #[cfg(test)]
+mod follow_tests;
+#[cfg(test)]
 mod peers_tests;
 #[cfg(test)]
 mod sharers_tests;

@@ -23,6 +23,8 @@ mod found_tests;
 #[cfg(test)]
 mod hosts_tests;
 #[cfg(test)]
+mod migration_tests;
+#[cfg(test)]
 mod object_tests;
 #[cfg(test)]
 mod siblings_tests;

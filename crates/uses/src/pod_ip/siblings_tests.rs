@@ -1,7 +1,8 @@
 //! Which addresses pass from one pod to another, and when a pod waits for one.
 
 use cadastre_core::{
-    Claim, Handout, Live, Origin, Placement, Policy, PoolKind, Request, Scale, Tenure, Workload, list,
+    Claim, Controller, Handout, Live, Origin, Placement, Policy, PoolKind, Request, Scale, Share, Sharing, Tenure,
+    Workload, list,
 };
 use cadastre_ledger::plan::{Demand, consider, plan};
 use serde_json::json;
@@ -11,6 +12,7 @@ use crate::fixture::{self, NOW, World, claim, object, ranges};
 
 const FREE: &str = "10.9.0.1";
 const HELD: &str = "10.9.0.7";
+const WAITS: &str = "WaitingForPredecessor";
 
 fn pool(shared_groups: bool) -> World {
     fixture::world().pool(PoolKind::Pod, "net", &json!({"subnet": "10.9.0.0/24", "sharedGroups": shared_groups}))
@@ -141,7 +143,6 @@ async fn spare_addresses_go_lowest_first_and_those_in_quarantine_last() {
 
 #[tokio::test]
 async fn a_pod_waits_only_if_its_workload_has_its_entitlement_and_an_address_is_coming_back() {
-    const WAITS: &str = "WaitingForPredecessor";
     let web = || held(HELD, of("web"));
     let pod = |deleted| Some(Live { deleted, ..object("pod/a/old-1").having(HELD).live() });
     let (two, surging) = (|| Some(replicas(2)), Some(Scale { surge: 1, ..replicas(2) }));
@@ -162,5 +163,98 @@ async fn a_pod_waits_only_if_its_workload_has_its_entitlement_and_an_address_is_
         let world = world().claim(running).object(&object("pod/a/other").having("10.9.0.8"));
         let world = pod.into_iter().fold(world.claim(claim).scale(workload("web"), scale), World::live);
         assert_eq!(outcome(&world, of("web"), &[]).await, expected, "{label}");
+    }
+}
+
+/// The pod `old-1` is being deleted, and has the held address until then.
+fn terminating() -> Live {
+    Live { deleted: Some(NOW), ..object("pod/a/old-1").having(HELD).live() }
+}
+
+/// Another pod runs on an address of its own.
+fn with_a_running_pod(world: World, placement: Placement) -> World {
+    let claim = Claim { owner: "pod/a/other".parse().ok(), tenure: Tenure::Confirmed, ..held("10.9.0.8", placement) };
+    world.claim(claim).object(&object("pod/a/other").having("10.9.0.8"))
+}
+
+fn agent_on(node: &str) -> Placement {
+    let agent = Workload { kind: "DaemonSet".into(), ..workload("agent") };
+    Placement { workload: Some(agent), host: Some(node.into()), ..Placement::default() }
+}
+
+fn with_agents_on_two_nodes() -> World {
+    let world = world().object(&object("node/east")).object(&object("node/west"));
+    world.scale(agent_on("east").workload.unwrap(), Some(replicas(2)))
+}
+
+#[tokio::test]
+async fn a_daemon_sets_address_waits_for_the_next_pod_on_its_node() {
+    let left_on = |node| with_agents_on_two_nodes().claim(held(HELD, agent_on(node)));
+    for (label, world, may_take) in [
+        ("its own node's", left_on("east"), true),
+        ("another node's", left_on("west"), false),
+        ("that of a node which has its pod", with_a_running_pod(left_on("west"), agent_on("west")), true),
+        ("that of a node which is gone", left_on("north"), true),
+    ] {
+        assert_takeover(label, &world, agent_on("east"), may_take).await;
+    }
+
+    let lower = left_on("east").claim(held("10.9.0.3", agent_on("north")));
+    for (label, world, expected) in [
+        ("its own node's goes before a lower one", lower, HELD),
+        ("the last pod on its node is terminating", left_on("east").live(terminating()), WAITS),
+        ("that on another node is", left_on("west").live(terminating()), FREE),
+    ] {
+        assert_eq!(outcome(&world, agent_on("east"), &[]).await, expected, "{label}");
+    }
+}
+
+#[tokio::test]
+async fn under_one_top_a_pod_takes_over_only_what_another_workload_has_no_more_use_for() {
+    let under =
+        |top: &str, name| Placement { top: Some(Workload { kind: "App".into(), ..workload(top) }.into()), ..of(name) };
+    let left_by = |top, name, scale| world().claim(held(HELD, under(top, name))).scale(workload(name), scale);
+    let no_size = || left_by("shop", "api", Some(Scale::default()));
+    for (label, world, may_take) in [
+        ("it is gone", left_by("shop", "api", None), true),
+        ("it exists", left_by("shop", "api", Some(replicas(1))), false),
+        ("it is scaled to nothing", left_by("shop", "api", Some(replicas(0))), false),
+        ("it cannot be read", world().claim(held(HELD, under("shop", "api"))), false),
+        ("it is a run that has finished", no_size(), true),
+        ("it is a run that goes on", with_a_running_pod(no_size(), under("shop", "api")), false),
+        ("it is gone, and its pods had names", left_by("shop", "db", None), false),
+        ("it is gone, and had another top", left_by("bank", "api", None), false),
+    ] {
+        assert_takeover(label, &world, under("shop", "web"), may_take).await;
+    }
+    let with_its_own = left_by("shop", "api", None).claim(held("10.9.0.9", under("shop", "web")));
+    assert_eq!(outcome(&with_its_own, under("shop", "web"), &[]).await, "10.9.0.9");
+}
+
+#[tokio::test]
+async fn addresses_pass_within_a_controller_that_another_workload_has_adopted() {
+    let through = |uid: &str, name| {
+        let controller =
+            Controller { workload: Workload { kind: "ReplicaSet".into(), ..workload("set") }, uid: uid.into() };
+        Placement { controller: Some(controller.into()), ..of(name) }
+    };
+    let left = |uid, scale| world().claim(held(HELD, through(uid, "web"))).scale(workload("shop"), scale);
+    for (label, world, expected) in [
+        ("its pod is gone", left("1", Some(replicas(1))), HELD),
+        ("its pod is terminating", left("1", Some(replicas(1))).live(terminating()), WAITS),
+        ("the new workload has room for more", left("1", Some(replicas(2))).live(terminating()), FREE),
+        ("a controller of that name had it", left("2", Some(replicas(1))), FREE),
+        ("no read confirms the workload", left("1", None), FREE),
+    ] {
+        assert_eq!(outcome(&world, through("1", "shop"), &[]).await, expected, "{label}");
+    }
+}
+
+#[tokio::test]
+async fn a_machine_waits_until_its_last_pod_is_off_the_list_of_sharers() {
+    for (shares, expected) in [(vec![Share::at_rest(&terminating())], WAITS), (Vec::new(), HELD)] {
+        let sharing = Some(Sharing { key: "last-instance".into(), shares }.into());
+        let world = world().claim(Claim { sharing, ..held(HELD, of("vm")) }).scale(workload("vm"), Some(replicas(1)));
+        assert_eq!(outcome(&world, of("vm"), &[]).await, expected);
     }
 }

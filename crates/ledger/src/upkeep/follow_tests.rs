@@ -1,0 +1,123 @@
+//! Which workload a claim ends up with, as its owner's chain changes.
+
+use std::time::Duration;
+
+use cadastre_core::{Claim, Live, Placement, Policy, Tenure, Workload};
+use tokio::time::sleep;
+
+use super::keep_up;
+use crate::{
+    StoreError,
+    fixture::{ClaimBuilder, World, claim, controller, during, live, world},
+};
+
+const IT: &str = "10.0.0.1";
+
+fn placed(named: Option<&str>, workload: Option<&str>) -> Placement {
+    Placement {
+        controller: named.map(|name| controller(name).into()),
+        workload: workload.map(|name| controller(name).workload),
+        ..Placement::default()
+    }
+}
+
+/// A claim in use, whose chain was last read from `named` and led to `workload`.
+fn recorded(named: Option<&str>, workload: Option<&str>) -> Claim {
+    let used = claim(IT).tied().under(Policy::WithWorkload).tenure(Tenure::Confirmed);
+    Claim { placement: placed(named, workload), ..used }
+}
+
+/// The owner, with what its own metadata suggests.
+fn naming(name: Option<&str>) -> Live {
+    Live { placement: placed(name, name), policy: Some(Policy::WithWorkload), ..live("a", IT) }
+}
+
+/// The stored claim's controller, workload and top, with a dash for none.
+fn chain_on_the_claim(world: &World) -> String {
+    let Some(Claim { placement, .. }) = world.stored_claim(IT) else { return "freed".into() };
+    let links = [placement.controller.map(|it| it.workload), placement.workload, placement.top.map(|top| *top)];
+    links.map(|link| link.map_or("-".into(), |link| link.name)).join(" ")
+}
+
+async fn tended(world: &World) -> String {
+    during(keep_up(&world.ledger), sleep(Duration::from_secs(20))).await;
+    chain_on_the_claim(world)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_in_use_follows_the_controller_that_its_owner_names() {
+    let with = |claim, named| world().chain("set web app").chain("other").claim(claim).live(naming(named));
+    let unread = || recorded(None, Some("set"));
+    for (label, world, expected, reads) in [
+        ("no change", with(recorded(Some("set"), Some("web")), Some("set")), "set web -", false),
+        ("adopted by a controller", with(recorded(None, None), Some("set")), "set web app", true),
+        ("passed to another", with(recorded(Some("set"), Some("web")), Some("other")), "other other -", true),
+        ("orphaned", with(recorded(Some("set"), Some("web")), None), "- - -", false),
+        ("never read", with(unread(), Some("set")), "set web app", true),
+        ("rebuilt", world().chain("set web app").live(naming(Some("set"))), "set web app", true),
+        ("never read, and being deleted", with(recorded(None, Some("web")), Some("gone")), "gone web -", true),
+    ] {
+        assert_eq!(tended(&world).await, expected, "{label}");
+        assert_eq!(world.calls().contains(&"read link"), reads, "{label}");
+    }
+
+    let keeping_nothing = Live { policy: None, ..naming(Some("set")) };
+    let world = world().chain("set web").claim(unread().under(Policy::OnDelete)).live(keeping_nothing);
+    assert_eq!((tended(&world).await.as_str(), world.calls().len()), ("- set -", 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_chain_that_could_not_be_read_is_read_again() {
+    let world = world().chain("set web").claim(recorded(None, Some("set"))).live(naming(Some("set")));
+    world.state().link_error = Some(StoreError::Uncertain("timeout".into()));
+    during(keep_up(&world.ledger), async {
+        sleep(Duration::from_secs(20)).await;
+        assert_eq!(chain_on_the_claim(&world), "- set -");
+        world.state().link_error = None;
+        sleep(Duration::from_mins(1)).await;
+    })
+    .await;
+    assert_eq!(chain_on_the_claim(&world), "set web -");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_chain_is_read_once_more_as_a_hold_begins() {
+    let left = |world: World, named| {
+        let world = ["web", "shop"].into_iter().fold(world, |world, name| world.scaled(controller(name).workload, 1));
+        world.claim(recorded(Some("set"), Some("web"))).departed(naming(named))
+    };
+    for (label, world, expected) in [
+        ("no change", left(world().chain("set web"), Some("set")), "set web -"),
+        ("its controller was adopted", left(world().chain("set shop"), Some("set")), "set shop -"),
+        ("its controller is gone", left(world(), Some("set")), "set web -"),
+        ("it had just been adopted", left(world().chain("new shop"), Some("new")), "new shop -"),
+        ("it had just been orphaned", left(world().chain("set web"), None), "freed"),
+    ] {
+        assert_eq!(tended(&world).await, expected, "{label}");
+    }
+}
+
+/// A Deployment's addresses do not count as held for ever, and those of an unknown kind do.
+#[tokio::test(start_paused = true)]
+async fn a_change_of_owner_does_not_get_past_the_bound_on_holds_for_ever() {
+    let deployment =
+        Workload { api_version: "apps/v1".into(), kind: "Deployment".into(), ..controller("web").workload };
+    let addresses = ["10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.0.4"];
+    for (label, is_shared, has_left, most) in
+        [("in use", true, false, 2), ("as the holds begin", true, true, 2), ("in a pool of its own", false, false, 4)]
+    {
+        let world = if is_shared { world().shared() } else { world() };
+        let mut world = world.chain("custom").scaled(controller("custom").workload, 4);
+        for (name, address) in ["a", "b", "c", "d"].into_iter().zip(addresses) {
+            let used = claim(address).of(name).tied().under(Policy::WithWorkload).tenure(Tenure::Confirmed);
+            let placement = Placement { workload: Some(deployment.clone()), ..placed(Some("set"), None) };
+            let owner = Live { placement: placed(Some("custom"), Some("custom")), ..live(name, address) };
+            world = world.claim(Claim { placement, ..used });
+            world = if has_left { world.departed(owner) } else { world.live(owner) };
+        }
+        tended(&world).await;
+        let for_ever = addresses.iter().filter_map(|it| world.stored_claim(it)).filter(Claim::may_be_held_for_ever);
+        let for_ever = for_ever.count();
+        assert!(for_ever <= most && (has_left || for_ever == most), "{label}: {for_ever} are held for ever");
+    }
+}
