@@ -1,6 +1,7 @@
 //! Cadastre against the built-in allocators, and against MetalLB's. `docs/benchmarks.md` gives the method.
 
 mod balancers;
+mod bindings;
 mod bursts;
 mod fill;
 pub mod floor;
@@ -63,6 +64,8 @@ enum Work {
     Writes,
     /// The last 1% of a node pool against the first
     Fill,
+    /// Binding the last pods of a Deployment of 2,000 against the first, on new addresses and on held ones
+    Bindings,
     /// Finding a free address among 1,000,000 allocations
     Search,
     /// Memory, time to ready and `kubectl ipam check` with 65,000 addresses
@@ -105,6 +108,7 @@ pub async fn run(args: &Args) -> Result<()> {
             Work::Guard => guard::run(args, &mut report).await?,
             Work::Writes => bursts::writes(args, &mut report).await?,
             Work::Fill => fill::run(args, &mut report).await?,
+            Work::Bindings => bindings::run(args, &mut report).await?,
             Work::Search => search::run(args, &mut report)?,
             Work::Size => size::run(args, &mut report).await?,
             Work::LoadBalancers => balancers::run(args, &mut report).await?,

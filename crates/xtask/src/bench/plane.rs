@@ -107,6 +107,11 @@ impl Plane {
         Ok([api_server?, etcd?, allocator.abs(), usage::cpu(std::process::id())?])
     }
 
+    /// Milliseconds of CPU that the first replica has used, finely enough for a few requests.
+    pub fn replica_cpu(&mut self) -> Result<f64> {
+        usage::fine_cpu(self.cadastre()?.replicas[0].process()?.pid())
+    }
+
     /// So that no burst pays for the garbage of its control plane's start.
     pub async fn collect_garbage(&self) -> Result<()> {
         let request = http::Request::get("/debug/pprof/heap?gc=1").body(Vec::new())?;

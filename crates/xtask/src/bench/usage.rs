@@ -12,6 +12,21 @@ pub fn cpu(pid: u32) -> Result<f64> {
     user_and_system_time(pid, 11)
 }
 
+/// The same to the nanosecond, of the threads that it still has.
+pub fn fine_cpu(pid: u32) -> Result<f64> {
+    let mut nanoseconds = 0.0;
+    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
+        // A thread may have ended since the listing.
+        let Ok(times) = fs::read_to_string(thread?.path().join("schedstat")) else { continue };
+        nanoseconds += times.split(' ').next().unwrap_or_default().parse::<f64>()?;
+    }
+    anyhow::ensure!(
+        nanoseconds > 0.0,
+        "/proc/{pid}/task/*/schedstat shows no time; use a kernel with CONFIG_SCHED_INFO"
+    );
+    Ok(nanoseconds / 1e6)
+}
+
 /// The same for all programs that we have started, and that have ended.
 pub fn cpu_of_ended_children() -> Result<f64> {
     user_and_system_time(std::process::id(), 13)
