@@ -30,12 +30,14 @@ pub struct Holds {
     pub list: Vec<Hold>,
     /// What each address's claim said once all were made.
     recorded: BTreeMap<String, Value>,
+    /// The manifests of the pods' workloads, each after its owner.
+    workloads: Vec<Value>,
 }
 
 impl Holds {
     /// Makes them with the plugin of `version`, under names that start with `prefix`. No load may run meanwhile.
     pub async fn make(cluster: &User, version: &Version, prefix: &str) -> Result<Self> {
-        let mut maker = Maker { cluster, version, prefix, list: Vec::new() };
+        let mut maker = Maker { cluster, version, prefix, list: Vec::new(), workloads: Vec::new() };
         for kind in Kind::ALL {
             maker.by_operator(kind).await?;
             maker.by_policy(kind).await?;
@@ -49,7 +51,7 @@ impl Holds {
             Ok((address.clone(), lasting_part(claim)))
         };
         let recorded = maker.list.iter().flat_map(|hold| &hold.addresses).map(record).collect::<Result<_>>()?;
-        Ok(Self { list: maker.list, recorded })
+        Ok(Self { list: maker.list, recorded, workloads: maker.workloads })
     }
 
     /// Fails if a claim is gone, was made again or says something else, or if a live owner has other addresses.
@@ -82,14 +84,30 @@ impl Holds {
 
     /// Creates every owner in another cluster, where each must get the same addresses.
     pub async fn give_back_elsewhere(&self, cluster: &User) -> Result<()> {
+        // An owner reference counts only with the UID that its object has here.
+        let mut uids = BTreeMap::new();
+        for workload in &self.workloads {
+            let mut stored = cluster.create(&with_uids(workload.clone(), &uids)).await?;
+            uids.insert(workload["metadata"]["name"].to_string(), stored["metadata"]["uid"].take());
+        }
         // In reverse order, so that no address is right merely by being the next free one.
         for Hold { holder, addresses } in self.list.iter().rev() {
             if let Holder::Live(owner) | Holder::Absent(owner) = holder {
-                ensure_given(cluster, owner, addresses).await?;
+                let owner = owner.clone().with(&with_uids(owner.manifest().clone(), &uids));
+                ensure_given(cluster, &owner, addresses).await?;
             }
         }
         Ok(())
     }
+}
+
+/// Gives each of the object's owner references the UID that its name has in `uids`.
+fn with_uids(mut object: Value, uids: &BTreeMap<String, Value>) -> Value {
+    let references = object.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut);
+    for reference in references.into_iter().flatten() {
+        reference["uid"] = uids[&reference["name"].to_string()].clone();
+    }
+    object
 }
 
 async fn ensure_given(cluster: &User, owner: &Owner, kept: &[String]) -> Result<()> {
@@ -108,6 +126,7 @@ struct Maker<'a> {
     version: &'a Version,
     prefix: &'a str,
     list: Vec<Hold>,
+    workloads: Vec<Value>,
 }
 
 impl Maker<'_> {
@@ -192,7 +211,7 @@ impl Maker<'_> {
     }
 
     /// Returns an owner reference to it. No controller runs, so it makes no pods.
-    async fn create_workload(&self, kind: &str, name: &str, owners: &[Value]) -> Result<Value> {
+    async fn create_workload(&mut self, kind: &str, name: &str, owners: &[Value]) -> Result<Value> {
         let name = format!("{}-{name}", self.prefix);
         let labels = json!({"app": name});
         let template =
@@ -204,6 +223,7 @@ impl Maker<'_> {
             "spec": {"replicas": 1, "selector": {"matchLabels": labels}, "template": template},
         });
         let uid = self.cluster.create(&workload).await?["metadata"]["uid"].take();
+        self.workloads.push(workload);
         Ok(json!({"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": uid, "controller": true}))
     }
 

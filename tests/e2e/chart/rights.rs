@@ -264,6 +264,10 @@ async fn on_reading(thief: &Thief) -> Result<()> {
 /// What it may read beside what it may write. `docs/security.md` names these.
 const READ_ONLY: &str = "daemonsets deployments endpointslices ipaddresses jobs namespaces pods replicasets \
     replicationcontrollers services statefulsets validatingadmissionpolicies validatingadmissionpolicybindings";
+/// The owners of pods, beside those above, and the migrations of virtual machines.
+const WORKLOADS: &str = "advancedcronjobs broadcastjobs clonesets clusters cronjobs cronworkflows deploymentconfigs \
+    jobsets leaderworkersets rollouts scaledjobs strimzipodsets tapps uniteddeployments virtualmachineinstancemigrations \
+    virtualmachineinstancereplicasets virtualmachineinstances virtualmachinepools virtualmachines workflows";
 
 async fn each_right_is_held_to_what_the_threat_model_states(scene: &mut Scene) -> Result<()> {
     let mut thief = Thief { account: scene.as_service_account(NAMESPACE, "cadastre").await?, tried: BTreeSet::new() };
@@ -280,7 +284,7 @@ async fn each_right_is_held_to_what_the_threat_model_states(scene: &mut Scene) -
         let writes: Vec<_> = verbs.iter().map(text).filter(|verb| !["get", "list", "watch"].contains(verb)).collect();
         for resource in resources.iter().map(text) {
             assert!(
-                !writes.is_empty() || READ_ONLY.split(' ').any(|known| known == resource),
+                !writes.is_empty() || READ_ONLY.split(' ').chain(WORKLOADS.split(' ')).any(|known| known == resource),
                 "{resource} is not stated"
             );
             for verb in &writes {

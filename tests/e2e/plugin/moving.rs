@@ -124,8 +124,23 @@ async fn galaxys_pods_keep_their_addresses(scene: &mut Scene) -> Result<()> {
     scene.start_afresh().await?;
     let (ipam, galaxy) = (Ipam::editor(scene).await?, sample("galaxy.yaml")?);
     let galaxy = galaxy.replace("web-5d-abcde, policy: 0", "web-5d-abcde, policy: 2");
+    let mut owners: Vec<Value> = Vec::new();
+    for (kind, name) in [
+        ("StatefulSet", "db"),
+        ("Deployment", "api"),
+        ("ReplicaSet", "api-5d"),
+        ("Deployment", "web"),
+        ("ReplicaSet", "web-5d"),
+    ] {
+        let template = json!({"metadata": {"labels": {"app": name}}, "spec": plain_pod("")["spec"]});
+        let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template});
+        let above = json!({"metadata": {"ownerReferences": owners.last().filter(|_| kind == "ReplicaSet").as_slice()}});
+        let mut stored = scene.create(&object("apps/v1", kind, &format!("shop/{name}")).spec(spec).with(above)).await?;
+        let uid = stored["metadata"]["uid"].take();
+        owners.push(json!({"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": uid, "controller": true}));
+    }
     let of = |pod: Value, kind: &str, name: &str| {
-        let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": "1", "controller": true});
+        let owner = owners.iter().find(|owner| owner["kind"] == kind && owner["name"] == name);
         pod.with(json!({"metadata": {"ownerReferences": [owner]}}))
             .labelled("pod-template-hash", "5d")
             .spec(on_node("a"))

@@ -151,9 +151,9 @@ async fn a_made_up_workload_or_a_deleted_namespace_holds_nothing(scene: &Scene) 
         "selector": {"matchLabels": {"a": "b"}},
         "template": {"metadata": {"labels": {"a": "b"}}, "spec": plain_pod("x")["spec"]},
     }));
-    user.create(&real).await?;
-    let of_a_retired_version =
+    let mut of_a_retired_version =
         owned_by("old", "apps/v1beta1", "StatefulSet").with(json!({"metadata": {"name": "old-0"}}));
+    of_a_retired_version["metadata"]["ownerReferences"][0]["uid"] = user.create(&real).await?["metadata"]["uid"].take();
     // The webhook may not read a ConfigMap, so in doubt that one exists.
     let kept = [
         hold(scene, &user, &owned_by("d", "v1", "ConfigMap")).await?,

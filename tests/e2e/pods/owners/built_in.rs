@@ -70,8 +70,7 @@ async fn a_restored_pod_that_its_stateful_set_adopts_keeps_its_address(scene: &S
 
 async fn every_run_of_a_cron_job_gets_the_same_address(scene: &Scene) -> Result<()> {
     scene.add_pool(&flat_pool("10.61.0.10-10.61.0.12", "WithWorkload")).await?;
-    let template =
-        workload("Job", "nightly", 1)["spec"]["template"].take().spec(json!({"restartPolicy": "Never"}));
+    let template = workload("Job", "nightly", 1)["spec"]["template"].take().spec(json!({"restartPolicy": "Never"}));
     let spec = json!({"schedule": "0 0 * * *", "suspend": true, "jobTemplate": {"spec": {"template": template}}});
     let cron_job = scene.create(&object("batch/v1", "CronJob", "nightly").spec(spec)).await?;
     for run in 1..=4 {

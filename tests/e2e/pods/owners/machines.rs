@@ -132,7 +132,8 @@ async fn a_machines_next_pod_is_steered_to_the_subnet_of_its_address(scene: &Sce
     let running = Running::start(scene, &machine, bound_for("east")).await?;
     let its = address(&running.pod);
     let _kubelet = Kubelet::new(scene, "east-2").await?.address("10.8.1.6").ready_without_block().start().await?;
-    let term = |operator, node| json!({"matchFields": [{"key": "metadata.name", "operator": operator, "values": [node]}]});
+    let term =
+        |operator, node| json!({"matchFields": [{"key": "metadata.name", "operator": operator, "values": [node]}]});
     let affinity = |rules: Value| json!({"spec": {"affinity": {"nodeAffinity": rules}}});
     let preferred = json!([{"weight": 100, "preference": term("In", "west")}]);
     let to_the_west = affinity(json!({"preferredDuringSchedulingIgnoredDuringExecution": preferred}));
@@ -169,7 +170,8 @@ async fn a_forged_target_does_not_join(scene: &Scene) -> Result<()> {
     let neighbours = begin_migration(scene, &neighbour).await?;
     let namesake = instantiate(scene, &define(scene, "abroad/bank").await?).await?;
     let namesakes = begin_migration(scene, &namesake).await?;
-    let ended = async |phase| edit(scene, &begin_migration(scene, instance).await?, json!({"status": {"phase": phase}})).await;
+    let ended =
+        async |phase| edit(scene, &begin_migration(scene, instance).await?, json!({"status": {"phase": phase}})).await;
     let on_a_node = |pod: Value| pod.spec(json!({"nodeName": "west"}));
     eventually("the other namespace can have floating IPs", async || {
         ensure!(!addresses(&scene.dry_run(&on_a_node(launcher(&namesake))).await?).is_empty());
