@@ -8,13 +8,16 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::error::Error;
+use crate::probe::Timing;
 use crate::protocol::{ADDRESSES, CAPABILITY, VERSIONS};
 
 /// One entry of the annotation. Its `vlan` is for whatever makes the interface.
 #[derive(Debug, PartialEq)]
-pub struct Address {
+pub struct Assigned {
     pub address: IpNet,
     pub gateway: Option<IpAddr>,
+    /// Another pod rightly has it too, as the source of a virtual machine's live migration does.
+    pub shared: bool,
 }
 
 /// What floating pods get beside their addresses.
@@ -27,6 +30,15 @@ pub struct Settings {
     _delegate: Value,
     pub routes: Option<Vec<Map<String, Value>>>,
     pub dns: Option<Map<String, Value>>,
+    #[serde(default)]
+    probe: Value,
+}
+
+impl Settings {
+    /// `None` if the probe is off.
+    pub fn probe_timing(&self) -> Result<Option<Timing>, Error> {
+        Timing::parse(&self.probe).map_err(|problem| Error::Config(format!("ipam.probe: {problem}")))
+    }
 }
 
 /// The configuration as it came, since a delegate must get the fields that we do not know.
@@ -52,6 +64,11 @@ impl Config {
         Settings::deserialize(&self.document["ipam"]).map_err(|error| Error::Config(format!("ipam: {error}")))
     }
 
+    /// The plugin that makes the pod's interface, and that has called us.
+    pub fn main_plugin(&self) -> &str {
+        self.document["type"].as_str().unwrap_or_default()
+    }
+
     /// The delegate's name, and the configuration that it would get if it were the IPAM plugin itself.
     pub fn for_delegate(&self) -> Result<Option<(String, Value)>, Error> {
         let delegate = &self.document["ipam"]["delegate"];
@@ -67,7 +84,7 @@ impl Config {
 
     /// `None` for an ordinary pod. Without annotations we cannot tell, and a guess could start a pod on the wrong
     /// address.
-    pub fn floating_addresses(&self) -> Result<Option<Vec<Address>>, Error> {
+    pub fn floating_addresses(&self) -> Result<Option<Vec<Assigned>>, Error> {
         let annotations = self.document["runtimeConfig"].get(CAPABILITY).ok_or(Error::NoAnnotations)?;
         let Some(annotation) = annotations.get(ADDRESSES) else { return Ok(None) };
         let text = annotation.as_str().ok_or_else(|| Error::Annotation("it is not a string".to_owned()))?;
@@ -83,25 +100,27 @@ impl Config {
     }
 }
 
-fn parse_addresses(text: &str) -> Result<Vec<Address>, String> {
+fn parse_addresses(text: &str) -> Result<Vec<Assigned>, String> {
     #[derive(Deserialize)]
     struct Entry {
         address: String,
         gateway: Option<IpAddr>,
+        #[serde(default)]
+        shared: bool,
     }
     let entries: Vec<Entry> = serde_json::from_str(text).map_err(|error| error.to_string())?;
     if entries.is_empty() {
         return Err("it lists no address".to_owned());
     }
     let mut seen = HashSet::new();
-    let checked = entries.into_iter().map(|Entry { address: text, gateway }| {
+    let checked = entries.into_iter().map(|Entry { address: text, gateway, shared }| {
         let address = parse_network(&text).ok_or_else(|| format!("{text:?} is not an address with a prefix length"))?;
         match gateway {
             Some(gateway) if gateway.is_ipv4() != address.addr().is_ipv4() => {
                 Err(format!("gateway {gateway} is not of the family of {address}"))
             }
             _ if !seen.insert(address.addr()) => Err(format!("{} is listed twice", address.addr())),
-            _ => Ok(Address { address, gateway }),
+            _ => Ok(Assigned { address, gateway, shared }),
         }
     });
     checked.collect()

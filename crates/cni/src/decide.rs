@@ -2,14 +2,16 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::config::{Address, Config, Settings, parse_network};
+use crate::config::{Assigned, Config, Settings, parse_network};
 use crate::error::Error;
+use crate::probe::Probe;
 use crate::protocol::{VERSIONS, stated_version};
 
 #[derive(Debug, PartialEq)]
 pub enum Action {
     Succeed,
     Answer(Value),
+    AnswerUnlessTaken { probe: Probe, result: Value },
     Delegate { plugin: String, config: Value },
 }
 
@@ -39,9 +41,16 @@ pub fn decide(command: &str, is_set: impl Fn(&str) -> bool, input: &[u8]) -> Res
         return Ok(delegation.unwrap_or(Action::Succeed));
     }
     let settings = config.settings()?;
+    let timing = settings.probe_timing()?;
     match config.floating_addresses()? {
         None => delegation.ok_or(Error::NoAddress),
-        Some(addresses) if command == "ADD" => result(&config, settings, &addresses).map(Action::Answer),
+        Some(addresses) if command == "ADD" => {
+            let result = result(&config, settings, &addresses)?;
+            Ok(match Probe::plan(timing, config.main_plugin(), &addresses)? {
+                Some(probe) => Action::AnswerUnlessTaken { probe, result },
+                None => Action::Answer(result),
+            })
+        }
         Some(addresses) => {
             let given = config.previous_addresses()?;
             let lacking = addresses.iter().find(|assigned| !given.contains(&assigned.address));
@@ -50,8 +59,8 @@ pub fn decide(command: &str, is_set: impl Fn(&str) -> bool, input: &[u8]) -> Res
     }
 }
 
-fn result(config: &Config, settings: Settings, addresses: &[Address]) -> Result<Value, Error> {
-    let ips = addresses.iter().map(|Address { address, gateway }| {
+fn result(config: &Config, settings: Settings, addresses: &[Assigned]) -> Result<Value, Error> {
+    let ips = addresses.iter().map(|Assigned { address, gateway, .. }| {
         let mut ip = json!({"address": address.to_string()});
         if let Some(gateway) = gateway {
             ip["gateway"] = json!(gateway);
@@ -70,7 +79,7 @@ fn result(config: &Config, settings: Settings, addresses: &[Address]) -> Result<
 }
 
 /// One configuration serves pods of either family, and a route of the other could not be installed.
-fn usable_routes(routes: Vec<Map<String, Value>>, addresses: &[Address]) -> Result<Vec<Value>, Error> {
+fn usable_routes(routes: Vec<Map<String, Value>>, addresses: &[Assigned]) -> Result<Vec<Value>, Error> {
     let mut usable = Vec::new();
     for route in routes.into_iter().map(Value::Object) {
         let destination = route["dst"].as_str().and_then(parse_network);
@@ -82,7 +91,7 @@ fn usable_routes(routes: Vec<Map<String, Value>>, addresses: &[Address]) -> Resu
     Ok(usable)
 }
 
-fn default_routes(addresses: &[Address]) -> Vec<Value> {
+fn default_routes(addresses: &[Assigned]) -> Vec<Value> {
     let through_first_gateway = |(everywhere, ipv4)| {
         let gateway = addresses.iter().filter_map(|own| own.gateway).find(|gateway| gateway.is_ipv4() == ipv4)?;
         Some(json!({"dst": everywhere, "gw": gateway}))

@@ -1,9 +1,11 @@
 //! Failures, and their form as a CNI error result.
 
 use std::io;
+use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
+use crate::probe::{Mac, Obstacle};
 use crate::protocol::{ADDRESSES, CAPABILITY, VERSIONS, stated_version};
 
 #[derive(Debug, thiserror::Error)]
@@ -24,7 +26,8 @@ pub enum Error {
     Config(String),
     #[error(
         "the runtime passed no pod annotations; add \"capabilities\": {{\"{CAPABILITY}\": true}} to the plugin \
-         whose ipam this is"
+         whose ipam this is. Multus never passes them: behind it, set `delivery: Multus` on the pool, and give the \
+         network the ipam type \"static\" and the capability \"ips\" instead"
     )]
     NoAnnotations,
     #[error("the delegate {0:?} is not in any folder of CNI_PATH")]
@@ -37,6 +40,15 @@ pub enum Error {
     NoAddress,
     #[error("the pod was assigned {0}, but its interface was not given it")]
     Mismatch(ipnet::IpNet),
+    #[error(
+        "{address} is in use by another machine, whose MAC is {mac}. Take the address off that machine, or stop it \
+         if it is an earlier copy of this pod; the pod then starts by itself. To leave it the address, stop this \
+         pod's workload, run `kubectl ipam release {address}` and `kubectl ipam reserve {address}`, and start the \
+         workload again"
+    )]
+    Taken { address: IpAddr, mac: Mac },
+    #[error("cannot probe for other machines that have the pod's addresses: {0}, or turn ipam.probe off")]
+    CannotProbe(#[from] Obstacle),
 }
 
 impl Error {
@@ -52,6 +64,8 @@ impl Error {
             Self::Annotation(_) => 100,
             Self::NoAddress => 101,
             Self::Mismatch(_) => 102,
+            Self::Taken { .. } => 103,
+            Self::CannotProbe(_) => 104,
         }
     }
 

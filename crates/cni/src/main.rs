@@ -10,6 +10,7 @@ mod error;
 mod install;
 #[cfg(test)]
 mod mutations;
+mod probe;
 #[cfg(test)]
 mod properties;
 mod protocol;
@@ -56,6 +57,7 @@ fn serve(command: &str) -> ExitCode {
         match decide(command, |name| std::env::var_os(name).is_some_and(|value| !value.is_empty()), &input)? {
             Action::Succeed => Ok(ExitCode::SUCCESS),
             Action::Answer(result) => Ok(print(&result)),
+            Action::AnswerUnlessTaken { probe, result } => probe.run().map(|()| print(&result)),
             Action::Delegate { plugin, config } => delegate::run(&plugin, &config),
         }
     });

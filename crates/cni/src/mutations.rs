@@ -10,7 +10,7 @@ use crate::decide::{Action, decide};
 use crate::protocol::{ADDRESSES, CAPABILITY};
 
 fn assigned() -> Value {
-    json!([{"address": "10.9.0.10/24", "gateway": "10.9.0.1", "vlan": 3}, {"address": "fd00:9::a/64"}])
+    json!([{"address": "10.9.0.10/24", "gateway": "10.9.0.1", "vlan": 3}, {"address": "fd00:9::a/64", "shared": true}])
 }
 
 fn dual_stack(annotation: String) -> Value {
@@ -19,6 +19,7 @@ fn dual_stack(annotation: String) -> Value {
         "name": "net",
         "ipam": {
             "type": "cadastre-cni",
+            "probe": {"waitMs": 200},
             "routes": [{"dst": "10.0.0.0/8", "gw": "10.9.0.1"}, {"dst": "::/0"}],
             "delegate": {"type": "host-local", "ranges": [[{"subnet": "10.1.0.0/24"}]]},
         },
@@ -57,7 +58,7 @@ proptest! {
         let sent: Value = serde_json::from_str(&input).unwrap_or_default();
         let annotation = &sent["runtimeConfig"][CAPABILITY][ADDRESSES];
         match decide(command, |_| true, input.as_bytes()) {
-            Ok(Action::Answer(result)) => {
+            Ok(Action::Answer(result) | Action::AnswerUnlessTaken { result, .. }) => {
                 prop_assert_eq!(addresses(&result["ips"]), addresses(&serde_json::from_str(annotation.as_str().unwrap())?));
                 prop_assert_eq!(&result["cniVersion"], &sent["cniVersion"]);
             }
@@ -68,7 +69,7 @@ proptest! {
             Ok(Action::Succeed) => prop_assert!(command == "DEL" && sent["ipam"]["delegate"].is_null()),
             Err(error) => {
                 let message = error.to_string();
-                let places = [ADDRESSES, CAPABILITY, "cniVersion", "ipam:", "ipam.routes", "ipam.delegate", "JSON object"];
+                let places = [ADDRESSES, CAPABILITY, "cniVersion", "ipam:", "ipam.routes", "ipam.probe", "ipam.delegate", "JSON object"];
                 prop_assert!(places.iter().any(|place| message.contains(place)), "{message}");
             }
         }

@@ -161,9 +161,59 @@ fn bad_input_gets_an_error_that_names_the_cause() {
         (json!([{"address": "010.9.0.10/24"}]), "010.9.0.10/24"),
         (json!([{"address": "10.9.0.10/24", "gateway": "fd00::1"}]), "family"),
         (json!([{"address": "10.9.0.10/24"}, {"address": "10.9.0.10/25"}]), "twice"),
+        (json!([{"address": "10.9.0.10/24", "shared": "yes"}]), "expected a boolean"),
     ] {
         assert_error(call("ADD", &floating_pod(&addresses)), 100, cause);
     }
+}
+
+#[test]
+fn the_error_for_missing_annotations_says_what_to_do_behind_multus() {
+    let config = with(ordinary_pod(), &["runtimeConfig"], json!({"ips": ["10.9.0.10/24"]}));
+    assert_error(call("ADD", &config), 7, "`delivery: Multus`");
+}
+
+/// The network namespace of these calls does not exist, so a call that succeeds has not probed.
+#[test]
+fn only_the_add_of_an_address_that_is_not_shared_is_probed() {
+    let probing = |config: Value, probe: Value| with(config, &["ipam", "probe"], probe);
+    let (own, shared) = (json!({"address": "10.9.0.10/24"}), json!({"address": "fd00:9::a/64", "shared": true}));
+    let both = floating_pod(&json!([own, shared]));
+    for on in [json!(true), json!({}), json!({"waitMs": 10, "linkWaitMs": 30_000})] {
+        assert_error(call("ADD", &probing(both.clone(), on)), 104, "enter the network namespace /none");
+    }
+    for off in [json!(false), Value::Null] {
+        assert!(call("ADD", &probing(both.clone(), off)).0);
+    }
+
+    let (succeeded, result) = call("ADD", &probing(floating_pod(&json!([shared])), json!(true)));
+    assert_eq!((succeeded, &result["ips"]), (true, &json!([{"address": "fd00:9::a/64"}])));
+    assert!(call("ADD", &probing(ordinary_pod(), json!(true))).0);
+    let started = with(probing(both.clone(), json!(true)), &["prevResult"], json!({"ips": [own, shared]}));
+    assert!(call("CHECK", &started).0 && call("DEL", &started).0);
+}
+
+#[test]
+fn a_probe_that_is_set_up_wrongly_is_refused_but_keeps_no_pod_from_being_removed() {
+    let pod = floating_pod(&json!([{"address": "10.9.0.10/24"}]));
+    for (probe, cause) in [
+        (json!("yes"), "ipam.probe: it must be true, false or an object"),
+        (json!([500]), "ipam.probe: it must be true, false or an object"),
+        (json!({"wait": 500}), r#"ipam.probe: "wait" is unknown; use waitMs or linkWaitMs"#),
+        (json!({"waitMs": 0}), "ipam.probe: waitMs must be a whole number from 10 to 30000, not 0"),
+        (json!({"waitMs": "1s"}), "ipam.probe: waitMs must be"),
+        (json!({"linkWaitMs": 30_001}), "ipam.probe: linkWaitMs must be"),
+    ] {
+        let config = with(pod.clone(), &["ipam", "probe"], probe);
+        assert_error(call("ADD", &config), 7, cause);
+        assert!(call("DEL", &config).0);
+    }
+    let pod = with(pod, &["ipam", "probe"], json!(true));
+    for plugin in ["ptp", "ipvlan"] {
+        assert_error(call("ADD", &with(pod.clone(), &["type"], plugin.into())), 7, &format!("behind {plugin}"));
+    }
+    let many: Value = (1..=65).map(|host| json!({"address": format!("10.9.0.{host}/24")})).collect();
+    assert_error(call("ADD", &with(floating_pod(&many), &["ipam", "probe"], json!(true))), 100, "more than 64");
 }
 
 #[test]
