@@ -3,83 +3,106 @@
 use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
-use cadastre_testkit::eventually;
-use cadastre_testkit::real_nodes::{CNI_BIN_DIR, RealCluster};
+use cadastre_testkit::real_nodes::{Machine, RealCluster};
 use ipnet::IpNet;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{bootstrap_values, explain, helm, parse, wait_for_answer, wait_ready, web_container, web_pod};
+use super::floating::{
+    failed_starts, floating, install, move_to_the_other_node, node_of, stateful_set, until_start_fails,
+};
+use super::{explain, parse, wait_for_answer, wait_ready, web_pod};
+use crate::fixtures::{Manifest, Manual};
 use crate::harness::stand_alone;
 
 stand_alone! {
-    #[ignore] a_stateful_pod_answers_on_the_same_ip_after_moving_to_the_other_node,
+    #[ignore] a_floating_ip_follows_its_pod_unless_another_machine_has_it,
 }
 
 /// A part of the nodes' own network.
 const FLOATING: &str = "10.200.0.128/28";
+/// The address in it that a stranger has at first.
+const CONTESTED: &str = "10.200.0.140";
 
-async fn a_stateful_pod_answers_on_the_same_ip_after_moving_to_the_other_node() -> Result<()> {
+async fn a_floating_ip_follows_its_pod_unless_another_machine_has_it() -> Result<()> {
     let network = json!({
         "type": "macvlan",
         "master": "eth0",
         "capabilities": {"io.kubernetes.cri.pod-annotations": true},
-        "ipam": {"type": "cadastre-cni", "delegate": {"type": "host-local", "subnet": "{{.PodCIDR}}"}},
+        "ipam": {"type": "cadastre-cni", "probe": true, "delegate": {"type": "host-local", "subnet": "{{.PodCIDR}}"}},
     });
+    let pools = json!({"pod": {"databases": {
+        "subnet": "10.200.0.0/24",
+        "ranges": [FLOATING],
+        "gateway": "10.200.0.254",
+        "nodeSubnets": ["10.200.0.0/24"],
+        "releasePolicy": "WithWorkload",
+    }}});
     let mut cluster = RealCluster::start(&network).await?;
     let result = async {
-        install(&mut cluster).await?;
-        the_address_follows_the_pod(&cluster).await?;
+        install(&mut cluster, pools).await?;
+        let stranger = cluster.switch.add_machine("stranger").await?;
+        a_stranger_keeps_a_pod_from_starting(&cluster, &stranger).await?;
+        // The kubelet pauses before it tries that pod again, and the next step uses the time.
+        let address = the_address_follows_the_pod(&cluster).await?;
+        it_starts_once_the_stranger_has_gone(&cluster).await?;
+        the_manual_leaves_the_address_to_a_stranger(&cluster, &stranger, &address).await?;
         other_pods_draw_from_the_node_block(&cluster).await
     }
     .await;
     explain(&cluster, result).await
 }
 
-async fn install(cluster: &mut RealCluster) -> Result<()> {
-    for node in &mut cluster.nodes {
-        node.start_kubelet().await?;
-        node.start_kube_proxy().await?;
-    }
-    let mut values = bootstrap_values();
-    values["cni"] = json!({"enabled": true, "binDir": CNI_BIN_DIR});
-    values["pools"]["pod"] = json!({"databases": {
-        "subnet": "10.200.0.0/24",
-        "ranges": [FLOATING],
-        "gateway": "10.200.0.254",
-        "nodeSubnets": ["10.200.0.0/24"],
-        "releasePolicy": "WithWorkload",
-    }});
-    helm(cluster, "install", &values).await?;
-    for node in ["n1", "n2"] {
-        wait_ready(cluster, "Node", node).await?;
-    }
-    let labels = json!({"ipam.cadastre.dev/pod-ips": "enabled"});
-    cluster.patch("Namespace", "default", &json!({"metadata": {"labels": labels}})).await?;
-    // Until the API server has seen the label, it would let a pod by without calling us.
-    let mut probe = web_pod("default", "probe", "n1");
-    probe["metadata"]["labels"] = json!({"ipam.cadastre.dev/floating-ip": "true"});
-    eventually("the API server calls the webhook for pods", async || {
-        ensure!(cluster.dry_run(&probe).await?["spec"]["affinity"].is_object());
-        Ok(())
-    })
-    .await
+async fn a_stranger_keeps_a_pod_from_starting(cluster: &RealCluster, stranger: &Machine) -> Result<()> {
+    stranger.ip(&format!("address add {CONTESTED}/24 dev eth0")).await?;
+    cluster
+        .create(&floating(web_pod("default", "late", "n1")).asking("request", &json!([[CONTESTED]]).to_string()))
+        .await?;
+    until_refused(cluster, "late", CONTESTED, stranger).await?;
+    stranger.ip(&format!("address delete {CONTESTED}/24 dev eth0")).await
 }
 
-async fn the_address_follows_the_pod(cluster: &RealCluster) -> Result<()> {
-    cluster.create(&stateful_set()).await?;
+async fn it_starts_once_the_stranger_has_gone(cluster: &RealCluster) -> Result<()> {
+    let pod = wait_ready(cluster, "Pod", "late").await?;
+    ensure!(pod["status"]["podIP"] == CONTESTED, "{pod}");
+    wait_for_answer(|| cluster.run_outside("busybox"), &format!("http://{CONTESTED}:8080/"), "n1").await
+}
+
+async fn until_refused(cluster: &RealCluster, pod: &str, address: &str, stranger: &Machine) -> Result<()> {
+    let said = format!("{address} is in use by another machine, whose MAC is {}", stranger.mac().await?);
+    until_start_fails(cluster, pod, &said).await
+}
+
+/// Returns the address.
+async fn the_address_follows_the_pod(cluster: &RealCluster) -> Result<String> {
+    cluster.create(&stateful_set(1)).await?;
     let pod = wait_ready(cluster, "Pod", "db-0").await?;
     let address: IpAddr = parse(&pod["status"]["podIP"])?;
     ensure!(FLOATING.parse::<IpNet>()?.contains(&address), "{address} is not a floating IP");
-    let (from, to) = if pod["spec"]["nodeName"] == "n1" { ("n1", "n2") } else { ("n2", "n1") };
     let url = format!("http://{address}:8080/");
-    wait_for_answer(|| cluster.run_outside("busybox"), &url, from).await?;
+    wait_for_answer(|| cluster.run_outside("busybox"), &url, node_of(&pod)).await?;
 
-    cluster.kubectl(["cordon", from]).ok().await?;
+    let moved = move_to_the_other_node(cluster, &pod).await?;
+    ensure!(moved["status"]["podIP"] == pod["status"]["podIP"], "{moved}");
+    wait_for_answer(|| cluster.run_outside("busybox"), &url, node_of(&moved)).await?;
+    let failures = failed_starts(cluster, "db-0").await?;
+    ensure!(!failures.contains("cadastre-cni"), "the probe refused a pod that had only moved: {failures}");
+    Ok(address.to_string())
+}
+
+async fn the_manual_leaves_the_address_to_a_stranger(
+    cluster: &RealCluster,
+    stranger: &Machine,
+    address: &str,
+) -> Result<()> {
+    stranger.ip(&format!("address add {address}/24 dev eth0")).await?;
     cluster.delete("Pod", "db-0").await?;
-    let moved = wait_ready(cluster, "Pod", "db-0").await?;
-    ensure!(moved["spec"]["nodeName"] == to && moved["status"]["podIP"] == pod["status"]["podIP"], "{moved}");
-    wait_for_answer(|| cluster.run_outside("busybox"), &url, to).await?;
-    cluster.kubectl(["uncordon", from]).ok().await.map(drop)
+    until_refused(cluster, "db-0", address, stranger).await?;
+
+    let manual = Manual::open("cni.md", cluster)?.replacing("10.9.0.10", address).replacing("-n shop", "-n default");
+    manual.run("When another machine has the address").await?;
+    let pod = wait_ready(cluster, "Pod", "db-0").await?;
+    ensure!(pod["status"]["podIP"] != address, "{pod}");
+    Ok(())
 }
 
 async fn other_pods_draw_from_the_node_block(cluster: &RealCluster) -> Result<()> {
@@ -88,20 +111,4 @@ async fn other_pods_draw_from_the_node_block(cluster: &RealCluster) -> Result<()
     let block: IpNet = parse(&cluster.get("Node", "n1").await?["spec"]["podCIDR"])?;
     ensure!(block.contains(&address), "{address} is outside {block}");
     Ok(())
-}
-
-fn stateful_set() -> Value {
-    let labels = json!({"app": "db", "ipam.cadastre.dev/floating-ip": "true"});
-    json!({
-        "apiVersion": "apps/v1",
-        "kind": "StatefulSet",
-        "metadata": {"name": "db"},
-        "spec": {
-            "selector": {"matchLabels": labels},
-            "template": {
-                "metadata": {"labels": labels},
-                "spec": {"terminationGracePeriodSeconds": 1, "containers": [web_container()]},
-            },
-        },
-    })
 }

@@ -3,9 +3,11 @@
 
 mod bootstrap;
 mod callers;
+pub mod floating;
 mod floating_ip;
 mod load;
 mod load_balancer;
+mod probe;
 mod tutorial;
 
 use anyhow::{Context, Result, ensure};
@@ -39,7 +41,7 @@ fn web_container() -> Value {
     })
 }
 
-fn web_pod(namespace: &str, name: &str, node: &str) -> Value {
+pub fn web_pod(namespace: &str, name: &str, node: &str) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
@@ -60,7 +62,7 @@ fn is_ready(object: &Value) -> bool {
         && conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
-async fn wait_ready(admin: &User, kind: &str, name: &str) -> Result<Value> {
+pub async fn wait_ready(admin: &User, kind: &str, name: &str) -> Result<Value> {
     eventually(&format!("{kind} {name} is Ready"), async || {
         let object = admin.get(kind, name).await?;
         ensure!(is_ready(&object), "{}", object["status"]);
@@ -74,7 +76,7 @@ fn parse<T: std::str::FromStr>(value: &Value) -> Result<T> {
 }
 
 /// Waits until `url` gives `answer` to a busybox that `run` starts.
-async fn wait_for_answer(run: impl Fn() -> cadastre_testkit::Run, url: &str, answer: &str) -> Result<()> {
+pub async fn wait_for_answer(run: impl Fn() -> cadastre_testkit::Run, url: &str, answer: &str) -> Result<()> {
     eventually(&format!("{url} answers {answer}"), async || {
         let body = run().args(["timeout", "3", "busybox", "wget", "-qO-", url]).ok().await?;
         ensure!(body == answer, "it answered {body}");
@@ -84,7 +86,7 @@ async fn wait_for_answer(run: impl Fn() -> cadastre_testkit::Run, url: &str, ans
 }
 
 /// Prints the cluster's state if the test has failed.
-async fn explain(cluster: &RealCluster, result: Result<()>) -> Result<()> {
+pub async fn explain(cluster: &RealCluster, result: Result<()>) -> Result<()> {
     if result.is_err() {
         let logs = format!("logs -n {NAMESPACE} -l app.kubernetes.io/name=cadastre --prefix --tail=40");
         for line in ["get nodes,pods -A -o wide", "events -A --types=Warning", &logs] {

@@ -4,6 +4,7 @@
 //! nowhere else. The control plane runs on `n1`, with both Service families and the built-in node allocator off.
 
 mod node;
+mod switch;
 
 use std::net::TcpListener;
 use std::ops::Deref;
@@ -21,6 +22,7 @@ use crate::tools::{self, Program, on_path};
 use crate::user::Endpoint;
 use crate::{Image, Run, User, eventually};
 pub use node::RealNode;
+pub use switch::{Machine, Switch};
 
 /// Names the archive from `cargo xtask image` that the nodes are given.
 pub const IMAGE_VARIABLE: &str = "CADASTRE_IMAGE";
@@ -86,7 +88,8 @@ pub fn bridge_network() -> Value {
 pub struct RealCluster {
     control_plane: Vec<Daemon>,
     pub nodes: Vec<RealNode>,
-    switch: Host,
+    /// The nodes' own network, on their `eth0`.
+    pub switch: Switch,
     admin: User,
     _forwarder: tokio::sync::oneshot::Sender<()>,
 }
@@ -107,8 +110,7 @@ impl RealCluster {
         endpoint.authority.write_files(&sandbox, &["127.0.0.1", API_SERVER, "10.96.0.1", "kubernetes.default.svc"])?;
         let admin = endpoint.user("admin", Some("system:masters")).await?;
 
-        let switch = Host::start(&sandbox, "switch").await?;
-        switch.ip("link add br0 up type bridge").await?;
+        let switch = Switch::start_in(&sandbox, "switch").await?;
         switch.ip("address add 10.200.0.254/24 dev br0").await?;
         let mut nodes = Vec::new();
         for number in 1..=2 {
@@ -133,6 +135,16 @@ impl RealCluster {
     /// Runs a program on 10.200.0.254, a machine on the nodes' network that is not in the cluster.
     pub fn run_outside(&self, program: &str) -> Run {
         self.switch.run(program)
+    }
+
+    /// Connects each node to one more network, through a new `interface` that is up and has no address.
+    pub async fn add_switch(&self, interface: &str) -> Result<Switch> {
+        let switch = Switch::start_in(&self.endpoint.sandbox, &format!("switch-{interface}")).await?;
+        for node in &self.nodes {
+            switch.connect(&node.host, interface).await?;
+            node.host.ip(&format!("link set {interface} up")).await?;
+        }
+        Ok(switch)
     }
 
     /// Routes each node's podCIDRs to it, as a CNI's daemon would.
@@ -199,12 +211,8 @@ fn api_server_url() -> String {
     format!("https://{API_SERVER}:{API_PORT}")
 }
 
-async fn plug_in(host: &Host, [ipv4, ipv6]: &[String; 2], switch: &Host) -> Result<()> {
-    // `ip` looks a pid up in its own namespace, where the other host's is unknown.
-    let mut ip = std::process::Command::new("nsenter");
-    ip.args(["--net", &format!("--target={}", switch.pid()), "ip"]);
-    let link = format!("link add {} up master br0 type veth peer name eth0 netns {}", host.name, host.pid());
-    Run::from(ip).args(link.split(' ')).ok().await?;
+async fn plug_in(host: &Host, [ipv4, ipv6]: &[String; 2], switch: &Switch) -> Result<()> {
+    switch.connect(host, "eth0").await?;
     // A new IPv6 address would be unusable for a second, while the kernel looks for a duplicate.
     let no_wait = ["all", "default", "eth0"].map(|link| format!("net.ipv6.conf.{link}.accept_dad=0"));
     let forwarding = ["net.ipv4.ip_forward=1", "net.ipv6.conf.all.forwarding=1"];

@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::{API_SERVER, BUSYBOX, CNI_BIN_DIR, DEBIAN_CNI_DIR, POD_NETWORK, POD_NETWORK_V6, api_server_url};
@@ -45,6 +45,12 @@ impl RealNode {
     /// Runs a program on the node, outside any pod.
     pub fn run(&self, program: &str) -> Run {
         self.host.run(program)
+    }
+
+    /// Copies a file to `path` on this node alone, which must be under `/var/lib`.
+    pub fn install(&self, source: &Path, path: &str) -> Result<()> {
+        let copied = fs::copy(source, self.host.dir().join(path.trim_start_matches('/')));
+        copied.map(drop).with_context(|| format!("cannot copy {} to {path} on {}", source.display(), self.name()))
     }
 
     /// containerd's own client, among the kubelet's images and containers.
@@ -120,7 +126,7 @@ impl RealNode {
         .await
     }
 
-    fn kubeconfig(&self, user: &str, group: Option<&str>) -> Result<PathBuf> {
+    pub(crate) fn kubeconfig(&self, user: &str, group: Option<&str>) -> Result<PathBuf> {
         let endpoint = &self.admin.endpoint;
         endpoint.write_kubeconfig(&api_server_url(), &endpoint.certificate_credentials(user, group)?)
     }
