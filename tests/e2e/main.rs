@@ -17,6 +17,7 @@ mod harness;
 mod later_webhooks;
 mod load_balancers;
 mod metallb;
+mod multus;
 mod nodes;
 mod plugin;
 mod pods;

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use cadastre_testkit::released::{NoHistory, Released};
 use cadastre_testkit::tools::{self, HELM_3, KUBERNETES_VARIABLE, OLDEST_KUBERNETES, Program};
-use cadastre_testkit::{metallb, real_nodes, workspace};
+use cadastre_testkit::{metallb, multus, real_nodes, workspace};
 use clap::ValueEnum;
 
 use crate::cargo::{self, run as foreground};
@@ -33,11 +33,11 @@ const ALIKE_ON_EVERY_VERSION: [&str; 13] = [
     "unreadable_owners",
 ];
 /// The end-to-end tests that are marked as ignored, since each of these modules has a tier of its own.
-const IGNORED_MODULES: [&str; 2] = ["metallb::", "real_nodes::"];
+const IGNORED_MODULES: [&str; 3] = ["metallb::", "multus::", "real_nodes::"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The tiers to run [default: all but metallb]
+    /// The tiers to run [default: all but metallb and multus]
     tiers: Vec<Tier>,
     /// Passed to the test programs, such as a part of a test's name
     #[arg(last = true, value_name = "TEST_ARGS")]
@@ -60,12 +60,14 @@ enum Tier {
     RealNodes,
     /// The delivery MetalLB against its real controller; needs root, and the folder that `CADASTRE_METALLB` names
     Metallb,
+    /// The delivery Multus on real kubelets; needs root, and the folder that `CADASTRE_MULTUS` names
+    Multus,
 }
 
 impl Tier {
-    /// We cannot fetch MetalLB, so its tier runs only when it is named.
+    /// We cannot fetch MetalLB or Multus, so their tiers run only when they are named.
     fn defaults() -> Vec<Self> {
-        Self::value_variants().iter().copied().filter(|tier| !matches!(tier, Self::Metallb)).collect()
+        Self::value_variants().iter().copied().filter(|tier| !matches!(tier, Self::Metallb | Self::Multus)).collect()
     }
 }
 
@@ -124,6 +126,7 @@ async fn run_tier(tier: Tier, test_args: &[String]) -> Result<Outcome> {
         Tier::Upgrade => return upgrade(test_args).await,
         Tier::RealNodes => return on_real_nodes(test_args).await,
         Tier::Metallb => beside_metallb(test_args).await?,
+        Tier::Multus => behind_multus(test_args).await?,
     }
     Ok(Outcome::Passed)
 }
@@ -212,14 +215,18 @@ async fn on_real_nodes(test_args: &[String]) -> Result<Outcome> {
     if let Some(reason) = real_nodes::obstacle() {
         return Ok(Outcome::Skipped(reason));
     }
+    run_on_real_nodes("real_nodes::", test_args).await?;
+    Ok(Outcome::Passed)
+}
+
+async fn run_on_real_nodes(module: &str, test_args: &[String]) -> Result<()> {
     fetch_control_plane(&Program::KubeApiserver.version()).await?;
     tools::fetch(Program::Kubelet).await?;
     tools::fetch(Program::KubeProxy).await?;
     let archive = workspace::profile_dir()?.join("cadastre-image.tar");
     image::run(&image::Args { tag: None, output: Some(archive.clone()), dev: true })?;
     cargo::build_with_tests()?;
-    foreground(ignored_tests_of("real_nodes::").env(real_nodes::IMAGE_VARIABLE, archive).args(test_args))?;
-    Ok(Outcome::Passed)
+    foreground(ignored_tests_of(module).env(real_nodes::IMAGE_VARIABLE, archive).args(test_args))
 }
 
 /// Whoever names this tier wants it run, so what it lacks is a failure.
@@ -228,6 +235,12 @@ async fn beside_metallb(test_args: &[String]) -> Result<()> {
     fetch_control_plane(&Program::KubeApiserver.version()).await?;
     cargo::build_with_tests()?;
     foreground(ignored_tests_of("metallb::").args(test_args))
+}
+
+/// What this tier lacks is a failure too.
+async fn behind_multus(test_args: &[String]) -> Result<()> {
+    multus::Kit::find()?;
+    run_on_real_nodes("multus::", test_args).await
 }
 
 /// The other modules are skipped by name, since a filter for this one would widen the user's own.

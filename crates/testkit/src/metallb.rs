@@ -3,21 +3,42 @@
 //! The controller serves its metrics on every interface, and its probes on a fixed port. So it runs in a network
 //! namespace that has only a loopback, on which a relay stands in for the API server. That needs root.
 
-mod kit;
-
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-pub use kit::Kit;
 use serde_json::{Value, json};
 
 use crate::cluster::GO_ENVIRONMENT;
-use crate::host::Host;
+use crate::host::{Host, can_make_namespaces};
+use crate::kit::{Contents, Folder};
+use crate::tools::on_path;
 use crate::{Daemon, User, eventually};
 
 pub const NAMESPACE: &str = "metallb-system";
 /// Names its ServiceAccount, and a Pod that never runs. The controller does not start without that Pod.
 pub const NAME: &str = "controller";
+
+const CONTENTS: Contents = Contents {
+    variable: "CADASTRE_METALLB",
+    project: "MetalLB",
+    program: "controller",
+    crd: "ipaddresspools.metallb.io",
+};
+
+/// The user's own copy of MetalLB.
+pub struct Kit(Folder);
+
+impl Kit {
+    /// Reads the folder that `CADASTRE_METALLB` names. Fails if it is incomplete, or if this machine cannot run it.
+    pub fn find() -> Result<Self> {
+        let folder = CONTENTS.find()?;
+        for program in ["ip", "nsenter", "setpriv", "unshare"] {
+            ensure!(on_path(program).is_some(), "running MetalLB needs {program}: apt-get install iproute2 util-linux");
+        }
+        ensure!(can_make_namespaces(), "MetalLB runs in a network namespace of its own, and making one needs root");
+        Ok(Self(folder))
+    }
+}
 
 /// Whether a pool of MetalLB's serves Services that do not ask for it. This is its `autoAssign`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,13 +59,13 @@ pub struct MetalLb {
 impl MetalLb {
     /// Installs the CRDs of the user's [`Kit`], starts its controller, and waits until that works. It has no pool yet.
     pub async fn start(admin: &User) -> Result<Self> {
-        let kit = Kit::find()?;
+        let Kit(kit) = Kit::find()?;
         let account = install(admin, &kit).await?;
         let host = Host::start(&admin.endpoint.sandbox, "metallb").await?;
         let port = account.url.parse::<http::Uri>()?.port_u16().context("the API server's URL has no port")?;
         let relay = host.borrow_port(port)?;
 
-        let mut command = host.command_on_network(&kit.controller);
+        let mut command = host.command_on_network(&kit.program);
         command.args(["--webhook-mode=disabled", "--ml-secret-name=", "--namespace", NAMESPACE, "--pod-name", NAME]);
         command.env("KUBECONFIG", account.kubeconfig()).env("TMPDIR", admin.dir()).envs(GO_ENVIRONMENT);
         let mut process = host.spawn(NAME, &mut command)?;
@@ -98,15 +119,8 @@ async fn until_configured(process: &mut Daemon, earlier: usize) -> Result<()> {
 }
 
 /// Creates what the controller needs, and returns its identity. Of a Service, that may write only the status.
-async fn install(admin: &User, kit: &Kit) -> Result<User> {
-    let files = || kit.crds.iter().map(|file| format!("--filename={}", file.display()));
-    admin.kubectl(["create"]).args(files()).ok().await?;
-    // kubectl fails on a CRD that has no conditions yet.
-    eventually("MetalLB's CRDs are served", async || {
-        admin.kubectl(["wait", "--for=condition=Established"]).args(files()).ok().await
-    })
-    .await?;
-
+async fn install(admin: &User, kit: &Folder) -> Result<User> {
+    kit.install_crds(admin).await?;
     let rule = |group, resources: &[&str], verbs: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
     let rules = json!([
         rule("", &["namespaces", "pods", "services"], &["get", "list", "watch"]),
