@@ -55,13 +55,25 @@ fn delivery(index: &Index, facts: &BalancerFacts) -> Option<Balancer> {
     index.layout().pool_around(*facts.assigned.first()?, None).map(|pool| delivery_of(pool))
 }
 
+/// Whether the Service lacks the address of one of its families, and a pool or a claim may be for it. This is judged
+/// from the index, which does not keep all that a Service asks for.
+pub fn may_be_waiting(index: &Index, service: &Live) -> bool {
+    let Some(facts) = service.balancer() else { return false };
+    let has = |family| facts.assigned.iter().chain(&facts.ingress).any(|address| address.family() == family);
+    !facts.families.iter().copied().all(has) && may_be_ours(index, service, facts)
+}
+
+fn may_be_ours(index: &Index, service: &Live, facts: &BalancerFacts) -> bool {
+    let mut pools = index.layout().pools_of(PoolKind::LoadBalancer);
+    facts.names_pools
+        || pools.any(|pool| index.mismatch(pool, service).is_none())
+        || index.claims_of(&service.owner).next().is_some()
+}
+
 /// Whether admission might change the Service. This is judged from the index, to spare most Services a read.
 fn may_lack_something(index: &Index, service: &Live, facts: &BalancerFacts) -> bool {
     if facts.assigned.is_empty() {
-        let mut pools = index.layout().pools_of(PoolKind::LoadBalancer);
-        return facts.names_pools
-            || pools.any(|pool| index.mismatch(pool, service).is_none())
-            || index.claims_of(&service.owner).next().is_some();
+        return may_be_ours(index, service, facts);
     }
     let has_its_families = facts.assigned.len() == facts.families.len()
         && facts.assigned.iter().all(|address| facts.families.contains(&address.family()));

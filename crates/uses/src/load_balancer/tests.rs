@@ -238,3 +238,21 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_service_may_be_waiting_if_a_pool_selects_it_or_it_names_one() {
+    let elsewhere = || balancer("web").with("spec.loadBalancerClass", "example.com/other");
+    let shown = json!([{"ip": "203.0.113.1"}]);
+    for (label, service, expected) in [
+        ("a pool selects it", balancer("web"), true),
+        ("no pool selects it", elsewhere(), false),
+        ("it names a pool that is missing", elsewhere().annotated(keys::LOAD_BALANCER_POOL, "missing"), true),
+        ("it was served", served("web", "192.0.2.1"), false),
+        ("another allocator served it", balancer("web").with("status.loadBalancer.ingress", shown), false),
+    ] {
+        let service = service.with("spec.ipFamilies", json!(["IPv4"]));
+        let live = read_live(PoolKind::LoadBalancer, &service.json.to_string()).unwrap();
+        let found = with_a_pool().ledger.read(|index| super::controller::may_be_waiting(index, &live));
+        assert_eq!(found, expected, "{label}");
+    }
+}

@@ -4,7 +4,11 @@ use std::collections::BTreeSet;
 
 use cadastre_cluster::collection;
 use cadastre_core::{Kind, Live, Owner, PoolKind, Refusal, list};
-use cadastre_uses::{Feed, Index, explain::explain, load_balancer::foresee};
+use cadastre_uses::{
+    Feed,
+    explain::explain,
+    load_balancer::{controller::may_be_waiting, foresee},
+};
 use kube::api::ListParams;
 use serde_json::Value;
 
@@ -38,16 +42,6 @@ pub async fn findings(session: &Session) -> Vec<Finding> {
         }
     }
     found
-}
-
-/// Whether it lacks the address of one of its families, and a pool or a claim may be for it.
-fn may_be_waiting(index: &Index, service: &Live) -> bool {
-    let Some(facts) = service.balancer() else { return false };
-    let has = |family| facts.assigned.iter().chain(&facts.ingress).any(|address| address.family() == family);
-    let mut pools = index.layout().pools_of(PoolKind::LoadBalancer);
-    !facts.families.iter().copied().all(has)
-        && (pools.any(|pool| index.mismatch(pool, service).is_none())
-            || index.claims_of(&service.owner).next().is_some())
 }
 
 async fn waiting(session: &Session, owner: &Owner, stored: &Value) -> Option<Finding> {
