@@ -173,8 +173,10 @@ spec:
                 type: object
               network:
                 description: >-
-                  For Multus delivery, the NetworkAttachmentDefinition, as NAME or
-                  NAMESPACE/NAME. The pool's name if absent.
+                  The CNI's name for the network. For Multus it is the
+                  NetworkAttachmentDefinition, as NAME or NAMESPACE/NAME, and the pool's name if absent. For KubeOVN it is
+                  the Subnet, and one of the namespace's if absent. For Galaxy it is the node agent's
+                  network, and galaxy-k8s-vlan if absent.
                 maxLength: 317
                 minLength: 1
                 nullable: true

@@ -50,7 +50,9 @@ pub use lineage::{ChainEnd, Lineage};
 pub use live::{Asks, Evidence, Live, LiveDetail, NodeFacts, PodFacts};
 pub use owner::{Kind, Owner, OwnerError};
 pub use policy::Policy;
-pub use pool::{Delivery, NodeRules, PodRules, Pool, PoolId, PoolKind, Rules, Seniority, ServiceRules};
+pub use pool::{
+    Delivery, NetworkReference, NodeRules, PodRules, Pool, PoolId, PoolKind, Rules, Seniority, ServiceRules,
+};
 pub use ports::Ports;
 pub use range::{Family, Range, RangeError};
 pub use range_set::RangeSet;

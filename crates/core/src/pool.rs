@@ -161,7 +161,7 @@ pub struct PodRules {
     pub namespaces: Selector,
     pub pods: Selector,
     pub delivery: Delivery,
-    /// The Multus network that carries the address.
+    /// The network of Multus or Galaxy, or the Subnet of Kube-OVN, that carries the address.
     pub network: Option<String>,
     pub shared_groups: bool,
 }
@@ -169,6 +169,40 @@ pub struct PodRules {
 impl PodRules {
     pub fn reaches(&self, internal_ips: &[Address]) -> bool {
         self.node_subnets.is_empty() || internal_ips.iter().any(|ip| self.node_subnets.contains(*ip))
+    }
+
+    /// The `network` as Kube-OVN and Galaxy take it. Version 0.1.0 let any text stand there for them, so what is not a
+    /// plain name counts as absent.
+    pub fn main_network(&self) -> Option<&str> {
+        self.network.as_deref().filter(|network| is_plain_name(network))
+    }
+}
+
+fn is_plain_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+}
+
+/// A NetworkAttachmentDefinition, in Multus's short form `NAMESPACE/NAME@INTERFACE`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NetworkReference<'a> {
+    /// `None` means the pod's own.
+    pub namespace: Option<&'a str>,
+    pub name: &'a str,
+    pub interface: Option<&'a str>,
+}
+
+impl<'a> NetworkReference<'a> {
+    pub fn read(text: &'a str) -> Self {
+        let (path, interface) = text.split_once('@').unwrap_or((text, ""));
+        let (namespace, name) = path.split_once('/').unwrap_or(("", path));
+        let present = |part: &'a str| Some(part.trim()).filter(|part| !part.is_empty());
+        Self { namespace: present(namespace), name: name.trim(), interface: present(interface) }
+    }
+
+    pub fn is_well_formed(&self) -> bool {
+        is_plain_name(self.name)
+            && self.namespace.is_none_or(is_plain_name)
+            && self.interface.is_none_or(|interface| !interface.contains(['@', '/', ' ']))
     }
 }
 
@@ -181,6 +215,19 @@ pub enum Delivery {
     KubeOvn,
     Multus,
     Galaxy,
+}
+
+/// As a pool's spec has it.
+impl fmt::Display for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Native => "Native",
+            Self::Calico => "Calico",
+            Self::KubeOvn => "KubeOVN",
+            Self::Multus => "Multus",
+            Self::Galaxy => "Galaxy",
+        })
+    }
 }
 
 impl Pool {
@@ -285,6 +332,11 @@ impl Pool {
     /// Whether a group's addresses may pass from one namespace to another.
     pub fn shares_groups(&self) -> bool {
         self.pod_rules().is_some_and(|rules| rules.shared_groups)
+    }
+
+    /// The network that its addresses are on, if Multus delivers them.
+    pub fn multus_network(&self) -> NetworkReference<'_> {
+        NetworkReference::read(self.pod_rules().and_then(|rules| rules.network.as_deref()).unwrap_or(&self.id.name))
     }
 
     pub fn node_rules(&self) -> Option<&NodeRules> {

@@ -1,7 +1,7 @@
 //! How an address reaches the CNI.
 
 use anyhow::{Result, ensure};
-use cadastre_testkit::eventually;
+use cadastre_testkit::{User, eventually};
 use serde_json::{Value, json};
 
 use super::{bind, east_pool, flat_pool, pod_on, west_pool};
@@ -12,12 +12,15 @@ scenarios! {
     on super::without_controllers:
     each_cni_gets_its_annotation,
     kube_ovn_is_served_at_create,
+    kube_ovn_is_told_the_subnet_that_has_both_families,
+    what_a_cni_would_fail_on_is_refused_before_any_claim,
     galaxys_pods_work_unchanged,
     a_pod_on_the_wrong_address_is_reported,
 }
 
 const MULTUS: &str = "k8s.v1.cni.cncf.io/networks";
 const GALAXY: &str = "k8s.v1.cni.galaxy.io/args";
+const OVN_SUBNET: &str = "ovn.kubernetes.io/logical_switch";
 
 fn parsed(object: &Value, key: &str) -> Value {
     serde_json::from_str(annotation(object, key)).unwrap()
@@ -65,6 +68,7 @@ async fn kube_ovn_is_served_at_create(scene: &Scene) -> Result<()> {
     scene.add_pool(&pod_pool("six", "fd00:9::/64", "fd00:9::a").spec(by_ovn)).await?;
     let created = scene.create(&floating_pod("p")).await?;
     assert_eq!(annotation(&created, "ovn.kubernetes.io/ip_address"), "10.21.1.10,fd00:9::a");
+    assert!(created["metadata"]["annotations"][OVN_SUBNET].is_null());
     assert_refused(bind(scene, "p", "west").await, "Unreachable", &["10.21.1.10", "west"]);
     assert_eq!(addresses(&bind(scene, "p", "east").await?), ["10.21.1.10", "fd00:9::a"]);
     scene.force_delete("Pod", "p").await?;
@@ -77,6 +81,49 @@ async fn kube_ovn_is_served_at_create(scene: &Scene) -> Result<()> {
         Ok(())
     })
     .await
+}
+
+async fn kube_ovn_is_told_the_subnet_that_has_both_families(scene: &Scene) -> Result<()> {
+    let on = |subnet| json!({"delivery": "KubeOVN", "network": subnet});
+    scene.add_pool(&pod_pool("a-four", "10.121.1.0/24", "10.121.1.10").spec(on("single"))).await?;
+    scene.add_pool(&pod_pool("b-four", "10.121.2.0/24", "10.121.2.10").spec(on("dual"))).await?;
+    scene.add_pool(&pod_pool("b-six", "fd00:121::/64", "fd00:121::a").spec(on("dual"))).await?;
+    let apart = floating_pod("apart").asking("pool", "a-four,b-six");
+    assert_refused(scene.create(&apart).await, "Invalid", &["a-four (KubeOVN on single)", "b-six (KubeOVN on dual)"]);
+    let elsewhere = floating_pod("elsewhere").annotated(OVN_SUBNET, "other");
+    assert_refused(scene.create(&elsewhere).await, "Invalid", &["a-four", "Subnet single", "names other"]);
+    assert!(scene.claims().await?.is_empty());
+
+    let created = scene.create(&floating_pod("p")).await?;
+    assert_eq!(annotation(&created, "ovn.kubernetes.io/ip_address"), "10.121.2.10,fd00:121::a");
+    assert_eq!(annotation(&created, OVN_SUBNET), "dual");
+    Ok(())
+}
+
+async fn what_a_cni_would_fail_on_is_refused_before_any_claim(scene: &Scene) -> Result<()> {
+    let by = |delivery| json!({"delivery": delivery});
+    scene.add_pool(&pod_pool("calico", "10.122.1.0/24", "10.122.1.10-10.122.1.19").spec(by("Calico"))).await?;
+    let two = |pod: Value| pod.asking("request", r#"[["10.122.0.0/16"], ["10.122.0.0/16"]]"#);
+    let bypassing = |pod: Value| pod.annotated("cni.projectcalico.org/ipAddrsNoIpam", r#"["10.0.0.1"]"#);
+    let ipam = Ipam(User::clone(scene));
+    for pod in [floating_pod("p"), pod_on("east", "p")] {
+        for (pod, words) in [
+            (two(pod.clone()), ["2 addresses from PodIPPool calico", "one of each family"]),
+            (bypassing(pod), ["PodIPPool calico cannot serve the pod", "ipAddrsNoIpam"]),
+        ] {
+            assert_refused(scene.create(&pod).await, "Invalid", &words);
+            ipam.fed(pod.to_string(), "explain -f -", 1, &words).await?;
+        }
+    }
+    assert!(scene.claims().await?.is_empty());
+
+    scene.add_pool(&pod_pool("second", "10.122.2.0/24", "10.122.2.10-10.122.2.19").spec(by("Multus"))).await?;
+    scene.create(&two(floating_pod("two"))).await?;
+    let bound = bind(scene, "two", "east").await?;
+    assert_eq!(parsed(&bound, "cni.projectcalico.org/ipAddrs"), json!(["10.122.1.10"]));
+    assert_eq!(parsed(&bound, MULTUS), json!([{"name": "second", "ips": ["10.122.2.10/24"]}]));
+    assert_eq!(scene.born(&bypassing(pod_on("east", "bypassing"))).await?, ["10.122.2.11"]);
+    Ok(())
 }
 
 async fn galaxys_pods_work_unchanged(scene: &Scene) -> Result<()> {
@@ -93,6 +140,7 @@ async fn galaxys_pods_work_unchanged(scene: &Scene) -> Result<()> {
         json!({"requests": {"cpu": "1"}, "limits": {"cpu": "1"}})
     );
     let bound = bind(scene, "db", "east").await?;
+    assert_eq!(annotation(&bound, MULTUS), "galaxy-k8s-vlan");
     let infos = &parsed(&bound, GALAXY)["common"]["ipinfos"];
     assert_eq!([&infos[0]["ip"], &infos[1]["ip"]], ["10.22.0.50/24", "10.22.0.70/24"]);
     scene.force_delete("Pod", "db").await?;

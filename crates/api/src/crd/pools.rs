@@ -268,7 +268,7 @@ pub struct PodIPPoolSpec {
     /// How the address reaches the pod's interface. Native, through cadastre-cni, if absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delivery: Option<Delivery>,
-    /// For Multus delivery, the NetworkAttachmentDefinition, as NAME or NAMESPACE/NAME. The pool's name if absent.
+    /// The CNI's name for the network. For Multus it is the NetworkAttachmentDefinition, as NAME or NAMESPACE/NAME, and the pool's name if absent. For KubeOVN it is the Subnet, and one of the namespace's if absent. For Galaxy it is the node agent's network, and galaxy-k8s-vlan if absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 317))]
     pub network: Option<String>,

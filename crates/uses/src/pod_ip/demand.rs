@@ -1,5 +1,7 @@
 //! A pod takes one address for each list that it requests, or else for each family that has a pool.
 
+use std::{cmp::Reverse, collections::BTreeSet};
+
 use async_trait::async_trait;
 use cadastre_core::{
     ChainEnd, Claim, Family, Layout, NodeSelector, Policy, RangeSet, Reason, Refusal, Request, Source, list,
@@ -11,6 +13,7 @@ use cadastre_ledger::{
 };
 
 use super::{
+    delivery::{self, OwnSettings},
     found,
     hosts::{self, Host},
     migration::{self, Migration},
@@ -29,6 +32,7 @@ pub struct PodDemand {
     /// The pod's own node selector and required affinity. A node must match each.
     pub(super) constraints: Vec<NodeSelector>,
     pub(super) siblings: Siblings,
+    pub(super) own_settings: OwnSettings,
     /// Once the request is complete, this is there only if the pod will share its machine's addresses.
     pub(super) migration: Option<Migration>,
 }
@@ -45,6 +49,18 @@ impl PodDemand {
         layout: &'a Layout,
         request: &Request,
     ) -> Result<(Vec<Need<'a>>, Vec<String>), Refusal> {
+        let (mut needs, warnings) = self.each_need(layout, request)?;
+        let ways = delivery::ways(&needs, &self.own_settings)?;
+        for (place, need) in needs.iter_mut().enumerate() {
+            let possible: BTreeSet<_> =
+                ways.iter().flat_map(|way| &way[place].sources).map(|it| it.pool_id()).collect();
+            need.sources.retain(|source| possible.contains(&source.pool_id()));
+        }
+        Ok((needs, warnings))
+    }
+
+    /// The same, with every source that could fill each need if it were the only one.
+    fn each_need<'a>(&'a self, layout: &'a Layout, request: &Request) -> Result<(Vec<Need<'a>>, Vec<String>), Refusal> {
         let pools = choice::candidates(layout, request, choice::by_priority)?;
         let (sources, mut needs) = (choice::sources_of(layout, &pools), Vec::new());
         for ranges in &self.lists {
@@ -67,12 +83,31 @@ impl PodDemand {
                 request.owner
             )));
         }
+        let mut warnings = self.own_settings.drop_unfit(&mut needs)?;
+        if self.is_migration_target() {
+            warnings.extend(delivery::check_migration(&delivery::ways(&needs, &self.own_settings)?)?);
+        }
         let keeps_nothing = pools.iter().all(|pool| pool.policy_for(request.policy) == Policy::OnDelete);
         let idle_group = request.placement.group.iter().filter(|_| keeps_nothing);
         let warning = |group| {
             format!("group {group} has nothing to pass on under the OnDelete policy; use WithWorkload or Never")
         };
-        Ok((needs, idle_group.map(warning).collect()))
+        warnings.extend(idle_group.map(warning));
+        Ok((needs, warnings))
+    }
+
+    /// The ways to fill the needs that the CNIs can deliver. A better pool never costs the pod what is held for it.
+    fn ways<'a>(&self, situation: &Situation<'a, Watched>, needs: &[Need<'a>]) -> Result<Vec<Vec<Need<'a>>>, Refusal> {
+        let mut ways = delivery::ways(needs, &self.own_settings)?;
+        if ways.len() > 1 {
+            let none = RangeSet::default();
+            let is_held = |need: &&Need| situation.own_claims(need, &none).iter().any(|it| it.0 <= Attachment::Held);
+            let has_a_spare = |need: &&Need<'a>| !self.siblings.spare(situation, need, &none).is_empty();
+            let most_held = ways.iter().map(|way| way.iter().filter(is_held).count()).max();
+            ways.retain(|way| Some(way.iter().filter(is_held).count()) == most_held);
+            ways.sort_by_cached_key(|way| Reverse(way.iter().filter(has_a_spare).count()));
+        }
+        Ok(ways)
     }
 }
 
@@ -113,9 +148,12 @@ impl Demand<Watched> for PodDemand {
 
     fn choose<'a>(&'a self, situation: &Situation<'a, Watched>) -> Result<Choice<'a>, Refusal> {
         found::check_listed(situation.index, situation.request)?;
-        let (mut needs, warnings) = self.needs(situation.index.layout(), situation.request)?;
+        let (mut needs, warnings) = self.each_need(situation.index.layout(), situation.request)?;
         let Some(Host { name, internal_ips }) = &self.host else {
-            let alternatives = hosts::for_each_kind_of_node(situation.index, &self.constraints, needs);
+            let anywhere = self.ways(situation, &needs)?;
+            let kinds = hosts::for_each_kind_of_node(situation.index, &self.constraints, needs);
+            let on_a_node: Vec<_> = kinds.iter().flat_map(|needs| self.ways(situation, needs)).flatten().collect();
+            let alternatives = if on_a_node.is_empty() { anywhere } else { on_a_node };
             return Ok(Choice { alternatives, warnings, ..Choice::default() });
         };
         for need in &mut needs {
@@ -128,7 +166,7 @@ impl Demand<Watched> for PodDemand {
                 )));
             }
         }
-        Ok(Choice { alternatives: vec![needs], warnings, ..Choice::default() })
+        Ok(Choice { alternatives: self.ways(situation, &needs)?, warnings, ..Choice::default() })
     }
 
     /// A pod with a name of its own gets its address back or nothing, and never a second one.

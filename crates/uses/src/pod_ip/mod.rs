@@ -5,7 +5,7 @@
 //! to another pod of the same workload or group.
 
 mod affinity;
-mod delivery;
+pub mod delivery;
 mod demand;
 pub mod found;
 mod hooks;
@@ -88,7 +88,14 @@ impl AddressUse for PodIp {
         hooks::all(options)
     }
 
+    fn remarks(&self, _: &Watched, pool: &Pool) -> Vec<String> {
+        delivery::remarks(pool)
+    }
+
     fn why_unfit(&self, index: &Index, pool: &Pool, request: &Request) -> Option<String> {
+        if let Some(why) = delivery::why_undeliverable(pool) {
+            return Some(why);
+        }
         let host = request.placement.host.as_ref()?;
         let node = index.live(&Owner::node(host))?.node()?;
         (!pool.pod_rules()?.reaches(&node.internal_ips)).then(|| format!("node {host} is outside its nodeSubnets"))

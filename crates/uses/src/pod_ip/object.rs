@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
+    delivery::OwnSettings,
     demand::PodDemand,
     hosts::Host,
     migration::{self, Migration},
@@ -243,7 +244,15 @@ impl PodObject {
             ..owners
         };
         let migration = Migration::of(&self.metadata);
-        let demand = PodDemand { lists, host, migration, constraints: self.spec.constraints(), ..PodDemand::default() };
+        let own_settings = OwnSettings::read(&self.metadata)?;
+        let demand = PodDemand {
+            own_settings,
+            lists,
+            host,
+            migration,
+            constraints: self.spec.constraints(),
+            ..PodDemand::default()
+        };
         Ok((Request { placement, ..self.metadata.request(PoolKind::Pod)? }, demand))
     }
 

@@ -1,23 +1,33 @@
-//! The annotations that make each CNI use a pod's addresses.
+//! The annotations that make each CNI use a pod's addresses, and what each CNI cannot do.
+//!
+//! Each CNI's file follows that CNI's source, at the version that `docs/deliveries.md` names.
+
+mod calico;
+mod galaxy;
+mod kube_ovn;
+mod multus;
+mod ways;
 
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod ways_tests;
 
 use cadastre_api::keys;
-use cadastre_core::{Delivery, PodRules, Reason, Refusal};
-use cadastre_ledger::plan::Pick;
-use serde_json::{Value, json};
+use cadastre_core::{Delivery, PodRules, Pool, Reason, Refusal, Source};
+use cadastre_ledger::plan::{Need, Pick};
+use serde_json::json;
 
+pub(super) use self::{calico::check_migration, ways::ways};
 use super::object::AssignedAddress;
-use crate::{document::set, object::Meta};
+use crate::object::Meta;
 
-const CALICO_ADDRESSES: &str = "cni.projectcalico.org/ipAddrs";
-const KUBE_OVN_ADDRESSES: &str = "ovn.kubernetes.io/ip_address";
-const MULTUS_NETWORKS: &str = "k8s.v1.cni.cncf.io/networks";
+/// A pod's annotation, as its key and its value.
+type Annotation = (&'static str, String);
 
 struct Given<'a> {
     pick: &'a Pick,
-    pool: &'a str,
+    pool: &'a Pool,
     rules: &'a PodRules,
 }
 
@@ -40,78 +50,116 @@ fn unreadable(key: &str, problem: impl std::fmt::Display) -> Refusal {
 
 /// Refuses at create what would otherwise leave the pod Pending.
 pub fn check_annotations(pod: &Meta) -> Result<(), Refusal> {
-    multus_networks(pod)?;
-    galaxy_args(pod).map(drop)
+    multus::networks(pod)?;
+    galaxy::args(pod).map(drop)
 }
 
+/// Every annotation that a pod with these addresses needs.
 pub fn annotations(pod: &Meta, picks: &[Pick]) -> Result<Vec<(&'static str, String)>, Refusal> {
     let given = picks.iter().filter_map(|pick| {
         let pool = pick.pool.as_ref()?;
-        Some(Given { pick, pool: &pool.id.name, rules: pool.pod_rules()? })
+        Some(Given { pick, pool, rules: pool.pod_rules()? })
     });
     let given: Vec<Given> = given.collect();
     let mut annotations =
         vec![(keys::ADDRESSES, json!(given.iter().map(Given::entry).collect::<Vec<_>>()).to_string())];
     for delivery in [Delivery::Calico, Delivery::KubeOvn, Delivery::Multus, Delivery::Galaxy] {
         let its: Vec<&Given> = given.iter().filter(|given| given.rules.delivery == delivery).collect();
-        let ips: Vec<String> = its.iter().map(|given| given.pick.address.to_string()).collect();
-        annotations.push(match delivery {
-            _ if its.is_empty() => continue,
-            Delivery::Native => continue,
-            Delivery::Calico => (CALICO_ADDRESSES, json!(ips).to_string()),
-            Delivery::KubeOvn => (KUBE_OVN_ADDRESSES, ips.join(",")),
-            Delivery::Multus => (MULTUS_NETWORKS, for_multus(pod, &its)?.to_string()),
-            Delivery::Galaxy => (keys::GALAXY_ARGS, for_galaxy(pod, &its)?.to_string()),
-        });
+        match delivery {
+            _ if its.is_empty() => {}
+            Delivery::Native => {}
+            Delivery::Calico => annotations.push(calico::annotation(&its)),
+            Delivery::KubeOvn => annotations.extend(kube_ovn::annotations(&its)),
+            Delivery::Multus => annotations.push(multus::annotation(pod, &its)?),
+            Delivery::Galaxy => annotations.extend(galaxy::annotations(pod, &its)?),
+        }
     }
     Ok(annotations)
 }
 
-/// The pod's own networks, from a JSON list or from `namespace/name@interface` with commas.
-fn multus_networks(pod: &Meta) -> Result<Vec<Value>, Refusal> {
-    let text = pod.annotation(MULTUS_NETWORKS).unwrap_or_default();
-    if text.starts_with(['[', '{']) {
-        let networks: Vec<serde_json::Map<String, Value>> =
-            serde_json::from_str(text).map_err(|error| unreadable(MULTUS_NETWORKS, error))?;
-        return Ok(networks.into_iter().map(Value::Object).collect());
+/// What a pod's own annotations tell the CNIs, as far as that can rule a pool out.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct OwnSettings {
+    calico: calico::OwnSettings,
+    kube_ovn: kube_ovn::OwnSettings,
+    galaxy: galaxy::OwnSettings,
+}
+
+impl OwnSettings {
+    pub fn read(pod: &Meta) -> Result<Self, Refusal> {
+        check_annotations(pod)?;
+        Ok(Self {
+            calico: calico::OwnSettings::read(pod),
+            kube_ovn: kube_ovn::OwnSettings::read(pod),
+            galaxy: galaxy::OwnSettings::read(&multus::networks(pod)?),
+        })
     }
-    Ok(text.split(',').map(str::trim).filter(|network| !network.is_empty()).map(network_reference).collect())
-}
 
-fn network_reference(text: &str) -> Value {
-    let (path, interface) = text.split_once('@').map_or((text, None), |(path, interface)| (path, Some(interface)));
-    let (namespace, name) = path.split_once('/').map_or((None, path), |(namespace, name)| (Some(namespace), name));
-    let fields = [("name", Some(name)), ("namespace", namespace), ("interface", interface)];
-    fields.into_iter().filter_map(|(key, value)| Some((key, value?.trim()))).collect()
-}
-
-fn for_multus(pod: &Meta, given: &[&Given]) -> Result<Value, Refusal> {
-    let mut networks = multus_networks(pod)?;
-    let identity =
-        |network: &Value| (network["namespace"].as_str().unwrap_or(&pod.namespace).to_owned(), network["name"].clone());
-    let network_of = |given: &Given| network_reference(given.rules.network.as_deref().unwrap_or(given.pool));
-    for wanted in given.iter().map(|given| network_of(given)) {
-        let on_it = given.iter().filter(|given| identity(&network_of(given)) == identity(&wanted));
-        let ips: Value = on_it.map(|given| given.entry().address).collect();
-        if !networks.iter().any(|network| identity(network) == identity(&wanted)) {
-            networks.push(wanted.clone());
+    /// Takes out the sources whose addresses the pod could not run on, and refuses if a need has no other. It returns
+    /// warnings.
+    pub(super) fn drop_unfit(&self, needs: &mut Vec<Need>) -> Result<Vec<String>, Refusal> {
+        let about = |source: &Source, why: &dyn Fn(&Pool) -> Option<String>| {
+            why(source.pool.as_ref()?).map(|why| format!("{source} cannot serve the pod: {why}"))
+        };
+        // A pool that can serve no one must not stop the pods that would have an address without it.
+        let in_vain = |need: &Need| {
+            let each = need.sources.iter().map(|source| about(source, &why_undeliverable));
+            each.collect::<Option<Vec<_>>>()?.into_iter().next().filter(|_| need.within.is_none())
+        };
+        let mut warnings = Vec::new();
+        if needs.iter().any(|need| in_vain(need).is_none()) {
+            warnings.extend(needs.iter().filter_map(in_vain));
+            needs.retain(|need| in_vain(need).is_none());
         }
-        if let Some(network) = networks.iter_mut().find(|network| identity(network) == identity(&wanted)) {
-            set(network, &["ips"], ips);
+        let objection = |source: &&Source| about(source, &|pool| self.objection(pool));
+        for need in needs {
+            let first = need.sources.iter().find_map(objection);
+            need.sources.retain(|source| objection(source).is_none());
+            if let Some(message) = first.filter(|_| need.sources.is_empty()) {
+                return Err(Reason::Invalid.because(message));
+            }
         }
+        Ok(warnings)
     }
-    Ok(networks.into())
+
+    /// Why the pod could not run on an address of this pool, worded to follow the pool's name and a colon.
+    fn objection(&self, pool: &Pool) -> Option<String> {
+        let rules = pool.pod_rules()?;
+        why_undeliverable(pool).or_else(|| match rules.delivery {
+            Delivery::Native | Delivery::Multus => None,
+            Delivery::Calico => self.calico.objection(),
+            Delivery::KubeOvn => self.kube_ovn.objection(rules),
+            Delivery::Galaxy => self.galaxy.objection(rules),
+        })
+    }
 }
 
-fn galaxy_args(pod: &Meta) -> Result<Value, Refusal> {
-    serde_json::from_str(pod.annotation(keys::GALAXY_ARGS).unwrap_or("{}"))
-        .map(Value::Object)
-        .map_err(|error| unreadable(keys::GALAXY_ARGS, error))
+/// Why no pod at all could run on an address of this pool, worded like an objection.
+pub fn why_undeliverable(pool: &Pool) -> Option<String> {
+    match pool.pod_rules()?.delivery {
+        Delivery::Native | Delivery::Calico | Delivery::KubeOvn => None,
+        Delivery::Multus => multus::why_undeliverable(pool),
+        Delivery::Galaxy => galaxy::why_undeliverable(pool),
+    }
 }
 
-fn for_galaxy(pod: &Meta, given: &[&Given]) -> Result<Value, Refusal> {
-    let info = |AssignedAddress { address, gateway, vlan, .. }| json!({"ip": address, "vlan": vlan.unwrap_or(0), "gateway": gateway.unwrap_or_default()});
-    let mut args = galaxy_args(pod)?;
-    set(&mut args, &["common", "ipinfos"], given.iter().map(|given| info(given.entry())).collect::<Value>());
-    Ok(args)
+/// Why the pool's `network` has no effect, if it has one. Such a pool still works.
+pub fn why_network_is_ignored(pool: &Pool) -> Option<String> {
+    let rules = pool.pod_rules()?;
+    let network = rules.network.as_ref()?;
+    match rules.delivery {
+        Delivery::Native | Delivery::Calico => {
+            Some(format!("the delivery {} does not use its network {network}; remove that field", rules.delivery))
+        }
+        Delivery::KubeOvn | Delivery::Galaxy if rules.main_network().is_none() => Some(format!(
+            "its network {network:?} is not a plain name, so the delivery {} does not use it; write the name alone",
+            rules.delivery
+        )),
+        Delivery::KubeOvn | Delivery::Galaxy | Delivery::Multus => None,
+    }
+}
+
+/// What the author of a pool should know about its delivery.
+pub fn remarks(pool: &Pool) -> Vec<String> {
+    why_undeliverable(pool).into_iter().chain(why_network_is_ignored(pool)).collect()
 }

@@ -43,6 +43,52 @@ fn networks() -> impl Strategy<Value = (String, Value)> {
     })
 }
 
+/// What is written beside `addresses` on a pod with its own annotations, for these addresses from pools of one spec.
+fn written(spec: &Value, own: &Value, addresses: &[&str]) -> Value {
+    let pod: Meta = from_value(json!({"namespace": "a", "annotations": own})).unwrap();
+    let pick = |address: &&str| {
+        let mut pool = json!({"metadata": {"name": "net"}, "spec": spec});
+        pool["spec"]["subnet"] = json!(if address.contains(':') { "fd00::/64" } else { "10.9.0.0/24" });
+        let pool = Some(PoolRecord::read(PoolKind::Pod, &pool).pool.into());
+        Pick { address: address.parse().unwrap(), pool, source: PickSource::Named, position: 0 }
+    };
+    let picks: Vec<Pick> = addresses.iter().map(pick).collect();
+    delivery::annotations(&pod, &picks).unwrap().into_iter().filter(|(key, _)| *key != keys::ADDRESSES).collect()
+}
+
+#[test]
+fn kube_ovn_gets_ipv4_first_and_the_subnet_if_the_pool_names_one() {
+    for (network, subnet) in [(json!(null), json!(null)), (json!("db"), json!("db")), (json!("a/b"), json!(null))] {
+        let found = written(&json!({"delivery": "KubeOVN", "network": network}), &json!({}), &["fd00::a", "10.9.0.10"]);
+        assert_eq!(found["ovn.kubernetes.io/ip_address"], "10.9.0.10,fd00::a");
+        assert_eq!(found["ovn.kubernetes.io/logical_switch"], subnet);
+    }
+}
+
+#[test]
+fn galaxy_is_told_the_network_unless_the_pod_names_its_own() {
+    for (network, own, expected) in [
+        (None, "", Some("galaxy-k8s-vlan")),
+        (Some("floating"), " ", Some("floating")),
+        (Some("floating"), "floating", Some("floating")),
+        (Some("Vlan_3"), "", Some(r#"[{"name":"Vlan_3"}]"#)),
+        (None, "galaxy-flannel,galaxy-k8s-sriov", None),
+    ] {
+        let found =
+            written(&json!({"delivery": "Galaxy", "network": network}), &json!({NETWORKS: own}), &["10.9.0.10"]);
+        assert_eq!(found[NETWORKS].as_str(), expected, "{network:?} beside {own:?}");
+    }
+}
+
+#[test]
+fn networks_are_read_as_multus_reads_them() {
+    for text in ["a/b/c", "a@b@c", "a/", r#""net""#, "net,[{}]"] {
+        assert_eq!(delivered("Multus", NETWORKS, text), None, "{text}");
+    }
+    let in_its_own_namespace = delivered("Multus", NETWORKS, r#"[{"name": "net", "namespace": ""}]"#);
+    assert_eq!(in_its_own_namespace, Some(json!([{"name": "net", "namespace": "", "ips": ["10.9.0.10/24"]}])));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(1000))]
 
