@@ -215,6 +215,7 @@ async fn pools_are_proposed_and_helms_are_guarded() -> Result<()> {
         cluster.kubectl(["apply", "-f", "-"]).stdin(sample("galaxy.yaml")?).ok().await
     })
     .await?;
+    ipam.done("import --from-cluster --network floating --dry-run -o yaml", &["network: floating"]).await?;
     ipam.done("import --from-cluster --delivery native", &["galaxy-10-9-0-10 created", "5 claims created"]).await?;
     assert_eq!(cluster.get(POD_POOL, "galaxy-10-9-0-10").await?["spec"]["delivery"], "Native");
 

@@ -172,7 +172,7 @@ pub struct PodPool {
     /// How the address reaches the pod
     #[arg(long, value_parser = delivery(), ignore_case = true)]
     delivery: Option<&'static str>,
-    /// For Multus, the network attachment, as NAME or NAMESPACE/NAME
+    /// Multus's network attachment as NAME or NAMESPACE/NAME, Kube-OVN's Subnet, or Galaxy's network
     #[arg(long, value_name = "NAME")]
     network: Option<String>,
     /// Let a group span namespaces

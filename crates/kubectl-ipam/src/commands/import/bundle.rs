@@ -47,6 +47,8 @@ pub struct Bundle {
     pub problems: Problems,
     /// The `delivery` of pools that come from Galaxy.
     pub galaxy_delivery: &'static str,
+    /// Their `network`.
+    pub galaxy_network: Option<String>,
     /// Only pools are read, and each keeps its spec as it is written.
     pub is_declared: bool,
 }

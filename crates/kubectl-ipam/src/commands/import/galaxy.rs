@@ -64,6 +64,7 @@ pub fn read_pool(bundle: &mut Bundle, at: &Cursor) {
         "vlan": at.value["vlan"].as_u64().filter(|vlan| *vlan > 0),
         "nodeSubnets": distinct(node_subnets),
         "delivery": bundle.galaxy_delivery,
+        "network": bundle.galaxy_network,
         // Galaxy's named pools pass addresses between namespaces.
         "sharedGroups": true,
     });

@@ -68,6 +68,9 @@ pub struct Args {
     /// The delivery of pools that come from Galaxy
     #[arg(long, default_value = "Galaxy", value_parser = create::delivery(), ignore_case = true)]
     delivery: &'static str,
+    /// The network of pools that come from Galaxy: its ENIIPNetwork, unless that is galaxy-k8s-vlan
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    network: Option<String>,
     #[command(flatten)]
     conflicts: Conflicts,
     #[command(flatten)]
@@ -76,8 +79,12 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
-        let mut bundle =
-            Bundle { galaxy_delivery: self.delivery, is_declared: self.conflicts.declared, ..Bundle::default() };
+        let mut bundle = Bundle {
+            galaxy_delivery: self.delivery,
+            galaxy_network: self.network.clone(),
+            is_declared: self.conflicts.declared,
+            ..Bundle::default()
+        };
         let documents = files::read(&self.filename, &mut bundle.problems)?;
         formats::read(&mut bundle, &documents);
         drop(documents);
