@@ -4,6 +4,7 @@
 mod assigning;
 mod checking;
 mod claims;
+mod cnis;
 mod declared;
 mod feel;
 mod load_balancers;

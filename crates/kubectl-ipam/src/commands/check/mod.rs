@@ -3,6 +3,7 @@
 mod addresses;
 mod allocators;
 mod claims;
+mod cnis;
 mod drift;
 mod external;
 mod finding;
@@ -50,7 +51,7 @@ enum Format {
 /// Looks for duplicates, overlaps, leaks, missing claims, trespassers, pods on the wrong address,
 /// external addresses that clash or capture another's traffic, waiting nodes and Services, full pools
 /// and quotas, holds whose namespace is gone, blocks outside the configured pod network, a second
-/// allocator, a load balancer whose own pools do not fit, pools that differ from what Helm or Git
+/// allocator, a load balancer or CNI whose own pools do not fit, pools that differ from what Helm or Git
 /// declares, and trouble with the webhook, its certificate or the outage guard.
 /// Works without Cadastre too. Fails if it finds an error.
 #[derive(clap::Args)]
@@ -128,6 +129,7 @@ impl Args {
         found.extend(external::findings(&index, pods::running(&plain_pods)));
         found.extend(pools::findings(&index));
         found.extend(their_pools::findings(&api, &index).await);
+        found.extend(cnis::findings(&api, &index).await);
         found.extend(drift::findings(&session));
         found.extend(network::findings(&index, &surroundings, enforces(Kind::Node)));
         if enforces(Kind::Node) {

@@ -5,6 +5,7 @@ use cadastre_ledger::plan::Census;
 use cadastre_uses::Index;
 use cadastre_uses::explain::explain;
 use cadastre_uses::node_block::NodeObject;
+use cadastre_uses::pod_ip::delivery::remarks as delivery_remarks;
 
 use super::finding::{
     Finding,
@@ -24,13 +25,16 @@ pub fn findings(index: &Index) -> Vec<Finding> {
 fn state(index: &Index, pool: &Pool) -> Option<Finding> {
     let (readiness, name) = (readiness(index, pool), PoolName::from(&pool.id));
     let (severity, reason) = match readiness.reason {
-        "Ready" if readiness.message.is_empty() => return None,
         "Ready" => {
+            // What is wrong with a delivery has findings of its own.
+            let without = |message: String, remark: &String| message.replace(remark, "");
+            let remarks = delivery_remarks(pool).iter().fold(readiness.message, without);
+            let remarks = Some(remarks.trim_matches([';', ' '])).filter(|remarks| !remarks.is_empty())?;
             let is_over_nodes = pool.id.kind == PoolKind::Service
                 && pool.ranges.without(&pool.exclude).iter().any(|range| index.uses.nodes.ips().overlaps(range));
             let harmless = if is_over_nodes { "" } else { "nothing collides, but less can be given than is written; " };
             let advice = format!("{harmless}trim the pool with `kubectl ipam remove-range`");
-            return Some(Warning.finding("PoolOverlap", format!("{}: {}", pool.id, readiness.message), advice));
+            return Some(Warning.finding("PoolOverlap", format!("{}: {remarks}", pool.id), advice));
         }
         "Disabled" => (Note, "PoolDisabled"),
         "Draining" => (Warning, "PoolDraining"),
