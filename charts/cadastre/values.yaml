@@ -51,6 +51,15 @@ pods:
   quarantine: 5m
   # Custom workload kinds to read for the WithWorkload policy, as {apiGroup: apps.kruise.io, resource: statefulsets}.
   extraOwners: []
+  pinning:
+    # Refuses a pod that names an address of a pool in a CNI's own annotation, such as cni.projectcalico.org/ipAddrs.
+    # While Cadastre is down, a pod that names any address that way is refused.
+    refuse: false
+    # Pods in these namespaces, in kube-system and in the release's own are not judged.
+    exemptNamespaces: []
+    # The groups as which your CNI updates pods, beside the nodes and the ServiceAccounts of kube-system.
+    # An example is system:serviceaccounts:kube-ovn.
+    cniGroups: []
 
 # How long an address stays claimed for an object that has not been stored. It must be at least 40s, or a slow create
 # could be stored after its address was freed.

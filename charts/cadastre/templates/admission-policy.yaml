@@ -16,7 +16,8 @@ spec:
     - name: concerns-floating-ips
       expression: >-
         object.metadata.?annotations[?'ipam.cadastre.dev/addresses'].hasValue() ||
-        (oldObject != null && oldObject.metadata.?annotations[?'ipam.cadastre.dev/addresses'].hasValue())
+        (oldObject == null ? object.metadata.?annotations[?'ipam.cadastre.dev/claim'].hasValue() :
+        oldObject.metadata.?annotations[?'ipam.cadastre.dev/addresses'].hasValue())
   variables:
     - name: label
       expression: object.metadata.?labels[?'ipam.cadastre.dev/floating-ip']
@@ -32,8 +33,10 @@ spec:
     - expression: request.operation != 'CREATE' || variables.passedTheWebhook
       reason: Forbidden
       message: >-
-        only Cadastre writes the annotation ipam.cadastre.dev/addresses; remove it, and ask for a floating IP with the
-        label ipam.cadastre.dev/floating-ip=true in a namespace labelled ipam.cadastre.dev/pod-ips=enabled
+        only Cadastre writes the annotation ipam.cadastre.dev/addresses, and the claim beside it; if this is a copy of
+        another pod, try again when Cadastre is up, which takes that pod's addresses off; otherwise remove them, and ask
+        for a floating IP with the label ipam.cadastre.dev/floating-ip=true in a namespace labelled
+        ipam.cadastre.dev/pod-ips=enabled
     - expression: >-
         request.operation != 'UPDATE' || object.metadata.?annotations[?'ipam.cadastre.dev/addresses'] ==
         oldObject.metadata.?annotations[?'ipam.cadastre.dev/addresses']
@@ -47,6 +50,18 @@ spec:
       message: >-
         the label ipam.cadastre.dev/floating-ip cannot change while the pod has floating IPs; delete the pod to give
         them up
+    # While Cadastre is up, it has put these back. Without them, the pod would lose its address with its next sandbox.
+    - expression: >-
+        request.operation != 'UPDATE' || has(request.subResource) || {{ include "cadastre.deliveryAnnotations" . }}.all(key,
+        object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key] ||
+        oldObject.metadata.?annotations[?'ipam.cadastre.dev/addresses'].orValue('').findAll('[0-9a-f.:]+/').all(given,
+        [r'(^|[^0-9a-f.:])' + given.replace('/', '').replace('.', '[.]') + r'($|[^0-9a-f.:])'].all(pattern,
+        !oldObject.metadata.annotations[?key].orValue('').matches(pattern) ||
+        object.metadata.?annotations[?key].orValue('').matches(pattern))))
+      reason: Forbidden
+      message: >-
+        Cadastre did not answer, and this update would take the pod's floating IP out of the annotation that its CNI reads;
+        try again when Cadastre is back, and see `kubectl ipam check`
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -73,6 +73,20 @@ webhooks:
         operations: [{{ if not $givesClusterIPs }}CREATE, {{ end }}UPDATE]
         scope: Namespaced
 
+  # Takes what Cadastre wrote for one pod off a copy of it, in any namespace. It must come before the next hook.
+  - name: pod-copies.ipam.cadastre.dev
+    {{- include "cadastre.mutatingHook" (list . "/mutate/pod-copies") | nindent 4 }}
+    # The policy `cadastre` refuses a copy that passes this by with its original's addresses.
+    failurePolicy: Ignore
+    matchConditions:
+      - name: is-a-copy
+        expression: >-
+          object.metadata.?annotations[?'ipam.cadastre.dev/claim'].hasValue() ||
+          object.metadata.?annotations[?'ipam.cadastre.dev/as-written'].hasValue() ||
+          {{- include "cadastre.wasSteered" . | nindent 10 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+
   - name: pods.ipam.cadastre.dev
     {{- include "cadastre.mutatingHook" (list . "/mutate/pods") | nindent 4 }}
     failurePolicy: Fail
@@ -92,6 +106,17 @@ webhooks:
     {{- end }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+
+  # Puts back what Cadastre wrote, when a manifest that lacks it is applied again. No other update comes here.
+  - name: pod-updates.ipam.cadastre.dev
+    {{- include "cadastre.mutatingHook" (list . "/mutate/pod-updates") | nindent 4 }}
+    failurePolicy: Ignore
+    matchConditions:
+      - name: changes-something-of-ours
+        expression: >-
+          {{- include "cadastre.changesOurs" . | nindent 10 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE], scope: Namespaced}
 
   # A binding does not carry its pod's labels, so all bindings of the namespace come here.
   - name: bindings.ipam.cadastre.dev
@@ -131,3 +156,33 @@ webhooks:
         resources: [nodecidrpools, serviceippools, podippools, loadbalancerippools]
         operations: [CREATE, UPDATE]
         scope: Cluster
+
+  {{- /* With --reuse-values, a new value has no default. */}}
+  {{- $pinning := .Values.pods.pinning | default dict }}
+
+  # Refuses an address of a pool in a CNI's own annotation. A write that names no address does not come here.
+  - name: pinning.ipam.cadastre.dev
+    {{- include "cadastre.hook" (list . "/validate/pods") | nindent 4 }}
+    timeoutSeconds: {{ min 5 .Values.webhook.timeoutSeconds }}
+    sideEffects: None
+    failurePolicy: Fail
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: {{ concat (include "cadastre.systemNamespaces" . | fromJsonArray) ($pinning.exemptNamespaces | default list) | uniq | toJson }}
+    matchConditions:
+      # A CNI reports every pod's address, and must be able to while Cadastre is down. A create is judged whoever sends
+      # it, since the controllers in kube-system make pods from tenants' templates.
+      - name: is-not-the-cni
+        expression: >-
+          request.operation == 'CREATE' || !request.userInfo.?groups.orValue([]).exists(group, group in
+          {{ concat (list "system:nodes" "system:serviceaccounts:kube-system") ($pinning.cniGroups | default list) | toJson }})
+      - name: names-an-address
+        expression: >-
+          {{- include "cadastre.namesAnAddress" . | nindent 10 }}
+    {{- if $pinning.refuse }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/binding, bindings], operations: [CREATE], scope: Namespaced}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE], scope: Namespaced}
+    {{- end }}

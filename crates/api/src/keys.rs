@@ -11,6 +11,8 @@ pub const POD_GROUP: &str = "ipam.cadastre.dev/group";
 pub const ADDRESSES: &str = "ipam.cadastre.dev/addresses";
 /// The tokens of the requests that gave an object its addresses.
 pub const CLAIM_TOKENS: &str = "ipam.cadastre.dev/claim";
+/// On a pod: what its author wrote where we have written since, so that a copy of it can have that back.
+pub const AS_WRITTEN: &str = "ipam.cadastre.dev/as-written";
 /// Changed on a blockless Node to invalidate any patch that is still on its way.
 pub const FENCE: &str = "ipam.cadastre.dev/fence";
 

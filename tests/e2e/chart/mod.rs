@@ -8,6 +8,7 @@ mod migration;
 mod monitoring;
 mod on_call;
 mod outage;
+mod pinning;
 mod replaced_crds;
 mod rights;
 mod values;

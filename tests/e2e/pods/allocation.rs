@@ -18,12 +18,13 @@ scenarios! {
     requested_addresses_come_all_or_none,
     exclusions_and_disabled_pools_give_nothing,
     bad_requests_are_refused_at_create,
+    a_pod_that_no_node_could_ever_take_is_refused_at_create,
 }
 
 const POOL_LABEL: &str = "pod-pool.ipam.cadastre.dev/";
 
 /// Each term of the required node affinity, as its keys joined by `+`.
-fn affinity(pod: &Value) -> Vec<String> {
+pub fn affinity(pod: &Value) -> Vec<String> {
     let required = &pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
     let keys = |term: &Value| {
         let expressions = term["matchExpressions"].as_array().into_iter().flatten();
@@ -144,8 +145,8 @@ async fn requested_addresses_come_all_or_none(scene: &Scene) -> Result<()> {
 
     scene.create(&asking("greedy", r#"[["10.14.0.60"], ["10.14.0.42"]]"#)).await?;
     assert_refused(bind(scene, "greedy", "east").await, "Taken", &["10.14.0.42", "pod/default/exact"]);
-    assert_eq!(affinity(&scene.create(&asking("torn", r#"[["10.14.1.60"], ["10.14.2.60"]]"#)).await?), ["east+west"]);
-    assert_refused(bind(scene, "torn", "east").await, "Unreachable", &["10.8.1.5", "west"]);
+    scene.create(&asking("western", r#"[["10.14.0.60"], ["10.14.2.60"]]"#)).await?;
+    assert_refused(bind(scene, "western", "east").await, "Unreachable", &["10.8.1.5", "west"]);
     assert!(scene.claims().await?.keys().eq(["10.14.0.42", "10.14.0.43", "10.14.0.44", "10.14.2.50"]));
 
     let tangled = r#"[["10.14.0.71-10.14.0.72"], ["10.14.0.72-10.14.0.73"], ["10.14.0.71-10.14.0.72"]]"#;
@@ -191,5 +192,34 @@ async fn bad_requests_are_refused_at_create(scene: &Scene) -> Result<()> {
         assert_refused(scene.create(&manifest).await, reason, &[named]);
     }
     assert_eq!(scene.claim_writes().await?, before);
+    Ok(())
+}
+
+async fn a_pod_that_no_node_could_ever_take_is_refused_at_create(scene: &Scene) -> Result<()> {
+    scene.add_pool(&east_pool("10.17.1.10-10.17.1.19")).await?;
+    scene.add_pool(&west_pool("10.17.2.10-10.17.2.19")).await?;
+    let north = pod_pool("north", "10.17.3.0/24", "10.17.3.10").spec(json!({"nodeSubnets": ["10.8.3.0/24"]}));
+    scene.add_pool(&north).await?;
+    let eastern = floating_pod("p").asking("pool", "east");
+    let tied_to = |node: &str| {
+        let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
+        let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
+        eastern.clone().spec(json!({"affinity": {"nodeAffinity": required}}))
+    };
+    let selecting = |key: &str| eastern.clone().spec(json!({"nodeSelector": {key: "true"}}));
+
+    let torn = floating_pod("p").asking("request", r#"[["10.17.1.10"], ["10.17.2.10"]]"#);
+    for (never, words) in [
+        (torn, ["PodIPPool east (10.8.1.0/24)", "PodIPPool west (10.8.2.0/24)"]),
+        (tied_to("west"), ["node west (InternalIP 10.8.2.5)", "pod-pool.ipam.cadastre.dev/east=true"]),
+        (eastern.clone().spec(json!({"nodeName": "west"})), ["node west", "east"]),
+        (selecting("pod-pool.ipam.cadastre.dev/west"), ["its own nodeSelector", "pod-pool.ipam.cadastre.dev/west"]),
+    ] {
+        assert_refused(scene.create(&never).await, "Unreachable", &words);
+    }
+    for later in [tied_to("unborn"), selecting("gpu"), floating_pod("p").asking("pool", "north")] {
+        assert_says(&scene.create_with(&later, "dryRun=All").await?.warnings.concat(), &["stays Pending until"]);
+    }
+    assert_eq!(scene.create_with(&tied_to("east"), "dryRun=All").await?.warnings, [""; 0]);
     Ok(())
 }

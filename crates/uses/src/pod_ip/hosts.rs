@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use cadastre_core::{Address, Live, NodeSelector, Owner, PodRules, PoolKind, Source};
+use cadastre_core::{Address, Family, Live, NodeSelector, Owner, PodRules, PoolKind, RangeSet, Source};
 use cadastre_ledger::plan::Need;
 
 use crate::watched::Index;
@@ -91,4 +91,19 @@ pub fn for_each_kind_of_node<'a>(
     });
     let narrowed: Vec<_> = narrowed.collect();
     if narrowed.is_empty() { vec![needs] } else { narrowed }
+}
+
+/// Whether a node with one address of each family could have an address in each of these sets.
+pub fn can_meet(subnets: &[&RangeSet]) -> bool {
+    fn search(subnets: &[&RangeSet], narrowed: [Option<&RangeSet>; 2]) -> bool {
+        let Some((first, rest)) = subnets.split_first() else { return true };
+        Family::BOTH.into_iter().enumerate().any(|(place, family)| {
+            let left =
+                narrowed[place].map_or_else(|| first.of_family(family).collect(), |so_far| so_far.intersection(first));
+            let mut narrowed = narrowed;
+            narrowed[place] = Some(&left);
+            !left.is_empty() && search(rest, narrowed)
+        })
+    }
+    search(subnets, [None, None])
 }

@@ -32,6 +32,7 @@ mod siblings_tests;
 use cadastre_core::{Address, Asks, Delivery, Layout, Live, Owner, Pool, PoolKind, Request, Source};
 use cadastre_ledger::{Landing, Use};
 pub use demand::PodDemand;
+pub use hooks::{check_placement, take_off_ours};
 pub use hosts::Host;
 pub use object::{PodObject, parse_request};
 pub use workload::{read_link, read_scale};

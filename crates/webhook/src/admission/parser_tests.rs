@@ -28,7 +28,9 @@ use crate::{context::Context, options::Options};
 const NETWORKS: &str = "k8s.v1.cni.cncf.io/networks";
 /// All that an answer may change, beside Galaxy's resource.
 const OUR_PLACES: &str = "/metadata/name /metadata/namespace /metadata/uid /metadata/resourceVersion /metadata/annotations /metadata/labels \
-    /metadata/selfLink /spec/taints /spec/podCIDR /spec/clusterIP /spec/affinity";
+    /metadata/selfLink /spec/taints /spec/podCIDR /spec/clusterIP /spec/affinity /spec/nodeName";
+/// These give no addresses. What passes them by, or is brought through them, is left to the chart's policy.
+const UNTRUSTED_ROUTES: [&str; 3] = ["/mutate/pod-copies", "/mutate/pod-updates", "/validate/pods"];
 
 fn pool(kind: PoolKind, spec: &Value) -> PoolRecord {
     PoolRecord::read(kind, &json!({"metadata": {"name": "net"}, "spec": spec}))
@@ -54,6 +56,16 @@ fn pod() -> Value {
             "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}},
         },
     })
+}
+
+/// As the released version left it.
+fn served_pod() -> Value {
+    let mut pod = pod();
+    let annotations = &mut pod["metadata"]["annotations"];
+    annotations[keys::ADDRESSES] = json!(r#"[{"address":"10.9.0.10/24"}]"#);
+    annotations[keys::CLAIM_TOKENS] = json!("1");
+    annotations[NETWORKS] = json!(r#"[{"name":"other"},{"ips":["10.9.0.10/24"],"name":"net"}]"#);
+    pod
 }
 
 /// Requests that are admitted, with the path of their hook and how many addresses each is given.
@@ -83,6 +95,10 @@ fn samples() -> Vec<(&'static str, Value, usize)> {
         ("/mutate/services", review("Service", with(stored.clone(), "type", "ClusterIP"), stored), 1),
         ("/mutate/pods", create("Pod", pod()), 0),
         ("/mutate/pods", create("Pod", with(pod(), "nodeName", "n")), 1),
+        ("/mutate/pod-copies", create("Pod", served_pod()), 0),
+        ("/mutate/pods", create("Pod", served_pod()), 0),
+        ("/mutate/pod-updates", review("Pod", served_pod(), pod()), 0),
+        ("/validate/pods", create("Pod", pod()), 0),
         ("/mutate/bindings", create("Binding", binding), 1),
         ("/validate/pools", create("ServiceIPPool", new_pool), 0),
     ]
@@ -145,6 +161,10 @@ fn addresses_on(path: &str, object: &Value) -> Vec<Address> {
 /// Checks the answer, and returns how many addresses the object has if it is admitted.
 fn check_answer(route: &str, body: &str) -> Option<usize> {
     let (status, reply, claimed) = send(route, body.into());
+    let is_untrusted = UNTRUSTED_ROUTES.contains(&route);
+    if status == StatusCode::INTERNAL_SERVER_ERROR && is_untrusted {
+        return None;
+    }
     if status != StatusCode::OK {
         assert!(status == StatusCode::BAD_REQUEST && reply.contains("not an AdmissionReview"), "{status}: {reply}");
         return None;
@@ -169,7 +189,9 @@ fn check_answer(route: &str, body: &str) -> Option<usize> {
     }
     json_patch::patch(&mut object, &patch).unwrap();
     let addresses = addresses_on(route, &object);
-    assert!(addresses.iter().all(|address| claimed.contains(address)), "{addresses:?} got in with {claimed:?} claimed");
+    let brought = [&request["object"], &request["oldObject"]].map(|pod| addresses_on(route, pod)).concat();
+    let may_have = |address| claimed.contains(address) || (is_untrusted && brought.contains(address));
+    assert!(addresses.iter().all(may_have), "{addresses:?} got in with {claimed:?} claimed");
     Some(addresses.len())
 }
 

@@ -22,6 +22,15 @@ pub enum Prospect {
 }
 
 impl Prospect {
+    /// It is worded to follow its subject. `what` is the kind of address.
+    pub fn in_words(&self, what: &str) -> String {
+        match self {
+            Self::Gets(addresses) => format!("would get {}", in_words(addresses)),
+            Self::Nothing(why) => format!("needs no {what} from Cadastre: {why}"),
+            Self::Refused(refusal) => format!("would get no {what} ({}): {refusal}", refusal.reason),
+        }
+    }
+
     /// With the plan's warnings.
     pub fn of(outcome: Result<Plan, Refusal>) -> (Self, Vec<String>) {
         match outcome {
@@ -39,15 +48,6 @@ pub struct Reach {
     /// `None` if anywhere.
     pub node_subnets: Option<RangeSet>,
     pub nodes: Vec<String>,
-}
-
-impl Reach {
-    /// Why the pod would stay Pending, whichever nodes joined.
-    pub fn obstacle(&self) -> Option<&'static str> {
-        (self.nodes.is_empty() && self.node_subnets.as_ref().is_some_and(RangeSet::is_empty)).then_some(
-            "its addresses come from pools that have no node subnet in common; ask for ones that one node can reach",
-        )
-    }
 }
 
 pub struct Answer {
@@ -87,6 +87,14 @@ impl Answer {
         }
     }
 
+    /// The pools would serve the pod, but it cannot get to their nodes.
+    pub fn find_no_node(&mut self, refusal: Refusal) {
+        self.prospect = Prospect::Refused(refusal);
+        for verdict in self.verdicts.iter_mut().filter(|verdict| verdict.chosen) {
+            (verdict.chosen, verdict.why) = (false, "it matches and has room, but no node can host the pod".into());
+        }
+    }
+
     pub fn is_served(&self) -> bool {
         let has_enough = !self.has.is_empty() && !self.is_as_it_stands;
         (has_enough || !matches!(self.prospect, Prospect::Refused(_)))
@@ -106,11 +114,7 @@ impl Answer {
         } else {
             ("address", self.owner.to_string())
         };
-        let prospect = match &self.prospect {
-            Prospect::Gets(addresses) => format!("would get {}", in_words(addresses)),
-            Prospect::Nothing(why) => format!("needs no {what} from Cadastre: {why}"),
-            Prospect::Refused(refusal) => format!("would get no {what} ({}): {refusal}", refusal.reason),
-        };
+        let prospect = self.prospect.in_words(what);
         if self.has.is_empty() {
             return format!("{subject} {prospect}");
         }

@@ -2,30 +2,24 @@
 
 mod answer;
 mod balancer;
+mod nodes;
+mod pod;
 mod subject;
+mod workload;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, str::FromStr};
 
 use anyhow::{Context, Result, ensure};
-use cadastre_api::keys;
-use cadastre_core::{Family, Kind, Owner, Pool, PoolKind, RangeSet, Reason, Refusal, Request};
-use cadastre_ledger::assign::Mode;
+use cadastre_core::{Kind, Owner, PoolKind, Request};
 use cadastre_ledger::plan::Demand;
-use cadastre_uses::Feed;
-use cadastre_uses::Index;
-use cadastre_uses::Watched;
-use cadastre_uses::cluster_ip::ServiceObject;
-use cadastre_uses::explain::explain;
-use cadastre_uses::node_block::NodeObject;
-use cadastre_uses::pod_ip::Host;
-use cadastre_uses::pod_ip::PodDemand;
-use cadastre_uses::pod_ip::PodObject;
-use cadastre_uses::pod_ip::steering::Steered;
+use cadastre_uses::{Feed, Watched, cluster_ip::ServiceObject, explain::explain, node_block::NodeObject};
 use serde::de::DeserializeOwned;
+use tokio::sync::OnceCell;
 
 use self::{
-    answer::{Answer, Prospect, Reach},
+    answer::{Answer, Prospect},
     subject::Subject,
+    workload::WorkloadName,
 };
 use super::Outcome;
 use crate::{
@@ -38,20 +32,22 @@ use crate::{
     session::{ADDRESS_SPACE, Session, Sight},
 };
 
-/// Say which pool would serve a Node, Service or pod, and why
+/// Say which pool would serve a Node, Service, pod or workload, and why
 ///
-/// Runs the code that admission runs, and writes nothing. For a workload it explains the first pod,
-/// and for a pod it also says which node subnets could serve it. For a Service of type `LoadBalancer` it
+/// Runs the code that admission runs, and writes nothing. For a workload it explains a pod made from its template, and
+/// the pod of it that has waited longest for a node. For a pod it also says which nodes could take it. A pod that is
+/// Pending is explained as it stands, with the affinity that it was given. For a Service of type `LoadBalancer` it
 /// explains the ClusterIPs and then the load-balancer addresses. Fails if either would be refused.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("subject").required(true), after_help = "Examples:
   kubectl ipam explain node/worker-3
+  kubectl ipam explain deploy/web -n shop
   kubectl ipam explain -f service.yaml -n shop
   kubectl ipam explain -f statefulset.yaml --node worker-3")]
 pub struct Args {
-    /// A live object: node/NAME, service/NAMESPACE/NAME or pod/NAMESPACE/NAME
+    /// A live object: node/NAME, service/NAMESPACE/NAME, pod/NAMESPACE/NAME, or a workload such as deploy/NAMESPACE/NAME
     #[arg(group = "subject")]
-    owner: Option<OwnerName>,
+    owner: Option<Live>,
     /// Manifests in YAML or JSON, or - for standard input; may be repeated
     #[arg(short, long, value_name = "FILE", group = "subject")]
     filename: Vec<PathBuf>,
@@ -61,6 +57,22 @@ pub struct Args {
     /// Output format
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Encoding>,
+}
+
+#[derive(Clone)]
+enum Live {
+    Owner(OwnerName),
+    Workload(WorkloadName),
+}
+
+impl FromStr for Live {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_one_of_ours = names::kind(text.split('/').next().unwrap_or_default()).is_ok();
+        let workload = WorkloadName::parse(text).filter(|_| !is_one_of_ours);
+        workload.map_or_else(|| text.parse().map(Self::Owner), |workload| Ok(Self::Workload(workload)))
+    }
 }
 
 impl Args {
@@ -73,16 +85,24 @@ impl Args {
             &[&ADDRESS_SPACE[..], &[Feed::IpAddresses, Feed::Namespaces]].concat(),
         )
         .await?;
-        let explainer =
-            Explainer { hooks: Hooks::read(&session.api).await.ok(), session: &session, node: self.node.as_deref() };
+        let explainer = Explainer {
+            hooks: Hooks::read(&session.api).await.ok(),
+            session: &session,
+            node: self.node.as_deref(),
+            nodes: OnceCell::new(),
+            outage: OnceCell::new(),
+        };
         let mut answers = Vec::new();
-        if let Some(owner) = &self.owner {
-            answers.push(explainer.of_live(owner.in_namespace(&session.namespace)).await?);
+        match &self.owner {
+            Some(Live::Owner(owner)) => answers.push(explainer.of_live(owner.in_namespace(&session.namespace)).await?),
+            Some(Live::Workload(name)) => answers.extend(explainer.of_workload(name).await?),
+            None => {}
         }
         for manifest in documents.iter().flat_map(Document::objects) {
             if !manifest.value["kind"].is_string() {
                 manifest.blame(&mut problems, "this has no kind, so it is not a manifest");
-            } else if let Some(subject) = Subject::of_manifest(manifest.value, &session.namespace) {
+            } else if let Some(mut subject) = Subject::of_manifest(manifest.value, &session.namespace) {
+                workload::link_to_stored_owner(&session.api, &mut subject).await;
                 let answer = explainer.of_manifest(&subject).await.map_err(|error| format!("{error:#}"));
                 answers.extend(manifest.checked(&mut problems, answer));
             } else {
@@ -109,6 +129,9 @@ struct Explainer<'a> {
     /// `None` if the user may not read them.
     hooks: Option<Hooks>,
     node: Option<&'a str>,
+    /// These two are read when the first pod needs them.
+    nodes: OnceCell<Vec<nodes::Node>>,
+    outage: OnceCell<Option<String>>,
 }
 
 fn decode<T: DeserializeOwned>(subject: &Subject) -> Result<T> {
@@ -157,6 +180,19 @@ impl Explainer<'_> {
         Ok(answer)
     }
 
+    async fn of_workload(&self, name: &WorkloadName) -> Result<Vec<Answer>> {
+        let Session { api, namespace, .. } = self.session;
+        let workload = name.read(api, namespace).await?;
+        let subject = Subject::of_manifest(&workload, namespace).with_context(|| {
+            format!("{name} has no pod template; name one of its pods, as pod/NAME, or the workload that makes them")
+        })?;
+        let mut answers = vec![self.of_subject(&subject).await?];
+        if let Some(pod) = workload::longest_waiting_pod(api, &workload).await? {
+            answers.push(self.of_live(pod).await?);
+        }
+        Ok(answers)
+    }
+
     /// Where the load-balancer pools cannot be listed, any answer about them would be a guess.
     fn may_have_a_balancer(&self, owner: &Owner) -> bool {
         owner.kind() == Kind::Service && self.session.require_pools_of(PoolKind::LoadBalancer).is_ok()
@@ -171,8 +207,7 @@ impl Explainer<'_> {
     }
 
     async fn of_subject(&self, subject: &Subject) -> Result<Answer> {
-        let (owner, ledger) = (subject.owner.clone(), &self.session.ledger);
-        let kind = owner.kind();
+        let (owner, kind) = (subject.owner.clone(), subject.owner.kind());
         let is_tenant = self.session.sight == Sight::OneNamespace;
         ensure!(
             !is_tenant || (owner.namespace() == Some(&self.session.namespace) && self.node.is_none()),
@@ -180,7 +215,6 @@ impl Explainer<'_> {
              name another namespace with -n, or ask for the ClusterRole cadastre-viewer",
             self.session.namespace
         );
-        let mut unbound_pod = None;
         let asked: Asked = match kind {
             Kind::Node => decode::<NodeObject>(subject)?.request().map(boxed).map_err(Prospect::Refused),
             Kind::Service if owner.to_string() == "service/default/kubernetes" => {
@@ -190,97 +224,29 @@ impl Explainer<'_> {
                 Some(request) => request.map(boxed).map_err(Prospect::Refused),
                 None => nothing("it is headless, or of type ExternalName"),
             },
-            Kind::Pod => {
-                let asked = self.pod_request(&owner, decode(subject)?).await?;
-                unbound_pod = asked.as_ref().ok().filter(|(_, demand)| demand.host.is_none()).cloned();
-                asked.map(boxed)
-            }
+            Kind::Pod => return self.of_pod(subject).await,
         };
-        let (request, mut demand) = match asked {
-            Ok(asked) => asked,
-            Err(prospect) => return Ok(Answer::new(owner, prospect)),
-        };
-        let explanation = explain(ledger, request, demand.as_mut()).await?;
-        let (mut prospect, mut notes) = Prospect::of(explanation.outcome);
-        if self.hooks.as_ref().is_some_and(|hooks| !hooks.enforces(kind)) {
-            notes.push(format!("Cadastre only observes {kind}s here, so this holds once {kind}s.mode is enforce"));
-        }
+        let mut answer = self.of_request(&owner, asked).await?;
         if kind == Kind::Service
-            && matches!(&prospect, Prospect::Gets(given) if given.iter().all(|(_, pool)| pool.is_none()))
+            && matches!(&answer.prospect, Prospect::Gets(given) if given.iter().all(|(_, pool)| pool.is_none()))
         {
-            notes.push(
+            answer.notes.push(
                 "an address from no pool is from the default Service range: the ServiceCIDRs, less every pool".into(),
             );
         }
-        let placement = match unbound_pod.filter(|_| matches!(prospect, Prospect::Gets(_))) {
-            Some((request, demand)) => Steered::default().steer(ledger, request, demand, Mode::DryRun).await.ok(),
-            None => None,
+        Ok(answer)
+    }
+
+    async fn of_request(&self, owner: &Owner, asked: Asked) -> Result<Answer> {
+        let (request, mut demand) = match asked {
+            Ok(asked) => asked,
+            Err(prospect) => return Ok(Answer::new(owner.clone(), prospect)),
         };
-        let mut reach = placement.map(|placement| reach(&self.session.index(), &placement));
-        let mut verdicts = explanation.verdicts;
-        // Admission lets such a pod in, and then no binding can succeed.
-        if let Some(why) = reach.as_ref().and_then(Reach::obstacle) {
-            prospect = Prospect::Refused(Reason::Unreachable.because(why));
-            for verdict in verdicts.iter_mut().filter(|verdict| verdict.chosen) {
-                (verdict.chosen, verdict.why) = (false, "it matches and has room, but no node can host the pod".into());
-            }
+        let explanation = explain(&self.session.ledger, request, demand.as_mut()).await?;
+        let ((prospect, mut notes), kind) = (Prospect::of(explanation.outcome), owner.kind());
+        if self.hooks.as_ref().is_some_and(|hooks| !hooks.enforces(kind)) {
+            notes.push(format!("Cadastre only observes {kind}s here, so this holds once {kind}s.mode is enforce"));
         }
-        if is_tenant {
-            notes.extend(reach.take().and_then(|reach| Some(format!("its node must be in {}", reach.node_subnets?))));
-        }
-        Ok(Answer { verdicts, reach, notes, ..Answer::new(owner, prospect) })
+        Ok(Answer { verdicts: explanation.verdicts, notes, ..Answer::new(owner.clone(), prospect) })
     }
-
-    async fn pod_request(&self, owner: &Owner, mut pod: PodObject) -> Result<Asked<PodDemand>> {
-        let refused = |refusal: Refusal| Err(Prospect::Refused(refusal));
-        let asks_galaxy = !pod.galaxy_resources().is_empty();
-        if asks_galaxy
-            && self.hooks.as_ref().is_none_or(Hooks::serves_galaxy_pods)
-            && let Err(refusal) = pod.translate_galaxy()
-        {
-            return Ok(refused(refusal));
-        }
-        if !pod.is_floating() && asks_galaxy {
-            return Ok(nothing("it asks as Galaxy's pods do, and the chart's pods.galaxyCompat is off"));
-        } else if !pod.is_floating() {
-            return Ok(nothing(format!("it lacks the label {}=true", keys::FLOATING_IP)));
-        }
-        let namespace = names::object_name(owner.namespace().unwrap_or_default()).map_err(anyhow::Error::msg)?;
-        let labels = self.session.ledger.store().read_namespace(&namespace).await?.unwrap_or_default();
-        let is_exempt = self.hooks.as_ref().is_some_and(|hooks| hooks.exempts_pods_in(&namespace));
-        if is_exempt || labels.get(keys::POD_IPS).is_none_or(|value| value != "enabled") {
-            let why = if is_exempt {
-                "never gets floating IPs".into()
-            } else {
-                format!("lacks the label {}=enabled", keys::POD_IPS)
-            };
-            return Ok(refused(
-                Reason::NoPool
-                    .because(format!("namespace {namespace} {why}, so the pod would run on an ordinary address")),
-            ));
-        }
-        // A tenant cannot read nodes.
-        let host = self.node.or(pod.node_name()).filter(|_| self.session.sight == Sight::Whole).map(|name| {
-            let node = self.session.index().live(&Owner::node(name)).cloned();
-            node.map(|node| Host::new(name, Some(&node))).with_context(|| format!("there is no node/{name}"))
-        });
-        Ok(pod.request(host.transpose()?).or_else(refused))
-    }
-}
-
-/// `placement` has, for each address, the pools of which the node must reach one.
-fn reach(index: &Index, placement: &[Vec<Arc<Pool>>]) -> Reach {
-    let rules = placement.iter().map(|pools| pools.iter().filter_map(|pool| pool.pod_rules()).collect::<Vec<_>>());
-    let limiting: Vec<_> = rules.filter(|rules| rules.iter().all(|rules| !rules.node_subnets.is_empty())).collect();
-    let subnets =
-        limiting.iter().map(|rules| rules.iter().flat_map(|rules| rules.node_subnets.iter()).collect::<RangeSet>());
-    // A dual-stack node can meet one limit with each of its addresses.
-    let both = |a: RangeSet, b: RangeSet| {
-        let share_a_family = Family::BOTH.into_iter().any(|family| a.has_family(family) && b.has_family(family));
-        if share_a_family { a.intersection(&b) } else { a.iter().chain(b.iter()).collect() }
-    };
-    let can_host = |ips: &[_]| limiting.iter().all(|rules| rules.iter().any(|rules| rules.reaches(ips)));
-    let nodes =
-        index.live_of(PoolKind::Node).filter(|node| node.node().is_some_and(|facts| can_host(&facts.internal_ips)));
-    Reach { node_subnets: subnets.reduce(both), nodes: nodes.map(|node| node.owner.name().into()).collect() }
 }

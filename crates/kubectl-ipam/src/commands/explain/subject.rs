@@ -2,16 +2,27 @@
 
 use cadastre_api::keys;
 use cadastre_core::{Kind, Owner};
-use cadastre_uses::document::set;
+use cadastre_uses::document::{set, text};
 use serde_json::{Value, json};
 
 /// Stands for the characters that the API server or a controller would choose.
 const GENERATED: &str = "xxxxx";
+/// The API server keeps this much of a `generateName`.
+const LONGEST_PREFIX: usize = 58;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Subject {
     pub owner: Owner,
     pub object: Value,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Stored,
+    Manifest,
+    /// A workload's pod template.
+    Template,
 }
 
 impl Subject {
@@ -30,7 +41,8 @@ impl Subject {
         let owner = Owner::new(kind, text("namespace").unwrap_or(default_namespace), &name);
         set(&mut object, &["metadata", "name"], name);
         set(&mut object, &["metadata", "namespace"], owner.namespace().unwrap_or_default());
-        Some(Self { owner, object })
+        let origin = if manifest["kind"] == "Pod" || kind != Kind::Pod { Origin::Manifest } else { Origin::Template };
+        Some(Self { owner, object, origin })
     }
 
     /// A stored object as its author would send it again: without what it was given.
@@ -40,7 +52,7 @@ impl Subject {
             spec.retain(|field, _| !["podCIDR", "podCIDRs", "clusterIP", "clusterIPs"].contains(&field.as_str()));
         }
         set(&mut object, &["metadata", "annotations", keys::LAST_ADDRESSES], "");
-        Self { owner, object }
+        Self { owner, object, origin: Origin::Stored }
     }
 }
 
@@ -52,22 +64,18 @@ fn first_pod(workload: &Value, kind: &str, name: &str) -> Option<(Value, String)
         .filter_map(|pointer| workload.pointer(pointer))
         .find(|pod| pod["spec"]["containers"].is_array())?
         .clone();
-    let (controller_kind, controller) = match kind {
-        "Deployment" => {
-            set(&mut pod, &["metadata", "labels", "pod-template-hash"], GENERATED);
-            ("ReplicaSet", format!("{name}-{GENERATED}"))
-        }
-        "CronJob" => ("Job", format!("{name}-{GENERATED}")),
-        _ => (kind, name.into()),
-    };
-    let api_version = workload["apiVersion"].as_str().unwrap_or("apps/v1");
-    let reference = json!({"apiVersion": api_version, "kind": controller_kind, "name": controller, "controller": true});
+    // Its real owner may be a ReplicaSet or a Job that is yet to be made. Only the top of that chain counts.
+    let (api_version, uid) =
+        (workload["apiVersion"].as_str().unwrap_or("apps/v1"), text(workload, &["metadata", "uid"]));
+    let reference = json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "controller": true});
     set(&mut pod, &["metadata", "ownerReferences"], json!([reference]));
     if kind == "StatefulSet" {
         return Some((pod, format!("{name}-{}", workload["spec"]["ordinals"]["start"].as_u64().unwrap_or(0))));
     }
-    set(&mut pod, &["metadata", "generateName"], format!("{controller}-"));
-    Some((pod, format!("{controller}-{GENERATED}")))
+    let prefix =
+        if ["Deployment", "CronJob"].contains(&kind) { format!("{name}-{GENERATED}-") } else { format!("{name}-") };
+    set(&mut pod, &["metadata", "generateName"], prefix.as_str());
+    Some((pod, format!("{}{GENERATED}", &prefix[..prefix.floor_char_boundary(LONGEST_PREFIX)])))
 }
 
 #[cfg(test)]
