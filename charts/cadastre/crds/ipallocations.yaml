@@ -91,8 +91,8 @@ spec:
                 type: object
               foreignPod:
                 description: >-
-                  Its pod ran on it under another IPAM when it was imported. The policy applies
-                  once that pod is gone.
+                  Its pod had it from another IPAM when it was imported or adopted. The policy
+                  applies once that pod is gone.
                 type: boolean
               group:
                 description: The group of workloads that may take it over.
