@@ -120,6 +120,9 @@ impl ApiServer {
             return Err(StoreError::Changed);
         }
         self.checker.holds.written(by.starts_with("plugin"), current.as_deref(), &claim);
+        if by.starts_with("plugin") {
+            self.checker.kept.excuse_all();
+        }
         if claim
             .handout
             .token()

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use cadastre_api::keys;
 use cadastre_core::{Kind, Owner, Refusal};
 use cadastre_uses::{
-    admission::{Call, Outcome},
+    admission::{Call, Outcome, Route},
     feed::read_live,
 };
 use serde_json::{Value, json};
@@ -39,7 +39,10 @@ pub fn review(kind: &str, object: &Value, old: Option<&Value>) -> Value {
 /// The object as the replica's own hook for it admits it.
 pub async fn put_to(replica: &Process, review: Value) -> Result<Value, Refusal> {
     let mut call: Call = serde_json::from_value(review).unwrap();
-    let hook = replica.hooks.iter().find(|hook| hook.route().kind == Some(&call.kind.kind)).unwrap().as_ref();
+    // Pods have other hooks too, but only this one claims.
+    let is_called =
+        |route: Route| route.kind == Some(&call.kind.kind) && (call.kind.kind != "Pod" || route.path == "/mutate/pods");
+    let hook = replica.hooks.iter().find(|hook| is_called(hook.route())).unwrap().as_ref();
     if let Err(refusal) = call.put_to(hook, &replica.ledger).await {
         replica.world().note("refused", || format!("{} by {}: {refusal}", call.path(), replica.name()));
         if let Outcome::Deny(refusal) | Outcome::Fail(refusal) = hook.outcome(&replica.ledger, &mut call, refusal) {
@@ -143,13 +146,14 @@ impl Caller {
     }
 
     /// A binding lands only while its pod is unbound, and meets the binding's UID and resourceVersion.
-    async fn bind(&self, pod: &Object) {
+    pub async fn bind(&self, pod: &Object) {
         let (world, owner, began) = (&self.world, &pod.live.owner, Instant::now());
         let binding =
             json!({"metadata": {"name": owner.name()}, "target": {"name": any_owner(world, Kind::Node).name()}});
         let Some(mut binding) = self.admit(owner, review("Binding", &binding, None)).await else { return };
         // The admission policy protects the label only once the pod has addresses.
-        if world.chance(8) && world.server().state.objects.get(owner).is_some_and(|now| now.live.addresses.is_empty()) {
+        let is_unprotected = world.server().state.objects.get(owner).is_some_and(|now| now.live.addresses.is_empty());
+        if is_unprotected && !world.is_calm() && world.chance(8) {
             let unlabelled = json!({"metadata": {"labels": {keys::FLOATING_IP: null}}});
             world.server().patch("label removed in flight", owner, &unlabelled).unwrap();
         }

@@ -5,7 +5,13 @@ use std::{collections::BTreeSet, sync::Arc};
 use cadastre_core::{Address, Origin, Owner, Policy, PoolId};
 use cadastre_ledger::Stored;
 
-use crate::{balancers, history::describe, holds::Holds, state::State};
+use crate::{
+    balancers,
+    history::describe,
+    holds::Holds,
+    state::State,
+    workloads::{self, Kept},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {
@@ -44,6 +50,7 @@ pub struct Checker {
     /// Every replica knows every load-balancer pool from its start.
     pub pools_are_known: bool,
     pub holds: Holds,
+    pub kept: Kept,
     /// No pool is edited and no pod names one or asks for a range, so a hold has no reason to end.
     pub pools_stand_still: bool,
 }
@@ -57,13 +64,17 @@ impl Checker {
 
     pub fn after_a_write(&mut self, state: &State) {
         balancers::check_after_a_write(self, state);
+        workloads::check_after_a_write(self, state);
         let State { claims, objects, pools, .. } = state;
         let live: Vec<(&Owner, Address)> = objects
             .iter()
             .flat_map(|(owner, object)| object.live.addresses.iter().map(move |address| (owner, *address)))
             .collect();
         for (place, &(owner, address)) in live.iter().enumerate() {
-            if let Some(&(other, theirs)) = live[..place].iter().find(|(_, theirs)| theirs.range().overlaps(address)) {
+            let collides = |(other, theirs): &&(&Owner, Address)| {
+                theirs.range().overlaps(address) && !workloads::may_share(&objects[owner], &objects[*other])
+            };
+            if let Some(&(other, theirs)) = live[..place].iter().find(collides) {
                 let how = format!("{owner} has {address} and {other} has {theirs}");
                 self.broken(Promise::NoDuplicate, how, &[(Some(owner), address), (Some(other), theirs)]);
             }
@@ -74,7 +85,7 @@ impl Checker {
         // Stricter than waiting for the duplicate: without its claim, the address is anyone's.
         for (owner, address) in live {
             let pair = (owner.clone(), address);
-            if let Some(stored) = claims.get(&address).filter(|stored| stored.claim.owner.as_ref() == Some(owner)) {
+            if let Some(stored) = claims.get(&address).filter(|stored| stored.claim.is_for(owner)) {
                 self.unadopted.remove(&pair);
                 let (claim, live) = (&stored.claim, &objects[owner].live);
                 let is_its_pool =
@@ -100,7 +111,7 @@ impl Checker {
     pub fn check_freeing(&mut self, state: &State, replica: &str, stored: &Stored) {
         let claim = &stored.claim;
         let is_current = state.claims.get(&claim.address).is_some_and(|current| current.revision == stored.revision);
-        if is_current && self.holds.forbids_freeing(replica, claim) {
+        if is_current && (self.holds.forbids_freeing(replica, claim) || self.kept.has(claim.address)) {
             let how = format!("{replica} frees {}", describe(claim));
             self.broken(Promise::HoldsAreKept, how, &[(claim.owner.as_ref(), claim.address)]);
         }

@@ -4,9 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use cadastre_api::{PoolRecord, keys};
-use cadastre_core::{Address, Claim, Controller, Kind, Labels, Link, Live, Owner, Refusal, Scale, UnixTime, Workload};
+use cadastre_core::{Address, Claim, Kind, Labels, Link, Live, Owner, Refusal, Scale, UnixTime, Workload};
 use cadastre_ledger::{Store, StoreError, Stored};
-use cadastre_uses::Cluster;
+use cadastre_uses::{Cluster, Lookup, pod_ip::read_link};
 use serde_json::{Value, json};
 use tokio::{
     sync::oneshot,
@@ -107,13 +107,17 @@ impl Store for Connection {
 
     async fn read_scale(&self, workload: &Workload) -> Result<Option<Scale>, StoreError> {
         let workload = workload.clone();
-        self.call(move |server, _| Ok(server.state.scales.get(&workload).cloned())).await
+        self.call(move |server, _| Ok(server.state.scale(&workload))).await
     }
 
     async fn read_link(&self, workload: &Workload) -> Result<Option<Link>, StoreError> {
-        let above = workload.name.strip_suffix("-h").map(crate::scene::workload);
-        let controller = above.map(|workload| Controller { workload, uid: String::new() });
-        self.call(move |_, _| Ok(Some(Link { uid: String::new(), controller }))).await
+        let Workload { kind, name, namespace, .. } = workload.clone();
+        let found = self.call(move |server, _| Ok(server.state.workload(&kind, &name).cloned())).await?;
+        let mut link = found.map(|it| read_link(&serde_json::from_value(it["metadata"].clone()).unwrap(), &namespace));
+        if let Some(link) = link.as_mut().filter(|_| self.world.weakness == Some(Weakness::NoChainOfOwners)) {
+            link.controller = None;
+        }
+        Ok(link)
     }
 
     async fn read_namespace(&self, _: &str) -> Result<Option<Labels>, StoreError> {
@@ -136,8 +140,16 @@ impl Cluster for Connection {
         self.call(move |server, _| Ok(server.state.object(&owner).map(|object| object.json.to_string()))).await
     }
 
-    async fn look_up(&self, _: &Workload, _: &str) -> Result<cadastre_uses::Lookup, StoreError> {
-        self.call(|_, _| Ok(cadastre_uses::Lookup::NoSuchKind)).await
+    async fn look_up(&self, wanted: &Workload, uid: &str) -> Result<Lookup, StoreError> {
+        if self.world.weakness == Some(Weakness::NoMigrationRead) {
+            return Ok(Lookup::NoSuchKind);
+        }
+        let (kind, uid) = (wanted.kind.clone(), uid.to_owned());
+        self.call(move |server, _| {
+            let found = server.state.workloads.values().find(|it| it["kind"] == kind && it["metadata"]["uid"] == uid);
+            Ok(found.cloned().map_or(Lookup::Missing, Lookup::Found))
+        })
+        .await
     }
 
     /// Nothing bounds the time between a controller's claim and its patch. A stalled patch outlives the controller,

@@ -22,4 +22,5 @@ mod scripted;
 mod seeds;
 mod state;
 mod tenants;
+mod workloads;
 mod world;

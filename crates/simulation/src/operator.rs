@@ -9,23 +9,21 @@ use cadastre_ledger::{
 };
 use cadastre_uses::Feed;
 use futures::future::join_all;
+use serde_json::json;
 
 use crate::{
     process::{Process, Replicas},
     profile::GRACE,
-    scene::{POOL_NAMES, any_address, any_kind, any_owner, any_policy, any_pool, any_scale, workload, workload_of},
+    scene::{POOL_NAMES, any_address, any_kind, any_owner, any_policy, any_pool, any_size, set_workload, workload_of},
     world::World,
 };
 
 pub fn edit_a_pool_or_workload(world: &World) {
     let (kind, name) = (any_kind(world), world.one_of(&POOL_NAMES));
     if kind == Kind::Pod && world.chance(50) {
-        let (workload, scale) = (workload(world.one_of(&["db", "web"])), world.chance(80).then(|| any_scale(world)));
-        world.note("workload scaled", || format!("{workload} to {scale:?}"));
-        match scale {
-            Some(scale) => world.server().state.scales.insert(workload, scale),
-            None => world.server().state.scales.remove(&workload),
-        };
+        let (name, size) = (world.one_of(&["db", "web"]), world.chance(80).then(|| any_size(world)));
+        world.note("workload scaled", || format!("{name} to {}", json!(size)));
+        set_workload(&mut world.server().state, name, size.as_ref());
     } else if kind == Kind::Service && world.chance(25) {
         world.server().toggle_added_service_cidr();
     } else if world.chance(20) {

@@ -9,15 +9,15 @@ use std::{
     time::Duration,
 };
 
-use cadastre_core::{Claim, Layout};
+use cadastre_core::{Claim, Kind, Layout};
 use cadastre_ledger::{Action, Settings, Subscriber, upkeep};
 use cadastre_uses::{
-    Feed, Ledger, Options,
+    Feed, Index, Ledger, Options,
     admission::Hook,
     feed::{Change, Record},
     load_balancer, node_block, pod_ip,
 };
-use futures::future::join;
+use futures::future::{join, select};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
@@ -26,6 +26,8 @@ use crate::{
     profile::{GRACE, LONGEST_HOLD, LONGEST_SKEW, Weakness},
     world::World,
 };
+
+const PODS: Feed = Feed::Owners(Kind::Pod);
 
 fn options() -> Options {
     Options { assigns_node_blocks: true, assigns_cluster_ips: true, ..Options::default() }
@@ -92,6 +94,7 @@ impl Process {
         let this = replica.clone();
         replica.spawn(async move {
             this.until_listed().await;
+            this.ledger.until(|index| !index.uses.coverage.is_behind()).await;
             if this.world().weakness != Some(Weakness::NoAdoption) {
                 upkeep::adopt_all(&this.ledger).await;
             }
@@ -178,10 +181,16 @@ impl Process {
 
     /// Returns the place in the feed's log that the list reflects.
     pub async fn list(&self, feed: Feed) -> usize {
+        let scope = self.ledger.read(|index| index.uses.coverage.wanted().clone());
         let (list, place) = self.world().server().list(feed);
         self.world().lag().await;
         self.life.lock().listed.insert(feed);
-        self.ledger.update(|index| list.apply_to(index));
+        self.ledger.update(|index| {
+            list.apply_to(index);
+            if feed == PODS && self.world().weakness != Some(Weakness::NoListForNewRanges) {
+                index.uses.coverage.note_listed(scope);
+            }
+        });
         place
     }
 
@@ -192,8 +201,17 @@ impl Process {
         let is_slow = world.chance(world.profile.slow_watches);
         let mut place = self.list(feed).await;
         loop {
+            let is_behind = |index: &Index| feed == PODS && index.uses.coverage.is_behind();
+            if self.ledger.read(is_behind) {
+                place = self.list(feed).await;
+                continue;
+            }
             let Some(change) = world.server().log(feed).changes.get(place).cloned() else {
-                grew.notified().await;
+                if feed == PODS {
+                    select(pin!(grew.notified()), pin!(self.ledger.until(is_behind))).await;
+                } else {
+                    grew.notified().await;
+                }
                 continue;
             };
             world.lag().await;

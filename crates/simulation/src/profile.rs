@@ -25,6 +25,12 @@ pub enum Weakness {
     NoBindingPrecondition,
     NoUpkeep,
     NoAdoption,
+    /// Every owner of a pod seems to have no owner itself.
+    NoChainOfOwners,
+    /// A pod's word is enough that it is the target of a migration.
+    NoMigrationRead,
+    /// The pods are not listed again for a new pool.
+    NoListForNewRanges,
 }
 
 /// What kind of run this is. Narrow runs find races that wide ones dilute, so each seed has its own.

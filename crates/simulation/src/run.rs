@@ -21,7 +21,7 @@ use crate::{
     operator,
     process::{Process, Replicas},
     profile::{GRACE, LONGEST_HOLD, LONGEST_SKEW, Weakness},
-    scene::{POOL_NAMES, any_address, any_manifest, any_owner, any_pool, any_scale, number, workload},
+    scene::{POOL_NAMES, any_address, any_manifest, any_owner, any_pool, any_size, number, set_workload},
     state::State,
     world::World,
 };
@@ -90,7 +90,8 @@ async fn have_events(world: &Arc<World>, replicas: &Replicas, events: usize) {
 fn set_the_scene(world: &Arc<World>) {
     world.server().checker.pools_stand_still = world.profile.pool_edits == 0;
     for name in ["db", "web"] {
-        world.server().state.scales.insert(workload(name), any_scale(world));
+        let size = any_size(world);
+        set_workload(&mut world.server().state, name, Some(&size));
     }
     for &kind in &world.profile.kinds {
         for name in &POOL_NAMES[..world.one_of(&[1, 2, 2])] {

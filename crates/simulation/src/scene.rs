@@ -2,12 +2,12 @@
 
 use cadastre_api::keys;
 use cadastre_core::{
-    Address, Delivery, Family, Kind, NodeRules, Owner, PodRules, Policy, Pool, Range, RangeSet, Rules, Scale,
-    ServiceRules, Workload,
+    Address, Delivery, Family, Kind, NodeRules, Owner, PodRules, Policy, Pool, Range, RangeSet, Rules, ServiceRules,
+    Workload,
 };
 use serde_json::{Value, json};
 
-use crate::{api_server::NAMESPACE, profile::LONGEST_HOLD, world::World};
+use crate::{api_server::NAMESPACE, profile::LONGEST_HOLD, state::State, world::World};
 
 pub const POOL_NAMES: [&str; 2] = ["first", "second"];
 const PODS: [&str; 5] = ["web-x", "db-0", "web-y", "db-1", "web-z"];
@@ -16,7 +16,7 @@ pub fn ranges(texts: &[&str]) -> RangeSet {
     texts.iter().map(|text| text.parse::<Range>().unwrap()).collect()
 }
 
-pub fn workload(name: &str) -> Workload {
+fn workload(name: &str) -> Workload {
     let stable_names = name == "db";
     Workload {
         api_version: "apps/v1".into(),
@@ -31,6 +31,36 @@ pub fn workload_of(pod: &Owner) -> Option<Workload> {
     pod.name().split_once('-').map(|(name, _)| workload(name))
 }
 
+/// The objects that own the pods of `db` or `web`, from the top down.
+fn chain_of(name: &str) -> Vec<Value> {
+    let object = |kind: &str, name: &str| json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "uid": name}});
+    let Workload { kind, stable_names, .. } = workload(name);
+    let mut chain = vec![object(&kind, name)];
+    if !stable_names {
+        let mut revision = object("ReplicaSet", &format!("{name}-h"));
+        set_owner(&mut revision, &chain[0]);
+        chain.push(revision);
+    }
+    chain
+}
+
+pub fn set_owner(object: &mut Value, owner: &Value) {
+    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+    object["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid}]);
+}
+
+/// Gives `db` or `web` this spec, or deletes it.
+pub fn set_workload(state: &mut State, name: &str, spec: Option<&Value>) {
+    for mut object in chain_of(name) {
+        state.workloads.retain(|_, other| other["metadata"] != object["metadata"]);
+        if let Some(spec) = spec {
+            object["spec"] = spec.clone();
+            state.put_workload(object);
+        }
+    }
+}
+
 /// The plainest manifest for this name.
 pub fn manifest(owner: &Owner) -> Value {
     let mut object =
@@ -40,9 +70,8 @@ pub fn manifest(owner: &Owner) -> Value {
         Kind::Service => {}
         Kind::Pod => object["metadata"]["labels"] = json!({keys::FLOATING_IP: "true", "pod-template-hash": "h"}),
     }
-    if let Some(Workload { name, stable_names, .. }) = workload_of(owner) {
-        let (kind, name) = if stable_names { ("StatefulSet", name) } else { ("ReplicaSet", name + "-h") };
-        object["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": kind, "name": name}]);
+    if let Some(controller) = workload_of(owner).and_then(|workload| chain_of(&workload.name).pop()) {
+        set_owner(&mut object, &controller);
     }
     object
 }
@@ -92,13 +121,9 @@ pub fn any_policy(world: &World, kind: Kind) -> Policy {
     }
 }
 
-pub fn any_scale(world: &World) -> Scale {
-    Scale {
-        replicas: Some(world.dice().u32(..4)),
-        surge: world.dice().u32(..2),
-        first_ordinal: 0,
-        gaps: Some(Vec::new()),
-    }
+/// The spec of a workload.
+pub fn any_size(world: &World) -> Value {
+    json!({"replicas": world.dice().u32(..4), "strategy": {"rollingUpdate": {"maxSurge": world.dice().u32(..2)}}})
 }
 
 /// What a user would create. A pod has no node yet.

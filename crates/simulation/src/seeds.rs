@@ -11,6 +11,7 @@ use crate::{
     history::Counts,
     profile::Weakness,
     run::{Outcome, run},
+    workloads,
     world::World,
 };
 
@@ -95,8 +96,7 @@ pub fn assert_kept(run: Run, test: &str, quick_seeds: u64, expected: &[(&str, u6
 
 #[test]
 fn a_seed_plays_the_same_way_every_time() {
-    for seed in 0..10 {
-        let run = if seed < 7 { run } else { balancers::run };
+    for (seed, run) in (0..12).zip([run, balancers::run, run, workloads::run].into_iter().cycle()) {
         let [first, second] = [(); 2].map(|()| run(seed, None, true).history.lines.unwrap());
         assert_eq!(first, second, "seed {seed}");
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use cadastre_api::{PoolRecord, keys};
 use cadastre_core::{Address, Claim, Kind, Live, Owner, Policy, PoolId, Scale, Workload};
 use cadastre_ledger::Stored;
-use cadastre_uses::feed::read_live;
+use cadastre_uses::{feed::read_live, pod_ip::read_scale};
 use serde_json::Value;
 
 #[derive(Clone)]
@@ -18,9 +18,11 @@ pub struct Object {
 }
 
 impl Object {
-    /// The watch on pods selects by label.
+    /// Without a pod pool the watch on pods selects by label. Here it always does, unless a CNI has given the address.
     pub fn is_watched(&self) -> bool {
-        self.live.owner.kind() != Kind::Pod || self.json["metadata"]["labels"][keys::FLOATING_IP] == "true"
+        self.live.owner.kind() != Kind::Pod
+            || self.json["metadata"]["labels"][keys::FLOATING_IP] == "true"
+            || self.json["status"]["podIPs"].is_array()
     }
 
     pub fn read_as(&self, owner: &Owner) -> Live {
@@ -38,7 +40,8 @@ pub struct State {
     pub claims: BTreeMap<Address, Arc<Stored>>,
     pub objects: BTreeMap<Owner, Object>,
     pub pools: BTreeMap<PoolId, Arc<PoolRecord>>,
-    pub scales: BTreeMap<Workload, Scale>,
+    /// The objects that own pods, or one another, by kind and name.
+    pub workloads: BTreeMap<(String, String), Value>,
     pub ip_addresses: Vec<Address>,
 }
 
@@ -49,6 +52,19 @@ impl State {
 
     pub fn object(&self, owner: &Owner) -> Option<&Object> {
         self.objects.get(&owner.in_use(owner.kind().main_use()))
+    }
+
+    pub fn workload(&self, kind: &str, name: &str) -> Option<&Value> {
+        self.workloads.get(&(kind.into(), name.into()))
+    }
+
+    pub fn put_workload(&mut self, object: Value) {
+        let [kind, name] = [&object["kind"], &object["metadata"]["name"]].map(|text| text.as_str().unwrap().into());
+        self.workloads.insert((kind, name), object);
+    }
+
+    pub fn scale(&self, workload: &Workload) -> Option<Scale> {
+        self.workload(&workload.kind, &workload.name).map(read_scale)
     }
 
     pub fn has(&self, owner: &Owner, address: Address) -> bool {
@@ -63,17 +79,20 @@ impl State {
         if claim.policy != Policy::WithWorkload {
             return claim.policy == Policy::Never;
         }
-        let scale = claim.placement.workload.as_ref().and_then(|workload| self.scales.get(workload));
+        let scale = claim.placement.workload.as_ref().and_then(|workload| self.scale(workload));
         let claims = || self.claims.values().map(|stored| &stored.claim);
         if claim.placement.group.is_some() {
             let runs = |other: &Claim| self.live_of(Kind::Pod).any(|pod| pod.holds(other.address));
             return scale.is_some()
                 || claims().any(|other| other.placement.group == claim.placement.group && runs(other));
         }
+        if scale.is_none() && claim.placement.top.as_deref().is_some_and(|top| self.scale(top).is_some()) {
+            return true;
+        }
         let (Some(workload), Some(scale), Some(pod)) = (&claim.placement.workload, scale, &claim.owner) else {
             return false;
         };
-        let replicas = scale.replicas.unwrap();
+        let Some(replicas) = scale.replicas else { return true };
         if workload.stable_names {
             return (0..replicas).any(|ordinal| pod.name() == format!("{}-{ordinal}", workload.name));
         }
