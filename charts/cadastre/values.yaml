@@ -49,7 +49,7 @@ pods:
   galaxyCompat: false
   # How long the address of a pod that was force-deleted on a NotReady node is kept from other workloads.
   quarantine: 5m
-  # Custom workload kinds to read for the WithWorkload policy, as {apiGroup: apps.kruise.io, resource: statefulsets}.
+  # More kinds of pod owners to read, as {apiGroup: example.org, resource: databases}. The well-known ones need no entry.
   extraOwners: []
   pinning:
     # Refuses a pod that names an address of a pool in a CNI's own annotation, such as cni.projectcalico.org/ipAddrs.
