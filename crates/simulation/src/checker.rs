@@ -111,7 +111,7 @@ impl Checker {
     pub fn check_freeing(&mut self, state: &State, replica: &str, stored: &Stored) {
         let claim = &stored.claim;
         let is_current = state.claims.get(&claim.address).is_some_and(|current| current.revision == stored.revision);
-        if is_current && (self.holds.forbids_freeing(replica, claim) || self.kept.has(claim.address)) {
+        if is_current && (self.holds.forbids_freeing(replica, claim) || self.kept.has(state, claim.address)) {
             let how = format!("{replica} frees {}", describe(claim));
             self.broken(Promise::HoldsAreKept, how, &[(claim.owner.as_ref(), claim.address)]);
         }

@@ -27,14 +27,18 @@ pub struct Kept {
 }
 
 impl Kept {
-    pub fn has(&self, address: Address) -> bool {
-        self.keepers.contains_key(&address)
+    pub fn has(&self, state: &State, address: Address) -> bool {
+        self.keepers.get(&address).is_some_and(|keeper| exists(state, keeper))
     }
 
     /// After a step that may rightly end a hold. An address is kept again once a pod is seen on it.
     pub fn excuse_all(&mut self) {
         self.keepers.clear();
     }
+}
+
+fn exists(state: &State, keeper: &Value) -> bool {
+    state.workloads.values().any(|workload| workload["metadata"] == *keeper)
 }
 
 /// The stored owner of an object.
@@ -63,7 +67,7 @@ pub fn after_a_write(checker: &mut Checker, state: &State) {
     keepers.extend(claims().filter_map(|claim| Some((claim.address, earned_by(state, claim)?["metadata"].clone()))));
     keepers.retain(|address, keeper| {
         state.claims.contains_key(address)
-            && state.workloads.values().any(|workload| workload["metadata"] == *keeper)
+            && exists(state, keeper)
             && !crowded.contains(keeper["name"].as_str().unwrap())
     });
 
