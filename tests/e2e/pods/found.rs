@@ -1,7 +1,7 @@
 //! Addresses that pods have from someone else.
 
 use anyhow::Result;
-use cadastre_testkit::eventually;
+use cadastre_testkit::{User, eventually};
 use serde_json::{Value, json};
 
 use super::{flat_pool, pod_on};
@@ -41,7 +41,7 @@ async fn a_galaxy_pod_without_a_floating_ip_object_is_adopted(scene: &Scene) -> 
     scene.create(&from_galaxy("old/forgotten", "10.70.0.10")).await?;
     scene.create(&from_galaxy("old/db-0", "10.70.0.11")).await?;
     let pools = json!([{"nodeSubnets": ["10.8.0.0/16"], "ips": ["10.70.0.10~10.70.0.12"], "subnet": "10.70.0.0/24", "gateway": "10.70.0.1"}]);
-    let ipam = Ipam::editor(scene).await?;
+    let ipam = Ipam(User::clone(scene));
     ipam.fed(pools.to_string(), "import -f -", 0, &["created"]).await?;
     scene.ready_condition(POD_POOL, "galaxy-10-70-0-10").await?;
     assert_eq!(scene.born(&pod_on("west", "new")).await?, ["10.70.0.12"]);
@@ -67,7 +67,7 @@ async fn an_ordinary_pods_address_is_taken_for_as_long_as_it_has_it(scene: &Scen
     scene.until_claimed(&["10.71.0.10"]).await?;
     let asking = pod_on("west", "new").asking("request", r#"[["10.71.0.10"]]"#);
     assert_refused(scene.create(&asking).await, "Taken", &["pod/default/plain"]);
-    let ipam = Ipam::editor(scene).await?;
+    let ipam = Ipam(User::clone(scene));
     ipam.refused("release 10.71.0.10", &["in use by pod/default/plain"]).await?;
     ipam.refused("check", &[])
         .await
@@ -89,17 +89,17 @@ async fn a_found_pod_blocks_a_hold_and_does_not_take_it(scene: &Scene) -> Result
     scene.force_delete("Pod", "db-0").await?;
     scene.until_held("10.72.0.10").await?;
 
-    scene.create(&namespace("other")).await?;
+    scene.create(&namespace("liars")).await?;
     let forged = json!([{"ips": ["10.72.0.10", "10.72.0.19"]}]).to_string();
-    scene.create(&ordinary("other/liar").annotated(NETWORK_STATUS, &forged)).await?;
+    scene.create(&ordinary("liars/liar").annotated(NETWORK_STATUS, &forged)).await?;
     scene.until_claimed(&["10.72.0.10", "10.72.0.19"]).await?;
     assert_eq!(addresses(&scene.dry_run(&db).await?), ["10.72.0.10"], "an annotation is not enough");
 
-    report(scene, "other/liar", "10.72.0.10").await?;
+    report(scene, "liars/liar", "10.72.0.10").await?;
     let refusal =
         eventually("db-0 is refused", async || scene.dry_run(&db).await.err().ok_or(anyhow::anyhow!("served"))).await?;
-    assert!(refusal.message.contains("pod/other/liar runs on it"), "{refusal:?}");
-    scene.force_delete("Pod", "other/liar").await?;
+    assert!(refusal.message.contains("pod/liars/liar runs on it"), "{refusal:?}");
+    scene.force_delete("Pod", "liars/liar").await?;
     assert_eq!(eventually("db-0 is served", async || scene.born(&db).await).await?, ["10.72.0.10"]);
     Ok(())
 }

@@ -5,6 +5,7 @@ mod copies;
 mod delivery;
 mod faults;
 mod found;
+mod guide;
 mod owners;
 mod tenure;
 mod workloads;

@@ -49,8 +49,10 @@ fn contents(pod: &Value) -> Value {
 }
 
 async fn deliver_by(scene: &Scene, pools: &[&str], delivery: &str) -> Result<()> {
+    // Galaxy runs a pod only on the networks that it names.
+    let network = if delivery == "Galaxy" { "mine" } else { "floating" };
     for pool in pools {
-        scene.edit_pool(POD_POOL, pool, json!({"delivery": delivery, "network": "floating"})).await?;
+        scene.edit_pool(POD_POOL, pool, json!({"delivery": delivery, "network": network})).await?;
     }
     Ok(())
 }
