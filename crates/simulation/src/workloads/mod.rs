@@ -91,7 +91,7 @@ async fn have_events(caller: &Caller, events: usize) {
         }
         match world.dice().u32(..100) {
             ..60 => world.scheduler.spawn(machines::act(caller.clone())),
-            ..90 => world.scheduler.spawn(jobs::act(caller.clone())),
+            60..90 => world.scheduler.spawn(jobs::act(caller.clone())),
             _ => pods::delete_any(world),
         }
     }

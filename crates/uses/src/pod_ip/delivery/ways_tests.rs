@@ -14,7 +14,7 @@ use crate::{
 const NETWORKS: &str = "k8s.v1.cni.cncf.io/networks";
 const OVN_SUBNET: &str = "ovn.kubernetes.io/logical_switch";
 
-/// Each pool is written as `FAMILY DELIVERY [NETWORK]`. The first is `p1`, with 10.9.1.0/24 or fd00:1::/64, and so on.
+/// Each pool is written as `FAMILY DELIVERY [NETWORK]`. The first is `p1`, with 10.9.1.0/24 or `fd00:1::/64`, and so on.
 fn with_pools(pools: &str) -> World {
     pools.split(", ").zip(1..).fold(world().namespace("a", &[]), |world, (pool, number)| {
         let words: Vec<&str> = pool.split(' ').collect();
