@@ -121,7 +121,22 @@ fn give_again(old: Claim, offer: Claim, hold_for: Option<Duration>) -> Claim {
         tenure if old.is_granted() || (tenure.was_used() && old.is_kept(hold_for)) => (old.policy, tenure),
         _ => (offer.policy, Tenure::Unconfirmed),
     };
-    Claim { policy, tenure, origin: old.origin, release_requested: old.release_requested, note: old.note, ..offer }
+    let placement =
+        if tenure.was_used() { keeping_its_workload(old.placement, offer.placement) } else { offer.placement };
+    let Claim { origin, release_requested, note, .. } = old;
+    Claim { policy, tenure, placement, origin, release_requested, note, ..offer }
+}
+
+/// A request that names no owner, or whose chain of owners has broken since, must not take a hold from its workload.
+fn keeping_its_workload(old: Placement, offered: Placement) -> Placement {
+    let says_less = match (&old.controller, &offered.controller) {
+        (None, _) => false,
+        (Some(_), None) => true,
+        (Some(known), Some(named)) => {
+            known == named && offered.workload.as_ref().is_none_or(|it| *it == named.workload)
+        }
+    };
+    if says_less { Placement { host: offered.host, group: offered.group, ..old } } else { offered }
 }
 
 /// The same for a request that shares. The planner has made sure that no one else is listed under another key.

@@ -197,3 +197,34 @@ fn the_list_is_replaced_by_upkeep_and_dropped_for_one_who_does_not_share() {
         assert_eq!(transition.applied_to(&before).sharing, None, "{transition:?}");
     }
 }
+
+#[test]
+fn a_request_with_a_broken_chain_of_owners_takes_no_hold_from_its_workload() {
+    use crate::{Controller, Placement, Workload};
+    let of_kind = |kind: &str| Workload {
+        api_version: "x/v1".into(),
+        kind: kind.into(),
+        namespace: "a".into(),
+        name: "it".into(),
+        stable_names: false,
+    };
+    let placed = |kind: &str| Placement {
+        workload: Some(of_kind(kind)),
+        controller: Some(Controller { workload: of_kind("Job"), uid: "1".into() }.into()),
+        ..Placement::default()
+    };
+    let fresh = Claim::new("10.9.0.1".parse().unwrap(), "pod/a/p".parse().ok(), Origin::Assigned);
+    let held = Claim {
+        policy: Policy::WithWorkload,
+        tenure: Tenure::Held { since: 1 },
+        placement: placed("CronJob"),
+        ..fresh.clone()
+    };
+    for (placement, expected) in
+        [(placed("Job"), "CronJob"), (Placement::default(), "CronJob"), (placed("Other"), "Other")]
+    {
+        let give =
+            Transition::Give { offer: Claim { placement, ..fresh.clone() }.into(), hold_for: None, vacant_since: None };
+        assert_eq!(give.applied_to(&held).placement.workload, Some(of_kind(expected)));
+    }
+}

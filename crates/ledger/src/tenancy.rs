@@ -249,6 +249,11 @@ fn footprint_around<'a, U: Uses>(index: &'a Index<U>, claim: &'a Claim) -> Optio
     Some(Footprint::of(index, index.layout().source(&claim.source_id()?)?, claim.namespace()?))
 }
 
+/// Whether its namespace has room for a claim that no admission has judged.
+pub(crate) fn is_within_quota<U: Uses>(index: &Index<U>, claim: &Claim) -> bool {
+    footprint_around(index, claim).is_none_or(|footprint| footprint.quota.is_none_or(|quota| footprint.total < quota))
+}
+
 /// Whether the claim may take up the policy that its owner asks for, after admission has passed.
 pub fn may_take_up<U: Uses>(index: &Index<U>, claim: &Claim, wanted: Policy) -> bool {
     let is_new = wanted > claim.policy && claim.placement.may_hold_for_ever(wanted);

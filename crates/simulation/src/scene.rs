@@ -46,8 +46,7 @@ fn chain_of(name: &str) -> Vec<Value> {
 
 pub fn set_owner(object: &mut Value, owner: &Value) {
     let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
-    object["metadata"]["ownerReferences"] =
-        json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid}]);
+    object["metadata"]["ownerReferences"] = json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true}]);
 }
 
 /// Gives `db` or `web` this spec, or deletes it.

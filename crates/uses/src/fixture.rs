@@ -79,6 +79,11 @@ impl Object {
         }
     }
 
+    /// A pod asks for a floating IP.
+    pub fn floating(self) -> Self {
+        self.labelled(keys::FLOATING_IP, "true")
+    }
+
     /// A Node has this address of its own.
     pub fn at(self, ip: &str) -> Self {
         self.with("status.addresses", json!([{"type": "InternalIP", "address": ip}]))

@@ -66,7 +66,7 @@ fn a_pod_is_told_if_it_does_not_run_on_its_address() {
     let running_on = |ip| given().with("status.podIPs", json!([{"ip": ip}]));
     let with_secondary =
         |ip| running_on("10.1.0.9").annotated(keys::MULTUS_NETWORK_STATUS, json!([{"ips": [ip]}]).to_string());
-    let unserved = || object("pod/a/p").with("spec.nodeName", "n");
+    let unserved = || object("pod/a/p").floating().with("spec.nodeName", "n");
     for (label, delivery, pod, expected) in [
         ("waiting for a node", "Native", object("pod/a/p"), ""),
         ("not started", "Native", given(), ""),

@@ -1,12 +1,13 @@
 //! Which live objects count as holding which addresses.
 //!
 //! An object holds every address that it has, unless its use is confined to its pools. Then it holds those that lie in
-//! such a pool, and those that a claim lists it for. Nor does hearsay count against another namespace's claim, or one
-//! annotation would let a tenant keep anyone from their address. So this changes with the objects, the claims and the pools.
+//! such a pool, and those that a claim lists it for. Nor does hearsay count against another namespace's claim, or in a
+//! pool that is closed to its namespace. One annotation would otherwise let a tenant keep anyone from their address. So
+//! this changes with the objects, the claims, the pools and the namespaces.
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use cadastre_core::{Address, Claim, Evidence, Live, Owner, PoolKind, RangeSet};
+use cadastre_core::{Address, Claim, Evidence, Labels, Live, Owner, PoolKind, RangeSet};
 
 use super::{Arrival, Changed, Index};
 use crate::store::Stored;
@@ -53,9 +54,33 @@ impl<U> Index<U> {
     pub fn counts(&self, owner: &Owner, address: Address) -> bool {
         let claim = self.claim(address);
         if self.hearsay.get(&address).is_some_and(|owners| owners.contains(owner)) {
-            return claim.is_none_or(|claim| claim.namespace() == owner.namespace());
+            return claim.is_none_or(|claim| claim.namespace() == owner.namespace()) && self.is_open_to(owner, address);
         }
         self.layout.registers(owner.its_use(), address) || claim.is_some_and(|claim| claim.is_for(owner))
+    }
+
+    /// Whether the pool around the address selects the owner's namespace, as far as we have seen that.
+    fn is_open_to(&self, owner: &Owner, address: Address) -> bool {
+        let pool = self.layout.pool_around(address, self.live(owner).map(Arc::as_ref));
+        let labels = owner.namespace().and_then(|name| self.namespaces.get(name));
+        pool.zip(labels).is_none_or(|(pool, labels)| {
+            pool.namespace_mismatch(owner, labels.as_ref().unwrap_or(&Labels::new())).is_none()
+        })
+    }
+
+    /// Judges anew the hearsay of one namespace, or with `None` all of it.
+    pub(super) fn reconsider_hearsay(&mut self, namespace: Option<&str>) {
+        let addresses: BTreeSet<Address> = match namespace {
+            Some(namespace) => PoolKind::ALL
+                .into_iter()
+                .flat_map(|kind| self.live_in(kind, namespace))
+                .flat_map(|live| hearsay(live))
+                .collect(),
+            None => self.hearsay.keys().copied().collect(),
+        };
+        for address in addresses {
+            self.reseat_hearsay(address);
+        }
     }
 
     /// Judges anew all who have the address by hearsay, in one pass, since a tenant can make any number of them.

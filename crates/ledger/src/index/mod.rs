@@ -376,6 +376,7 @@ impl<U> Index<U> {
 
     /// Says that a namespace has come, gone or changed its labels.
     pub fn note_namespace(&mut self, name: String) {
+        self.reconsider_hearsay(Some(&name));
         self.changes.push(Changed::Namespace(name));
     }
 
@@ -393,6 +394,7 @@ impl<U> Index<U> {
         if old.confines != self.layout.confines {
             self.follow_confines(&old.confines);
         }
+        self.reconsider_hearsay(None);
         if old.default_range != self.layout.default_range {
             self.changes.push(Changed::DefaultRange);
         }

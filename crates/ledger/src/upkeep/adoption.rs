@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use cadastre_core::{Address, Claim, Live, MOST_SHARERS, Placement, Policy, Share, Sharing, Tenure, Transition};
+use cadastre_core::{
+    Address, Claim, Evidence, Live, MOST_SHARERS, Placement, Policy, Share, Sharing, Tenure, Transition,
+};
 use futures::{StreamExt, stream};
 
 use crate::{
@@ -10,7 +12,7 @@ use crate::{
     ledger::Ledger,
     queue::CONCURRENCY,
     store::StoreError,
-    tenancy::may_take_up,
+    tenancy::{is_within_quota, may_take_up},
     uses::Uses,
 };
 
@@ -36,12 +38,16 @@ pub fn adoption<U: Uses>(index: &Index<U>, address: Address, live: &Live) -> Cla
     if live.evidence(address).is_none() {
         return claim;
     }
-    // No admission has judged this address, so it is held afterwards only for an owner that another IPAM would have kept
-    // it for, and only within its namespace's share. As a foreign claim it is safe beside a replica that does not watch
+    // No admission has judged this address, so it is held afterwards only for an owner that is seen to run on it, that another
+    // IPAM would have kept it for, and whose namespace is within its quota and share. As a foreign claim it is safe beside a replica that does not watch
     // such owners.
     let wanted = claim.policy;
     let found = Claim { tenure: Tenure::Foreign, policy: Policy::OnDelete, sharing: None, ..claim };
-    let is_earned = ruling_pool.is_some() && live.is_foreign() && may_take_up(index, &found, wanted);
+    let is_earned = ruling_pool.is_some()
+        && live.is_foreign()
+        && live.evidence(address) == Some(Evidence::Status)
+        && is_within_quota(index, &found)
+        && may_take_up(index, &found, wanted);
     Claim { policy: if is_earned { wanted } else { Policy::OnDelete }, ..found }
 }
 

@@ -13,6 +13,17 @@ const SAMPLE: usize = 256;
 /// Whether `most` of the workload's like claims rank before this one: those in use, and then lower addresses.
 pub(super) fn is_surplus<U>(index: &Index<U>, claim: &Claim, most: usize) -> bool {
     let Some(workload) = claim.placement.interchangeable_workload() else { return false };
+    // A workload with a member on each host shrinks while a host is tainted, and that host's address must wait for it.
+    let is_like = |other: &Claim| (other.address.family(), other.position) == (claim.address.family(), claim.position);
+    if let Some(post) = claim.placement.post().map(Circle::post)
+        && !index.members(&post, Standing::ANY).take(SAMPLE).any(|(slot, other)| {
+            is_like(other)
+                && other.address != claim.address
+                && (other.address < claim.address || !slot.holders().is_empty())
+        })
+    {
+        return false;
+    }
     let alike = Circle::alike(workload, claim.address.family(), claim.position);
     let seems_occupied = index.space().get(claim.address).is_some_and(|slot| !slot.holders().is_empty());
     let occupied = index.count_members(&alike, Standing::OCCUPIED).saturating_sub(seems_occupied.into());

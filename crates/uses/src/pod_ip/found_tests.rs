@@ -64,16 +64,21 @@ fn outcome(world: &World, pod: &str) -> String {
 
 #[tokio::test]
 async fn a_pod_has_what_its_status_or_its_cni_shows_while_it_is_on_the_network() {
-    let floating = |pod: Object| pod.labelled(keys::FLOATING_IP, "true").having("10.9.0.19");
     for (label, pod, expected) in [
         ("its status", by_status(IT), true),
         ("Multus", by_multus(), true),
         ("Galaxy", by_galaxy(), true),
-        ("it was given another", floating(by_status(IT)), true),
+        ("it was given another", by_status(IT).floating().having("10.9.0.19"), true),
         ("it is terminating", by_status(IT).with("metadata.deletionTimestamp", "2026-01-01T00:00:00Z"), true),
         ("it has finished", by_status(IT).with("status.phase", "Failed"), false),
         ("it has its node's address", by_status(IT).with("spec.hostNetwork", true), false),
         ("it has no node", by_galaxy().with("spec.nodeName", ""), false),
+        (
+            "a list stands for an object",
+            bound().annotated(keys::MULTUS_NETWORK_STATUS, json!([[[IT]]]).to_string()),
+            false,
+        ),
+        ("the same for Galaxy", bound().annotated(keys::GALAXY_ARGS, json!([[[[IT]]]]).to_string()), false),
         ("the annotation is broken", bound().annotated(keys::GALAXY_ARGS, "{"), false),
     ] {
         let world = pool(&Value::Null).object(&pod);
@@ -123,9 +128,11 @@ async fn an_annotation_does_not_count_against_another_namespaces_claim() {
 #[tokio::test]
 async fn only_a_pod_that_asked_galaxy_earns_a_hold() {
     let containers = json!([{"resources": {"limits": {keys::GALAXY_RESOURCE: "1"}}}]);
-    let asking = || by_galaxy().with("spec.containers", containers.clone());
+    let saying = || by_galaxy().with("spec.containers", containers.clone());
+    let asking = || saying().with("status.podIPs", json!([{"ip": IT}]));
     for (label, pod, expected) in [
         ("an ordinary pod", by_status(IT).annotated(keys::RELEASE_POLICY, "Never"), Policy::OnDelete),
+        ("one that only says so", saying().annotated(keys::GALAXY_RELEASE_POLICY, "never"), Policy::OnDelete),
         ("Galaxy's", asking(), Policy::WithWorkload),
         ("Galaxy's, with a policy", asking().annotated(keys::GALAXY_RELEASE_POLICY, "never"), Policy::Never),
     ] {
@@ -133,6 +140,19 @@ async fn only_a_pod_that_asked_galaxy_earns_a_hold() {
         let claim = world.ledger.read(|index| adoption(index, address(), &pod.live()));
         assert_eq!((claim.policy, claim.is_found()), (expected, true), "{label}");
     }
+    let over_quota = pool(&json!({"releasePolicy": "Never", "quota": {"perNamespace": 0}})).object(&asking());
+    assert_eq!(over_quota.ledger.read(|index| adoption(index, address(), &asking().live())).policy, Policy::OnDelete);
+}
+
+#[tokio::test]
+async fn an_annotation_counts_only_while_the_pool_is_open_to_its_namespace() {
+    let of_team = |team: &str| Change::Put(Record::Namespace("a".into(), Some([("team".into(), team.into())].into())));
+    let for_team = |team: &str| json!({"delivery": "Multus", "namespaceSelector": {"matchLabels": {"team": team}}});
+    let world = pool(&for_team("red")).object(&by_multus()).change(of_team("blue"));
+    assert!(!is_taken(&world));
+    let world = world.change(of_team("red"));
+    assert!(is_taken(&world));
+    assert!(!is_taken(&with_pool(world, "net", "10.9.0.10-10.9.0.19", &for_team("green"))));
 }
 
 #[tokio::test]

@@ -75,6 +75,10 @@ pub fn for_each_kind_of_node<'a>(
     constraints: &'a [NodeSelector],
     mut needs: Vec<Need<'a>>,
 ) -> Vec<Vec<Need<'a>>> {
+    // A tenant's view has no nodes, and that says nothing against any pool.
+    if index.live_of(PoolKind::Node).next().is_none() {
+        return vec![needs];
+    }
     if let [need] = &mut needs[..] {
         need.sources.sort_by_cached_key(|source| !has_a_node_for(index, constraints, source));
         return vec![needs];

@@ -16,7 +16,7 @@ const UID: &str = "uid-of-the-instance";
 
 fn launcher(name: &str, uid: &str) -> Object {
     let owner = json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachineInstance", "name": "mail", "uid": uid});
-    object(&format!("pod/a/{name}")).with("metadata.ownerReferences", json!([owner]))
+    object(&format!("pod/a/{name}")).floating().with("metadata.ownerReferences", json!([owner]))
 }
 
 fn target(uid: &str) -> Object {

@@ -282,7 +282,8 @@ impl PodObject {
             }
             None => None,
         };
-        let args = meta.annotation(keys::GALAXY_ARGS).map(serde_json::from_str::<Value>).transpose();
+        let args =
+            meta.annotation(keys::GALAXY_ARGS).map(serde_json::from_str::<serde_json::Map<String, Value>>).transpose();
         let args = args.map_err(|error| bad_annotation(keys::GALAXY_ARGS, &format!("{error}; write a JSON object")))?;
         let request = args
             .as_ref()

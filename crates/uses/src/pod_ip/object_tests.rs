@@ -55,3 +55,15 @@ fn a_bad_request_annotation_is_refused_with_its_cause() {
         assert!(parse_request(&text).unwrap_err().contains(cause), "{cause}");
     }
 }
+
+#[test]
+fn a_reference_to_a_built_in_workload_is_followed_only_if_that_is_the_controller() {
+    for (api_version, controller, expected) in
+        [("apps/v1", true, true), ("apps/v1", false, false), ("x/v1", false, true)]
+    {
+        let reference =
+            json!({"apiVersion": api_version, "kind": "Any", "name": "it", "uid": "1", "controller": controller});
+        let owner = serde_json::from_value(json!({"ownerReferences": [reference]})).unwrap();
+        assert_eq!(super::workload::read_link(&owner, "a").controller.is_some(), expected, "{reference}");
+    }
+}

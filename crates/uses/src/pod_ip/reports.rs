@@ -2,36 +2,12 @@
 
 use cadastre_api::keys;
 use cadastre_core::{Address, Evidence};
-use serde::Deserialize;
+use serde_json::Value;
 
 use crate::object::{Meta, stored_addresses};
 
 /// A pod's status has one address of each family, and few pods have more than this on other networks.
 const MOST_FOUND: usize = 16;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NetworkStatus {
-    ips: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct GalaxyArgs {
-    common: GalaxyCommon,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct GalaxyCommon {
-    ipinfos: Vec<IpInfo>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct IpInfo {
-    ip: String,
-}
 
 pub fn without_prefix_len(text: &str) -> &str {
     text.split_once('/').map_or(text, |(ip, _)| ip)
@@ -49,16 +25,22 @@ fn addresses<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<Address> {
     stored_addresses(texts.map(without_prefix_len))
 }
 
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
 impl Reports {
     pub fn read<'a>(pod: &Meta, pod_ips: impl Iterator<Item = &'a str>) -> Self {
-        let networks: Option<Vec<NetworkStatus>> =
-            pod.annotation(keys::MULTUS_NETWORK_STATUS).and_then(|text| serde_json::from_str(text).ok());
-        let args: Option<GalaxyArgs> =
-            pod.annotation(keys::GALAXY_ARGS).and_then(|text| serde_json::from_str(text).ok());
+        // A derived reader would also take a list in place of an object, and so find addresses that the policy against
+        // pinning does not.
+        let json = |key| pod.annotation(key).and_then(|text| serde_json::from_str::<Value>(text).ok());
+        let networks = json(keys::MULTUS_NETWORK_STATUS).filter(Value::is_array);
+        let args = json(keys::GALAXY_ARGS).unwrap_or_default();
         Self {
             status: addresses(pod_ips),
-            multus: networks.map(|networks| addresses(networks.iter().flat_map(|it| &it.ips).map(String::as_str))),
-            galaxy: addresses(args.iter().flat_map(|args| &args.common.ipinfos).map(|info| info.ip.as_str())),
+            multus: networks
+                .map(|networks| addresses(items(&networks).flat_map(|it| items(&it["ips"])).filter_map(Value::as_str))),
+            galaxy: addresses(items(&args["common"]["ipinfos"]).filter_map(|info| info["ip"].as_str())),
         }
     }
 

@@ -35,11 +35,18 @@ fn former_workload<'a>(index: &'a Index, ours: &Placement) -> Option<&'a Workloa
     loose.take(SAMPLE).filter_map(|(_, claim)| claim.placement.workload.as_ref()).find(|theirs| !theirs.is(own))
 }
 
+/// The pod's own controller, if reads have confirmed a workload above it. Version 0.1.0 filed claims under that.
+fn controller_below(ours: &Placement) -> Option<&Workload> {
+    let controller = &ours.controller.as_ref()?.workload;
+    ours.workload.as_ref().filter(|own| !own.is(controller)).map(|_| controller)
+}
+
 fn circles(index: &Index, request: &Request) -> Vec<Circle> {
     let placement = &request.placement;
     let mut circles: Vec<_> = placement.post().map(Circle::post).into_iter().collect();
+    circles.extend(placement.top.as_deref().map(Circle::workload));
     if let Some(workload) = placement.interchangeable_workload() {
-        circles.extend([workload].into_iter().chain(placement.top.as_deref()).map(Circle::workload));
+        circles.extend([workload].into_iter().chain(controller_below(placement)).map(Circle::workload));
         circles.extend(former_workload(index, placement).and_then(|_| Circle::controlled(placement)));
     }
     if let Some(group) = &request.placement.group {
@@ -151,9 +158,12 @@ impl Siblings {
 
     /// Whether a held address is of the pod's own workload, or of one beside it that has no more use for it.
     fn is_kin(&self, index: &Index, its: &Placement, ours: &Placement) -> bool {
-        let Some((theirs, own)) = its.interchangeable_workload().zip(ours.interchangeable_workload()) else {
-            return false;
-        };
+        let Some((theirs, own)) = its.workload.as_ref().zip(ours.workload.as_ref()) else { return false };
+        if theirs.stable_names || own.stable_names {
+            // A name may come back with its workload, so only that workload's replacement takes its address.
+            let is_replacement = theirs.stable_names && own.stable_names && theirs.kind == own.kind && !theirs.is(own);
+            return is_replacement && have_one_top(its, ours) && self.scales.get(theirs) == Some(&None);
+        }
         // A finished run may be kept for its logs. It states no size, unlike a machine that is only stopped.
         let is_over = |scale: &Scale| {
             scale.replicas.is_none() && index.count_members(&Circle::workload(theirs), Standing::OCCUPIED) == 0
@@ -161,6 +171,7 @@ impl Siblings {
         // A controller that is gone is only the pod's word, and then the workload is gone too.
         let has_our_controller = its.controller.is_some() && its.controller == ours.controller;
         theirs.is(own)
+            || (its.controller.is_none() && controller_below(ours).is_some_and(|below| below.is(theirs)))
             || (has_our_controller && self.scales.get(own).is_some_and(Option::is_some))
             || (have_one_top(its, ours) && self.scales.get(theirs).is_some_and(|it| it.as_ref().is_none_or(is_over)))
     }

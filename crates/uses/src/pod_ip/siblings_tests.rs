@@ -258,3 +258,25 @@ async fn a_machine_waits_until_its_last_pod_is_off_the_list_of_sharers() {
         assert_eq!(outcome(&world, of("vm"), &[]).await, expected);
     }
 }
+
+#[tokio::test]
+async fn a_set_with_names_takes_over_from_the_one_that_it_replaces() {
+    let set = |name: &str| Placement {
+        workload: Some(Workload { name: name.into(), ..workload("db") }),
+        top: Some(Workload { kind: "App".into(), ..workload("shop") }.into()),
+        ..Placement::default()
+    };
+    let left = |scale| world().claim(held(HELD, set("old"))).scale(set("old").workload.unwrap(), scale);
+    assert_takeover("it is gone", &left(None), set("new"), true).await;
+    assert_takeover("it exists", &left(Some(replicas(0))), set("new"), false).await;
+    assert_takeover("it is another name of the same set", &left(None), set("old"), false).await;
+}
+
+#[tokio::test]
+async fn a_hold_that_the_first_version_filed_under_the_controller_goes_to_its_next_pod() {
+    let instance = Workload { kind: "VirtualMachineInstance".into(), ..workload("vm") };
+    let world = world().claim(held(HELD, Placement { workload: Some(instance.clone()), ..Placement::default() }));
+    let controller = Some(Controller { workload: instance, uid: "1".into() }.into());
+    assert_takeover("its machine", &world, Placement { controller, ..of("vm") }, true).await;
+    assert_takeover("another workload", &world, of("web"), false).await;
+}

@@ -45,6 +45,8 @@ pub(super) fn controller_of(pod: &Meta) -> Result<Option<Controller>, Refusal> {
     controller.workload.stable_names = match controller.workload.kind.as_str() {
         "StatefulSet" => true,
         "ReplicaSet" | "ReplicationController" | "DaemonSet" | "Job" | migration::INSTANCE => false,
+        // Argo names each pod itself, after a run that never comes again.
+        "Workflow" => false,
         _ => !has_generated_name(pod),
     };
     Ok(Some(controller))
@@ -68,7 +70,10 @@ fn has_generated_name(pod: &Meta) -> bool {
 
 /// Reads an owner of a pod in `namespace`. A reference that no real object could have ends the chain.
 pub fn read_link(owner: &Meta, namespace: &str) -> Link {
-    Link { uid: owner.uid.clone(), controller: controller_in(owner, namespace).ok().flatten() }
+    let is_controlled = owner.owner_references.iter().any(|reference| reference.controller == Some(true));
+    // Kubernetes' own workloads mark what they control. Any other reference to one only ties two lifetimes together.
+    let counts = |above: &Controller| is_controlled || !["apps", "batch"].contains(&above.workload.group());
+    Link { uid: owner.uid.clone(), controller: controller_in(owner, namespace).ok().flatten().filter(counts) }
 }
 
 /// Reads the fields that Kubernetes' workloads, and most that imitate them, have.

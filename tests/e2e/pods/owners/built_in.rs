@@ -115,6 +115,14 @@ async fn a_daemon_set_keeps_one_address_for_each_node(scene: &Scene) -> Result<(
         assert_eq!(agents(scene, number, 3).await?, first, "round {number}");
     }
 
+    // The DaemonSet counts a node out while it is tainted.
+    let tainted = |taints: Value| json!({"spec": {"taints": taints}});
+    scene.patch("Node", "west", &tainted(json!([{"key": "repair", "effect": "NoExecute"}]))).await?;
+    agents(scene, "3", 2).await?;
+    scene.until_held(&first["west"]).await?;
+    scene.patch("Node", "west", &tainted(Value::Null)).await?;
+    assert_eq!(agents(scene, "3", 3).await?, first);
+
     drop(north);
     scene.delete("Node", "north").await?;
     // The pod garbage collector would do this, after most of a minute.

@@ -18,6 +18,7 @@ scenarios! {
     on super::with_stand_ins:
     a_set_with_gaps_in_its_ordinals_keeps_every_address,
     a_rollout_passes_addresses_from_one_replica_set_to_the_next,
+    every_run_of_a_cron_workflow_gets_the_same_address,
     an_operator_that_owns_pods_keeps_their_addresses_while_it_exists,
     an_operator_keeps_the_addresses_of_the_workloads_that_it_makes,
 }
@@ -79,6 +80,20 @@ async fn a_rollout_passes_addresses_from_one_replica_set_to_the_next(scene: &Sce
     let spare = three.into_iter().find(|address| !running.iter().any(|used| used == address)).context("none")?;
     assert_eq!(reference(&scene.until_held(spare).await?["workload"]), "Rollout/web");
     scene.until_claimed(&three).await
+}
+
+async fn every_run_of_a_cron_workflow_gets_the_same_address(scene: &Scene) -> Result<()> {
+    scene.add_pool(&flat_pool("10.84.0.10-10.84.0.12", "WithWorkload")).await?;
+    let nightly = make(scene, &object(ARGO, "CronWorkflow", "night")).await?;
+    for run in 1..=4 {
+        let workflow = make(scene, &object(ARGO, "Workflow", &format!("night-{run}")).with(owned_by(&nightly))).await?;
+        let pod = launch(scene, &floating_pod(&format!("night-{run}-step-123")).with(owned_by(&workflow))).await?;
+        assert_eq!(address(&pod), "10.84.0.10", "run {run}");
+        end(scene, &pod).await?;
+        discard(scene, &workflow).await?;
+    }
+    discard(scene, &nightly).await?;
+    scene.until_nothing_is_claimed().await
 }
 
 async fn an_operator_that_owns_pods_keeps_their_addresses_while_it_exists(scene: &Scene) -> Result<()> {

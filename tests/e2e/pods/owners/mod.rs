@@ -23,9 +23,11 @@ const EXAMPLE: &str = "example.org/v1";
 /// The one stand-in that has no namespace.
 const FLEET: &str = "Fleet";
 
-const STAND_INS: [(&str, &str); 7] = [
+const STAND_INS: [(&str, &str); 9] = [
     (KRUISE, "StatefulSet"),
     (ARGO, "Rollout"),
+    (ARGO, "Workflow"),
+    (ARGO, "CronWorkflow"),
     (KUBEVIRT, "VirtualMachine"),
     (KUBEVIRT, "VirtualMachineInstance"),
     (KUBEVIRT, "VirtualMachineInstanceMigration"),

@@ -62,8 +62,12 @@ fn first_pod(workload: &Value, kind: &str, name: &str) -> Option<(Value, String)
     let mut pod = templates
         .into_iter()
         .filter_map(|pointer| workload.pointer(pointer))
-        .find(|pod| pod["spec"]["containers"].is_array())?
+        .find(|pod| pod["spec"]["containers"].is_array() || pod["spec"]["domain"].is_object())?
         .clone();
+    // A virtual machine's template has the labels, the annotations and the choice of nodes that its pod will have.
+    if !pod["spec"]["containers"].is_array() {
+        set(&mut pod, &["spec", "containers"], json!([]));
+    }
     // Its real owner may be a ReplicaSet or a Job that is yet to be made. Only the top of that chain counts.
     let (api_version, uid) =
         (workload["apiVersion"].as_str().unwrap_or("apps/v1"), text(workload, &["metadata", "uid"]));
@@ -84,6 +88,13 @@ mod tests {
     use serde::Deserialize;
 
     use super::*;
+
+    #[test]
+    fn a_virtual_machine_leads_to_a_pod_with_its_templates_labels() {
+        let template = json!({"metadata": {"labels": {keys::FLOATING_IP: "true"}}, "spec": {"domain": {}}});
+        let manifest = json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachine", "metadata": {"name": "vm"}, "spec": {"template": template}});
+        assert!(PodObject::deserialize(Subject::of_manifest(&manifest, "shop").unwrap().object).unwrap().is_floating());
+    }
 
     #[test]
     fn a_workloads_pod_belongs_to_it_as_a_real_one_would() {

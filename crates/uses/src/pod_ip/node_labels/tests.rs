@@ -31,7 +31,7 @@ fn east_is_full() -> World {
 }
 
 fn with_a_waiting_pod(world: World) -> World {
-    world.object(&object("pod/a/new"))
+    world.object(&object("pod/a/new").floating())
 }
 
 fn node() -> Object {
