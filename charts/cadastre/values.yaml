@@ -61,6 +61,16 @@ pods:
     # An example is system:serviceaccounts:kube-ovn.
     cniGroups: []
 
+# The record of who had which address when, for `kubectl ipam whois --at` and `history`. It is kept in the cluster.
+history:
+  enabled: true
+  # How long a record is kept after it has ended.
+  keep: 2160h
+  # The most that it takes in etcd, from 16Ki to 512Mi. The namespaces that have most records then lose their oldest.
+  maxSize: 64Mi
+  # Records ordinary pods too. Each replica then watches every pod.
+  pods: false
+
 # How long an address stays claimed for an object that has not been stored. It must be at least 40s, or a slow create
 # could be stored after its address was freed.
 claimGrace: 90s

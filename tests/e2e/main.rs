@@ -14,6 +14,7 @@ mod chart;
 mod demo;
 mod fixtures;
 mod harness;
+mod history;
 mod later_webhooks;
 mod load_balancers;
 mod metallb;

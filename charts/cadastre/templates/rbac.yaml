@@ -24,6 +24,9 @@ rules:
   - apiGroups: [ipam.cadastre.dev]
     resources: [ipnamespacesummaries, ippoolsummaries]
     verbs: [list, watch, create, update, delete]
+  - apiGroups: [ipam.cadastre.dev]
+    resources: [iphistorypages]
+    verbs: [get, list, create, update, delete]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
@@ -94,6 +97,7 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames:
       - ipallocations.ipam.cadastre.dev
+      - iphistorypages.ipam.cadastre.dev
       - ipnamespacesummaries.ipam.cadastre.dev
       - ippoolsummaries.ipam.cadastre.dev
       - loadbalancerippools.ipam.cadastre.dev

@@ -7,6 +7,12 @@ kind: MutatingWebhookConfiguration
 {{- with .Values.services.defaultRange }}
 {{- $metadata = merge $metadata (dict "annotations" (dict "ipam.cadastre.dev/default-range" (toJson .))) }}
 {{- end }}
+{{- /* With --reuse-values, a new value has no default. */}}
+{{- $history := dict "enabled" true "keep" "2160h" "maxSize" "64Mi" "pods" false }}
+{{- range $key, $value := .Values.history }}
+{{- $_ := set $history $key $value }}
+{{- end }}
+{{- $metadata = merge $metadata (dict "annotations" (dict "ipam.cadastre.dev/history" (toJson $history))) }}
 metadata: {{- toYaml $metadata | nindent 2 }}
 webhooks:
   - name: nodes.ipam.cadastre.dev

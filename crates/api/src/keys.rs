@@ -37,6 +37,8 @@ pub const MADE_FOR_POOL: &str = "ipam.cadastre.dev/service-pool";
 
 /// On the mutating webhook configuration: the chart's `services.defaultRange`, in JSON.
 pub const DEFAULT_RANGE: &str = "ipam.cadastre.dev/default-range";
+/// The same for the chart's `history`.
+pub const HISTORY: &str = "ipam.cadastre.dev/history";
 /// On a summary: a hash of its spec, so that a replica need not keep the spec to know that it is current.
 pub const DIGEST: &str = "ipam.cadastre.dev/digest";
 /// The name of both webhook configurations, and of each namespace's summary.

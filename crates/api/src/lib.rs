@@ -13,7 +13,9 @@ mod allocation_tests;
 
 pub use crd::{
     allocation::{IPAllocation, IPAllocationSpec},
-    crds, ledger_crds,
+    crds,
+    history::{IPHistoryPage, IPHistoryPageSpec},
+    ledger_crds,
     pools::{
         Blocks, DefaultRangeSpec, Delivery, IpFamily, LoadBalancerDelivery, LoadBalancerIPPool, LoadBalancerIPPoolSpec,
         NodeCIDRPool, NodeCIDRPoolSpec, PodIPPool, PodIPPoolSpec, PoolSettings, Quota, ReleasePolicy, ServiceIPPool,

@@ -3,11 +3,12 @@
 //! kube's watcher hides three things that the protocol needs: the revision of a list, for the watch barrier; whether a
 //! quiet watch is alive, for readiness; and the moment before it resumes, when a restored etcd can be noticed.
 
-use std::{sync::Arc, time::Duration};
+use std::{io::ErrorKind, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use cadastre_api::keys;
 use cadastre_core::Kind;
+use cadastre_history::record::{Inbox, Verb};
 use cadastre_ledger::{BARRIER_TIMEOUT, Revision};
 use cadastre_uses::{
     Feed, Ledger,
@@ -55,8 +56,8 @@ pub struct Position {
 const PODS: Feed = Feed::Owners(Kind::Pod);
 
 /// A cluster without pod pools is spared a watch on every pod.
-fn label_selector(feed: Feed, scope: &Scope) -> Option<String> {
-    (feed == PODS && scope.is_empty()).then(|| format!("{}=true", keys::FLOATING_IP))
+pub(crate) fn label_selector(feed: Feed, is_narrow: bool) -> Option<String> {
+    (feed == PODS && is_narrow).then(|| format!("{}=true", keys::FLOATING_IP))
 }
 
 /// We may read no webhook configuration but our own.
@@ -64,7 +65,7 @@ fn field_selector(feed: Feed) -> Option<String> {
     (feed == Feed::DefaultRange).then(|| format!("metadata.name={}", keys::OWN_NAME))
 }
 
-fn decoded(feed: Feed, json: &str) -> Option<Record> {
+pub(crate) fn decoded(feed: Feed, json: &str) -> Option<Record> {
     decode::record(feed, json)
         .inspect_err(|error| tracing::warn!(%feed, %error, "passing over an object that cannot be read"))
         .ok()
@@ -74,7 +75,7 @@ fn decoded(feed: Feed, json: &str) -> Option<Record> {
 pub async fn list(client: &Client, ledger: &Ledger, feed: Feed, timeout: Duration) -> kube::Result<Position> {
     let scope = ledger.read(|index| index.uses.coverage.wanted().clone());
     let params = ListParams {
-        label_selector: label_selector(feed, &scope),
+        label_selector: label_selector(feed, scope.is_narrow()),
         field_selector: field_selector(feed),
         ..ListParams::default()
     };
@@ -99,8 +100,17 @@ pub async fn list(client: &Client, ledger: &Ledger, feed: Feed, timeout: Duratio
 /// A broken watch resumes where it was. It lists again only if the API server has lost the history since then, if the
 /// resource was missing, or if etcd may have gone back to an earlier state. Pods are also listed again when the pod pools'
 /// ranges change.
-pub async fn follow(client: &Client, ledger: &Ledger, feed: Feed, mut from: Option<Position>, health: &Health) {
-    let follower = Follower { client, ledger, feed, health };
+pub async fn follow(client: &Client, ledger: &Ledger, feed: Feed, from: Option<Position>, health: &Health) {
+    keep_current(Follower { client, ledger, feed, health, inbox: None }, from).await;
+}
+
+/// The same for a replica, whose history learns of each event too.
+pub async fn follow_and_record(client: &Client, ledger: &Ledger, feed: Feed, health: &Health, inbox: &Inbox) {
+    keep_current(Follower { client, ledger, feed, health, inbox: Some(inbox) }, None).await;
+}
+
+async fn keep_current(follower: Follower<'_>, mut from: Option<Position>) {
+    let Follower { ledger, feed, health, .. } = follower;
     let (mut retries, mut rewinds, mut was_broken) = (RETRIES.build(), ledger.rewinds.subscribe(), false);
     loop {
         let began = Instant::now();
@@ -125,6 +135,8 @@ pub async fn follow(client: &Client, ledger: &Ledger, feed: Feed, mut from: Opti
             from.take_if(|_| matches!(code, 404 | 410));
             tracing::warn!(%feed, %error, "a watch broke; {}", if from.is_some() { "resuming" } else { "listing again" });
             health.note_broken(feed, code == 404);
+            let was_silent = matches!(&error, kube::Error::ReadEvents(error) if error.kind() == ErrorKind::TimedOut);
+            follower.tell(|inbox| inbox.note_interruption(feed, if was_silent { SILENCE } else { Duration::ZERO }));
             sleep(retries.next().unwrap_or_default()).await;
         }
         // An API server that ends every watch at once must not be asked in a tight loop.
@@ -132,20 +144,32 @@ pub async fn follow(client: &Client, ledger: &Ledger, feed: Feed, mut from: Opti
     }
 }
 
+#[derive(Clone, Copy)]
 struct Follower<'a> {
     client: &'a Client,
     ledger: &'a Ledger,
     feed: Feed,
     health: &'a Health,
+    inbox: Option<&'a Inbox>,
 }
 
 impl Follower<'_> {
+    fn tell(&self, news: impl FnOnce(&Inbox)) {
+        if let Some(inbox) = self.inbox {
+            news(inbox);
+        }
+    }
+
     async fn advance(&self, from: &mut Option<Position>, was_broken: bool) -> kube::Result<()> {
         match from {
             Some(position) if was_broken && !self.can_resume(position).await? => *from = None,
             Some(position) => self.watch(position).await?,
             None => {
-                *from = Some(list(self.client, self.ledger, self.feed, SILENCE).await?);
+                let began = Instant::now();
+                self.tell(|inbox| inbox.note_interruption(self.feed, Duration::ZERO));
+                let Position { revision, scope, .. } = from.insert(list(self.client, self.ledger, self.feed, SILENCE).await?);
+                let is_narrow = label_selector(self.feed, scope.is_narrow()).is_some();
+                self.tell(|inbox| inbox.note_list(self.feed, *revision, began.elapsed(), is_narrow));
                 self.health.note_current(self.feed);
             }
         }
@@ -180,10 +204,10 @@ impl Follower<'_> {
 
     /// Watches until the API server ends the stream.
     async fn watch(&self, position: &mut Position) -> kube::Result<()> {
-        let Self { client, ledger, feed, health } = *self;
+        let Self { client, ledger, feed, health, .. } = *self;
         let params = WatchParams {
             timeout: Some(WATCH_SECONDS),
-            label_selector: label_selector(feed, &position.scope),
+            label_selector: label_selector(feed, position.scope.is_narrow()),
             field_selector: field_selector(feed),
             ..WatchParams::default()
         };
@@ -197,6 +221,7 @@ impl Follower<'_> {
                 () = sleep_until(probation.unwrap_or(heard)), if probation.is_some() => {
                     probation = None;
                     health.note_current(feed);
+                    self.tell(|inbox| inbox.note_current(feed));
                     continue;
                 }
                 line = lines.try_next() => line.map_err(kube::Error::ReadEvents)?,
@@ -220,24 +245,16 @@ impl Follower<'_> {
     }
 
     fn take_in(&self, event: &Event, position: &mut Position) -> kube::Result<()> {
-        let json = event.object.get();
-        if event.r#type == "ERROR" {
-            return Err(serde_json::from_str(json).map_or_else(kube::Error::SerdeError, kube::Error::Api));
-        }
-        let version = decode::version(json).map_err(kube::Error::SerdeError)?;
+        let (version, happening) = event.read(self.feed)?;
         position.revision = position.revision.max(version.revision);
-        let change = match event.r#type {
-            "BOOKMARK" => None,
-            "DELETED" => {
-                position.last_write.take_if(|last| last.name == version.name);
-                decoded(self.feed, json).map(Change::Remove)
-            }
-            _ => {
-                position.last_write = Some(version);
-                decoded(self.feed, json).map(Change::Put)
-            }
-        };
-        if let Some(change) = change {
+        self.tell(|inbox| inbox.note_event(self.feed, version.revision, happening.as_ref().map(|(verb, it)| (*verb, it))));
+        match event.r#type {
+            "BOOKMARK" => {}
+            "DELETED" => drop(position.last_write.take_if(|last| last.name == version.name)),
+            _ => position.last_write = Some(version),
+        }
+        if let Some((verb, record)) = happening {
+            let change = if verb == Verb::Deleted { Change::Remove(record) } else { Change::Put(record) };
             self.ledger.update(|index| change.apply_to(index));
         }
         Ok(())
@@ -245,8 +262,24 @@ impl Follower<'_> {
 }
 
 #[derive(Deserialize)]
-struct Event<'a> {
+pub(crate) struct Event<'a> {
     r#type: &'a str,
     #[serde(borrow)]
     object: &'a RawValue,
+}
+
+impl Event<'_> {
+    /// A bookmark has only a version, and so has an object that cannot be read.
+    pub(crate) fn read(&self, feed: Feed) -> kube::Result<(Version, Option<(Verb, Record)>)> {
+        let json = self.object.get();
+        let verb = match self.r#type {
+            "ERROR" => return Err(serde_json::from_str(json).map_or_else(kube::Error::SerdeError, kube::Error::Api)),
+            "BOOKMARK" => None,
+            "ADDED" => Some(Verb::Added),
+            "DELETED" => Some(Verb::Deleted),
+            _ => Some(Verb::Modified),
+        };
+        let version = decode::version(json).map_err(kube::Error::SerdeError)?;
+        Ok((version, verb.and_then(|verb| Some((verb, decoded(feed, json)?)))))
+    }
 }

@@ -4,6 +4,7 @@ mod decode;
 mod events;
 mod feeds;
 mod health;
+mod history;
 mod pages;
 mod paths;
 mod store;
@@ -12,8 +13,9 @@ mod store;
 mod decode_tests;
 
 pub use decode::record;
-pub use feeds::{Position, follow, list};
+pub use feeds::{Position, follow, follow_and_record, list};
 pub use health::Health;
+pub use history::{HistoryPages, WatchCache};
 pub use pages::{TIMEOUT, bounded, for_each_listed};
 pub use paths::{collection, collection_of, crd_of};
 pub use store::ApiServer;

@@ -99,7 +99,7 @@ impl ApiServer {
     }
 }
 
-fn failure(error: kube::Error) -> StoreError {
+pub(crate) fn failure(error: kube::Error) -> StoreError {
     match error {
         kube::Error::Api(status) => match status.code {
             409 => StoreError::Changed,

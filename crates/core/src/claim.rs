@@ -220,6 +220,13 @@ impl Claim {
         }
     }
 
+    /// Whom it is for, as a table shows that.
+    pub fn holder_in_one_word(&self) -> Option<String> {
+        let Placement { workload, group, .. } = &self.placement;
+        let workload = workload.as_ref().map(|it| format!("{}/{}/{}", it.kind.to_lowercase(), it.namespace, it.name));
+        self.owner.as_ref().map(ToString::to_string).or(group.as_ref().map(|group| format!("group/{group}"))).or(workload)
+    }
+
     /// Whom it is for, for messages.
     pub fn holder(&self) -> String {
         match (&self.owner, &self.placement.workload, &self.placement.group) {

@@ -82,6 +82,10 @@ impl Api {
         Self { client: self.quiet_client.clone(), ..self.clone() }
     }
 
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
     pub fn client(&self) -> &Client {
         &self.client
     }

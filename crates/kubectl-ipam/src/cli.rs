@@ -5,8 +5,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     commands::{
-        Outcome, assign, check, create, delete, describe, explain, export, import, list, pools, ranges, reference,
-        release, reserve, set_policy, switch, transfer, whois,
+        Outcome, assign, check, create, delete, describe, explain, export, history, import, list, pools, ranges, reference,
+        release, report, reserve, set_policy, switch, transfer, whois,
     },
     connection::Connection,
     guard,
@@ -35,8 +35,10 @@ enum Command {
     Describe(describe::Args),
     List(list::Args),
     Whois(whois::Args),
+    History(history::Args),
     Explain(explain::Args),
     Check(check::Args),
+    Report(report::Args),
     Create(create::Args),
     Delete(delete::Args),
     /// Stop a pool from giving anything new
@@ -68,6 +70,8 @@ impl Cli {
             Command::Describe(args) => args.run(connection).await,
             Command::List(args) => args.run(connection).await,
             Command::Whois(args) => args.run(connection).await,
+            Command::History(args) => args.run(connection).await,
+            Command::Report(args) => Box::pin(args.run(connection)).await,
             Command::Explain(args) => args.run(connection).await,
             Command::Check(args) => Box::pin(args.run(connection)).await,
             Command::Create(args) => args.run(connection).await,

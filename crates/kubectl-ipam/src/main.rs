@@ -19,6 +19,7 @@ mod files;
 #[cfg(test)]
 mod fixture;
 mod guard;
+mod history;
 mod hooks;
 mod installed;
 mod managed_fields;

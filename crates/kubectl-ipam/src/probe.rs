@@ -17,6 +17,12 @@ pub enum Answer {
     Unknown,
 }
 
+impl Answer {
+    pub fn is_from_a_replica(&self) -> bool {
+        matches!(self, Self::Ready | Self::GuardIsStale | Self::Unready(_))
+    }
+}
+
 pub async fn send(api: &Api) -> Answer {
     let review = json!({
         "metadata": {"labels": {keys::PROBE: ""}},

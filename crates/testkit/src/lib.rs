@@ -22,6 +22,7 @@
 //! Every process ends when its handle is dropped, or when the process that started it dies.
 
 mod balancer;
+pub mod browser;
 mod cadastre;
 mod cluster;
 mod host;

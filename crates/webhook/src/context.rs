@@ -12,7 +12,7 @@ use cadastre_cluster::{ApiServer, Health};
 use cadastre_ledger::{Settings, Subscriber};
 use cadastre_uses::{Ledger, survey::Findings};
 
-use crate::{callers::Callers, guard::GuardKeeper, metrics::Metrics, options::Options, output::Output, tls::Tls};
+use crate::{callers::Callers, guard::GuardKeeper, history::History, metrics::Metrics, options::Options, output::Output, tls::Tls};
 
 pub struct Context {
     pub options: Options,
@@ -22,6 +22,7 @@ pub struct Context {
     pub callers: Callers,
     pub guard: GuardKeeper,
     pub findings: Findings,
+    pub history: History,
     pub metrics: Arc<Metrics>,
     pub output: Option<Arc<Output>>,
     /// It is set once the replica has begun to serve.
@@ -42,9 +43,9 @@ impl Context {
             output.iter().map(|output| output.clone() as _).chain([metrics.clone() as Arc<dyn Subscriber>]);
         let ledger = Ledger::new(Arc::new(ApiServer::new(client.clone())), settings, subscribers.collect());
         ledger.update(|index| index.uses.assigns_node_blocks = options.for_uses().assigns_node_blocks);
-        let (health, findings, tls, is_draining) = Default::default();
+        let (health, findings, history, tls, is_draining) = Default::default();
         let (callers, guard) = (Callers::new(&options.server), GuardKeeper::new(&client, &options.namespace));
-        Self { options, client, ledger, health, callers, guard, findings, metrics, output, tls, is_draining }
+        Self { options, client, ledger, health, callers, guard, findings, history, metrics, output, tls, is_draining }
     }
 
     /// Why the replica should get no calls, if it should not.

@@ -8,6 +8,7 @@ mod callers;
 mod context;
 mod controllers;
 mod guard;
+mod history;
 mod metrics;
 mod options;
 mod output;
@@ -23,7 +24,7 @@ mod wake;
 use std::{process::ExitCode, sync::atomic::Ordering, time::Duration};
 
 use anyhow::{Context as _, Result};
-use cadastre_cluster::follow;
+use cadastre_cluster::follow_and_record;
 use cadastre_ledger::upkeep::adopt_all;
 use cadastre_uses::Feed;
 use context::Context;
@@ -93,9 +94,11 @@ async fn serve(tasks: &Tasks, mut stop: impl Future<Output = ()> + Unpin) -> Res
     tasks.spawn("probes", |context| probes::serve(probes, context));
     for feed in Feed::all() {
         tasks.spawn("a watch", |context| async move {
-            follow(&context.client, &context.ledger, feed, None, &context.health).await;
+            follow_and_record(&context.client, &context.ledger, feed, &context.health, &context.history.inbox).await;
         });
     }
+    tasks.spawn("the history's settings", history::follow_settings);
+    tasks.spawn("the history", history::record);
     tasks.spawn("the CRDs", |context| async move {
         release::hand_over_crds(context.client.clone()).await;
         std::future::pending::<()>().await;
@@ -135,6 +138,6 @@ async fn serve(tasks: &Tasks, mut stop: impl Future<Output = ()> + Unpin) -> Res
     tasks.spawn("callers", callers::inquire);
     server::serve(listener, tls, &options.server, admission::router(context.clone()), drain).await?;
     // This may have been the last replica.
-    context.guard.bring_up_to_date(&context.ledger).await;
+    tokio::join!(context.guard.bring_up_to_date(&context.ledger), context.history.finish());
     Ok(())
 }

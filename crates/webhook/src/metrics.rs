@@ -39,6 +39,8 @@ pub struct Metrics {
     pub external_faults: Gauges,
     pub guard: Gauges,
     pub missing_parts: Gauges,
+    pub history_through: Gauges,
+    pub history_bytes: Gauges,
     pub refused_callers: Counter,
     pub dropped_lines: Counters,
     conflicts: Counter,
@@ -101,6 +103,8 @@ impl Metrics {
                 "cadastre_certificate_expiry_timestamp_seconds",
                 "When the serving certificate expires",
             ),
+            history_through: new(r, "cadastre_history_timestamp_seconds", "The time up to which the history is written"),
+            history_bytes: new(r, "cadastre_history_bytes", "The size of the history's pages"),
             duplicates: new(r, "cadastre_duplicates", "Live objects that share an address with another"),
             mismatches: new(
                 r,

@@ -32,6 +32,12 @@ pub fn scrape(context: &Context) -> String {
         let counter = metrics.dropped_lines.get_or_create(&vec![("stream", stream.into())]);
         counter.inc_by((dropped as u64).saturating_sub(counter.get()));
     }
+    metrics.history_through.clear();
+    metrics.history_bytes.clear();
+    if let Some(progress) = *context.history.progress.lock() {
+        metrics.history_through.get_or_create(&Vec::new()).set(float(progress.through.unsigned_abs().into()));
+        metrics.history_bytes.get_or_create(&Vec::new()).set(float(progress.bytes as u128));
+    }
     // Before the replica serves, its index is partial, and figures from it would raise false alarms.
     if let Some(tls) = context.tls.get() {
         metrics.certificate_expiry.get_or_create(&Vec::new()).set(float(tls.expires_at().unsigned_abs().into()));

@@ -150,6 +150,7 @@ async fn lint() -> Result<Outcome> {
             Command::new(helm).args(["lint", "--strict", "--kube-version", OLDEST_KUBERNETES]).arg(workspace::chart()),
         )?;
     }
+    let has_linted_the_page = lint_the_page()?;
     if in_ci() && tools::on_path("shellcheck").is_none() {
         install_debian_packages(&["shellcheck"])?;
     }
@@ -159,7 +160,21 @@ async fn lint() -> Result<Outcome> {
         return Ok(Outcome::Skipped("shellcheck only, which is not on PATH; the rest passed".to_owned()));
     };
     foreground(Command::new(shellcheck).args(shell_scripts()?))?;
-    Ok(Outcome::Passed)
+    let reason = "the report's JavaScript only, since npx is not on PATH; the rest passed";
+    Ok(if has_linted_the_page { Outcome::Passed } else { Outcome::Skipped(reason.to_owned()) })
+}
+
+/// Checks the types, the lints and the format of the report's JavaScript. Returns whether it could.
+fn lint_the_page() -> Result<bool> {
+    const PAGE: &str = "crates/kubectl-ipam/src/commands/report/page";
+    if in_ci() && tools::on_path("npx").is_none() {
+        install_debian_packages(&["npm"])?;
+    }
+    let Some(npx) = tools::on_path("npx") else { return Ok(false) };
+    foreground(Command::new(&npx).args(["--yes", "--package=typescript@5.9.3", "tsc", "--project", PAGE]))?;
+    let biome = ["--yes", "@biomejs/biome@2.6.12", "check", "--error-on-warnings", "--config-path", PAGE, PAGE];
+    foreground(Command::new(npx).args(biome))?;
+    Ok(true)
 }
 
 /// actionlint finds them by itself only in a git repository.

@@ -234,6 +234,12 @@ async fn on_the_ledger(scene: &Scene, thief: &mut Thief) -> Result<()> {
         .await?;
     }
 
+    let page = scene.create(&object("ipam.cadastre.dev/v1", "IPHistoryPage", "a").spec(json!({"format": 1, "data": ""}))).await?;
+    thief.attempt("update", "IPHistoryPage", "a", page.clone(), Succeeds).await?;
+    thief.attempt("delete", "IPHistoryPage", "a", Value::Null, Succeeds).await?;
+    let other = object("ipam.cadastre.dev/v1", "IPHistoryPage", "b").spec(page["spec"].clone());
+    thief.attempt("create", "IPHistoryPage", "b", other, Succeeds).await?;
+
     let event = object("events.k8s.io/v1", "Event", "kube-system/false-alarm").with(json!({
         "eventTime": "2026-01-01T00:00:00.000000Z", "type": "Warning", "action": "A", "reason": "R",
         "reportingController": "example.com/other", "reportingInstance": "a", "regarding": {"namespace": "kube-system"},

@@ -1,6 +1,7 @@
 //! The stored types. Fields may be added here, but never removed or given another meaning.
 
 pub mod allocation;
+pub mod history;
 pub mod pools;
 mod rules;
 pub mod status;
@@ -29,8 +30,8 @@ const NEVER_DELETE: [(&str, &str); 2] =
     [("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"), ("helm.sh/resource-policy", "keep")];
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    let summaries = [summaries::IPNamespaceSummary::crd(), summaries::IPPoolSummary::crd()];
-    ledger_crds().into_iter().chain(summaries.map(|crd| finish(crd, &[], 63))).collect()
+    let derived = [summaries::IPNamespaceSummary::crd(), summaries::IPPoolSummary::crd(), history::IPHistoryPage::crd()];
+    ledger_crds().into_iter().chain(derived.map(|crd| finish(crd, &[], 63))).collect()
 }
 
 /// The pools and the claims, which are what an operator writes, exports and imports.

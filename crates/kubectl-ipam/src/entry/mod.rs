@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cadastre_api::{IPAllocation, keys};
 use cadastre_core::retention::{Circumstances, Retention, expiry, retention};
-use cadastre_core::{Address, Claim, ClaimState, Live, Origin, Placement, Policy, PoolId, PoolKind, Tenure, UnixTime};
+use cadastre_core::{Address, Claim, ClaimState, Live, Origin, Policy, PoolId, PoolKind, Tenure, UnixTime};
 use cadastre_ledger::Slot;
 use cadastre_ledger::Stored;
 use cadastre_ledger::upkeep::adoption;
@@ -23,7 +23,7 @@ pub struct Entry {
     pub claim: Claim,
     pub state: ClaimState,
     pub pool: Option<PoolId>,
-    /// When the claim was stored. `None` if there is none, and `claim` only describes the holder.
+    /// When it came to be in this state for this owner. `None` if there is no claim, and `claim` only describes the holder.
     pub claimed: Option<UnixTime>,
     /// When `holdFor` or `maxHold` ends its hold, at the latest.
     pub expires: Option<UnixTime>,
@@ -54,9 +54,7 @@ impl Entry {
                 pool: pool.map(|pool| pool.id.clone()),
             }
         };
-        // A claim outlives its owners, and is written again for each new one.
-        let since = |stored: &Stored| stored.claim.updated.unwrap_or(stored.created);
-        let claimed = slot.stored().map(|stored| entry(stored.claim.clone(), slot.state(), Some(since(stored))));
+        let claimed = slot.stored().map(|stored| entry(stored.claim.clone(), slot.state(), Some(since(slot, stored))));
         let is_unclaimed = |live: &&Arc<Live>| slot.claim().is_none_or(|claim| !claim.is_for(&live.owner));
         let unclaimed = slot.holders().iter().filter(is_unclaimed);
         claimed
@@ -79,9 +77,7 @@ impl Entry {
 
     /// Whom it is for, in one word.
     pub fn holder(&self) -> Option<String> {
-        let Claim { owner, placement: Placement { workload, group, .. }, .. } = &self.claim;
-        let workload = workload.as_ref().map(|w| format!("{}/{}/{}", w.kind.to_lowercase(), w.namespace, w.name));
-        owner.as_ref().map(ToString::to_string).or(group.as_ref().map(|group| format!("group/{group}"))).or(workload)
+        self.claim.holder_in_one_word()
     }
 
     /// A reservation has none: it stays until it is released.
@@ -113,6 +109,16 @@ impl Entry {
             object["status"]["external"] = exposure.to_json();
         }
         object
+    }
+}
+
+/// A claim outlives its owners, and is also written when nothing changes for them, as when a pool is made around it.
+fn since(slot: &Slot, Stored { claim, created, .. }: &Stored) -> UnixTime {
+    match (slot.rightful_holder(), claim.origin) {
+        // The owner may be older than its address, as a node is that had to wait for a block.
+        (Some(owner), Origin::Assigned | Origin::OtherAllocator) => owner.created.max(*created),
+        (Some(owner), Origin::Adopted | Origin::Imported | Origin::Reserved) => owner.created,
+        (None, _) => claim.tenure.held_since().filter(|_| claim.is_at_rest()).or(claim.updated).unwrap_or(*created),
     }
 }
 

@@ -46,6 +46,7 @@ fn for_each_sharer(entry: Entry, slot: &Slot) -> Vec<Entry> {
         Entry {
             claim: Claim { owner: Some(owner.clone()), owner_uid, placement, ..claim.clone() },
             state: if holder.is_some() { ClaimState::InUse } else { ClaimState::Pending },
+            claimed: holder.zip(slot.stored()).map(|(it, stored)| it.created.max(stored.created)).or(entry.claimed),
             exposure: holder.and_then(|holder| Exposure::of(holder, claim.address)),
             ..entry.clone()
         }

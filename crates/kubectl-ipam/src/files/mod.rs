@@ -30,7 +30,7 @@ pub fn read(paths: &[PathBuf], problems: &mut Problems) -> Result<Vec<Document>>
     Ok(documents)
 }
 
-fn bytes_of(path: &Path) -> Result<Vec<u8>> {
+pub fn bytes_of(path: &Path) -> Result<Vec<u8>> {
     let check = |size: u64| {
         ensure!(size <= MOST_BYTES, "it is over the limit of {MOST_MEBIBYTES} MiB; split it into several files");
         Ok(())

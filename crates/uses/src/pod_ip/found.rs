@@ -25,6 +25,8 @@ const TIME_TO_LIST: Duration = Duration::from_secs(3);
 pub struct Scope {
     by_status: RangeSet,
     by_annotation: RangeSet,
+    /// Someone else follows the watch, and wants every pod whatever the pools.
+    is_wide: bool,
 }
 
 /// In a pool that keeps tenants apart, a forged annotation would be a way around that. Where the pool's own CNI obeys such
@@ -48,8 +50,8 @@ impl Scope {
     }
 
     /// Whether only the pods that ask for a floating IP need be watched.
-    pub fn is_empty(&self) -> bool {
-        self.by_status.is_empty()
+    pub fn is_narrow(&self) -> bool {
+        self.by_status.is_empty() && !self.is_wide
     }
 
     fn includes(&self, address: Address, evidence: Evidence) -> bool {
@@ -101,7 +103,14 @@ impl Coverage {
     }
 
     pub(crate) fn follow(&mut self, layout: &Layout) {
-        let wanted = Scope::of(layout, layout.pools_of(PoolKind::Pod));
+        self.want(Scope { is_wide: self.wanted.is_wide, ..Scope::of(layout, layout.pools_of(PoolKind::Pod)) });
+    }
+
+    pub fn watch_every_pod(&mut self, is_wide: bool) {
+        self.want(Scope { is_wide, ..Scope::clone(&self.wanted) });
+    }
+
+    fn want(&mut self, wanted: Scope) {
         if *self.wanted != wanted {
             self.wanted = wanted.into();
         }

@@ -28,6 +28,10 @@ pub async fn answer(
     let call = review::decode(&body.unwrap_or_default()).unwrap_or_default();
     if let Some(carried) = call.object["metadata"]["labels"][keys::PROBE].as_str() {
         context.callers.note_probe(peer.ip, carried);
+        // The plugin sends an empty one before it reads the history.
+        if carried.is_empty() {
+            context.history.inbox.ask();
+        }
     }
     let message = match (context.unready_because(), context.guard.standing()) {
         (Some(why), _) => format!("{}{why}", keys::PROBE_UNREADY),

@@ -6,8 +6,10 @@ mod bursts;
 mod fill;
 pub mod floor;
 mod guard;
+mod history;
 mod load;
 mod objects;
+mod page;
 mod plane;
 mod profile;
 mod report;
@@ -40,7 +42,8 @@ pub struct Args {
     /// The size of each work, in percent of the size that its target is set for
     #[arg(long, value_name = "PERCENT", default_value = "100", value_parser = value_parser!(u16).range(1..=100))]
     scale: u16,
-    /// After the last round of `nodes`, `services`, `crowded` and `guard`, save the API servers' CPU profiles here
+    /// After the last round of `nodes`, `services`, `crowded` and `guard`, save the API servers' CPU profiles here.
+    /// `report` saves its page and a screenshot
     #[arg(long, value_name = "DIR")]
     profiles: Option<PathBuf>,
     /// In place of the works, compare bursts with another version, whose `ipam-webhook` and `chart` are in this folder
@@ -70,6 +73,14 @@ enum Work {
     Search,
     /// Memory, time to ready and `kubectl ipam check` with 65,000 addresses
     Size,
+    /// The size of a history of 1,000,000 tenures, and the cost of a look-up
+    History,
+    /// What the history adds to a Service
+    HistoryCreates,
+    /// The memory for recording 150,000 ordinary pods
+    HistoryPods,
+    /// Opening the report of 65,000 addresses; needs Chromium
+    Report,
     /// 1,000 load-balancer addresses beside MetalLB; needs root, and the folder that `CADASTRE_METALLB` names
     LoadBalancers,
 }
@@ -111,6 +122,10 @@ pub async fn run(args: &Args) -> Result<()> {
             Work::Bindings => bindings::run(args, &mut report).await?,
             Work::Search => search::run(args, &mut report)?,
             Work::Size => size::run(args, &mut report).await?,
+            Work::History => history::size(args, &mut report).await?,
+            Work::HistoryCreates => history::creates(args, &mut report).await?,
+            Work::HistoryPods => history::pods(args, &mut report).await?,
+            Work::Report => page::run(args, &mut report).await?,
             Work::LoadBalancers => balancers::run(args, &mut report).await?,
         }
         println!("({} s so far)", began.elapsed().as_secs());

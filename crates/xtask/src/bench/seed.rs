@@ -78,6 +78,34 @@ pub async fn pods(plane: &mut Plane, count: usize, nodes: usize) -> Result<Copie
     copy(plane, since, count, texts).await
 }
 
+/// Running pods that ask for nothing, ten for each Deployment and thirty on each node.
+pub async fn ordinary_pods(plane: &mut Plane, count: usize) -> Result<Copies> {
+    let texts = |number: usize| {
+        let ((carry, octets), set) = (octets(number), format!("application-{:06}-5d8f7c9b6d", number / 10));
+        [format!("{set}-x{:04}", number % 10), set, format!("172.{}.{octets}", 16 + carry), node_name(number / 30)]
+    };
+    let [name, set, ip, node] = texts(0);
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": set, "uid": "1", "controller": true});
+    let labels = json!({"pod-template-hash": "5d8f7c9b6d"});
+    let pod = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": NAMESPACE, "labels": labels, "ownerReferences": [owner]},
+        "spec": {"nodeName": node, "containers": [{"name": "web", "image": "web:1"}]},
+    });
+    let since = Etcd::of(&plane.cluster)?.revision().await?;
+    plane.cluster.create(&pod).await?;
+    let status = json!({"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}]});
+    plane.cluster.patch_status("Pod", &format!("{NAMESPACE}/{name}"), &json!({"status": status})).await?;
+    copy(plane, since, count, texts).await
+}
+
+/// So many Nodes, twice as many Services, and ten times as many pods with floating IPs.
+pub async fn large_cluster(plane: &mut Plane, size: usize) -> Result<()> {
+    let copies = [nodes(plane, size).await?, services(plane, 2 * size).await?, pods(plane, 10 * size, size).await?];
+    store(plane, copies.into_iter().flatten()).await
+}
+
 /// Copies of object 0, which was made after revision `since`, to make up `count`. `texts` gives
 /// an object's name, and then all else that differs.
 async fn copy<const N: usize>(
@@ -88,6 +116,7 @@ async fn copy<const N: usize>(
 ) -> Result<Copies> {
     let original = texts(0);
     let mut entries = Etcd::of(&plane.cluster)?.created_after(since).await?;
+    entries.retain(|entry| !entry.key.contains("/iphistorypages/"));
     entries.retain(|entry| places(&entry.value, original[0].as_bytes()).next().is_some());
     ensure!(!entries.is_empty(), "etcd holds nothing for {}", original[0]);
     Ok(Box::new(entries.into_iter().flat_map(move |entry| {

@@ -76,12 +76,7 @@ impl Population {
         let (services, pods) = (2 * nodes, 10 * nodes);
         println!("\n{nodes} Nodes, {services} Services and {pods} pods");
         let mut plane = Plane::with_cadastre(1, objects::pools_with_pods()).await?;
-        let copies = [
-            seed::nodes(&mut plane, nodes).await?,
-            seed::services(&mut plane, services).await?,
-            seed::pods(&mut plane, pods, nodes).await?,
-        ];
-        seed::store(&mut plane, copies.into_iter().flatten()).await?;
+        seed::large_cluster(&mut plane, nodes).await?;
         let (list, ready, check, memory) = Default::default();
         Ok(Self { plane, addresses: nodes + services + pods, repeats, list, ready, check, memory })
     }

@@ -22,7 +22,8 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::Result;
 use cadastre_core::{Kind, list};
 use cadastre_uses::Feed;
-use serde_json::json;
+use clap::FromArgMatches;
+use serde_json::{Value, json};
 
 use self::{
     finding::{Finding, Severity, not_checked},
@@ -79,8 +80,22 @@ pub struct Args {
     output: Option<Format>,
 }
 
+/// What one run has read and found.
+struct Audit {
+    session: Session,
+    found: Vec<Finding>,
+    plain_pods: usize,
+}
+
+/// What `check` finds with no flags, in JSON.
+pub async fn audit(connection: &Connection) -> Result<(Session, Vec<Value>)> {
+    let no_flags = <Args as clap::Args>::augment_args(clap::Command::new("check")).try_get_matches_from(["check"])?;
+    let Audit { session, found, .. } = Args::from_arg_matches(&no_flags)?.audit(connection).await?;
+    Ok((session, found.iter().map(Finding::to_json).collect()))
+}
+
 impl Args {
-    pub async fn run(self, connection: &Connection) -> Result<Outcome> {
+    async fn audit(&self, connection: &Connection) -> Result<Audit> {
         let mut session = Session::connect(connection).await?;
         let (api, feeds) = (session.api.clone(), [&ADDRESS_SPACE[..], &[Feed::Namespaces]].concat());
         let rest = async { tokio::join!(pods::list(&api), Surroundings::read(&api), Hooks::read(&api)) };
@@ -138,7 +153,12 @@ impl Args {
         found.extend(claims::awaiting_owners(&index));
         found.extend(tenants::findings(&index, hooks.as_ref().ok()));
         found.sort_by_key(|finding| (finding.severity, finding.reason));
+        Ok(Audit { session, found, plain_pods: plain_pods.len() })
+    }
 
+    pub async fn run(self, connection: &Connection) -> Result<Outcome> {
+        let Audit { session, found, plain_pods } = self.audit(connection).await?;
+        let index = session.index();
         let [nodes, services, pods] = Kind::ALL.map(|kind| index.live_of(kind.main_use()).count());
         let claims = index.space().iter().filter(|(_, slot)| slot.claim().is_some()).count();
         let pools = index.layout().pools().len();
@@ -147,7 +167,7 @@ impl Args {
             [
                 ("node", nodes),
                 ("service", services),
-                ("pod", pods + plain_pods.len()),
+                ("pod", pods + plain_pods),
                 ("pool", pools),
                 ("claim", claims),
             ],

@@ -5,7 +5,7 @@ mod map;
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::Result;
-use cadastre_core::{ClaimState, Pool, PoolKind, Range, RangeSet, Source};
+use cadastre_core::{ClaimState, Pool, PoolKind, Range, RangeSet, Source, UnixTime};
 use cadastre_uses::{
     DEFAULT_SERVICE_CIDR, Index,
     quotas::{self, QuotaUse},
@@ -20,6 +20,7 @@ use crate::{
     connection::Connection,
     entry::Entry,
     events::{self, Event},
+    history,
     names::{DEFAULT_RANGE, PoolName},
     output::{self, Encoding, Fields, Line, Table, Tone},
     session::{ADDRESS_SPACE, Session},
@@ -30,7 +31,7 @@ const MOST_NAMESPACES: usize = 10;
 
 /// Show one pool in full, with a map of its addresses
 ///
-/// Also shows its conditions, its largest free runs, the namespaces that use most of it, those
+/// Also shows the date on which it will be full, its conditions, its largest free runs, the namespaces that use most of it, those
 /// nearest to their quota, and the events that name it.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -64,12 +65,25 @@ impl Args {
         // A full pool shows in events on the objects that it could not serve.
         let names_it = |event: &Event| event.mentions(&mention);
         let events = events::latest(&session.api, None, &[(&own, &|_| true), ("type=Warning", &names_it)]).await;
-        let description = Description::new(&index, pool.as_deref(), object, events);
+        let mut description = Description::new(&index, pool.as_deref(), object, events);
+        description.forecasts = forecasts(&session, &index, pool.as_deref()).await;
         match self.output {
             Some(encoding) => output::print_object(encoding, &description.to_json())?,
             None => output::print(description.lines())?,
         }
         Ok(Outcome::Done)
+    }
+}
+
+/// For each family, when it will be full, and the same in words. The rest is worth showing without the history.
+async fn forecasts(session: &Session, index: &Index, pool: Option<&Pool>) -> Vec<(Option<UnixTime>, String)> {
+    let sources: Vec<&Source> = index.layout().sources_of(pool.map(|pool| &pool.id)).collect();
+    match history::trends(&session.api, &sources).await {
+        Ok(trends) => {
+            let forecast = |(source, trend): (&&Source, &Option<_>)| history::forecast(trend.as_ref(), source.usage(index.space()));
+            sources.iter().zip(&trends).map(forecast).collect()
+        }
+        Err(error) => vec![(None, format!("not known: {error}")); sources.len()],
     }
 }
 
@@ -93,6 +107,8 @@ struct Description<'a> {
     states: BTreeMap<ClaimState, usize>,
     namespaces: Vec<(String, usize)>,
     events: Vec<Event>,
+    /// One for each of `sources`.
+    forecasts: Vec<(Option<UnixTime>, String)>,
 }
 
 impl<'a> Description<'a> {
@@ -113,7 +129,8 @@ impl<'a> Description<'a> {
         let quotas =
             limited.flat_map(|(source, uses)| uses.into_iter().take(MOST_NAMESPACES).map(move |it| (source, it)));
         let ranges = pool.map_or_else(|| index.uses.services.ready_unmanaged(), |pool| pool.ranges.clone());
-        Self { index, pool, ranges, quotas: quotas.collect(), object, sources, states, namespaces, events }
+        let (quotas, forecasts) = (quotas.collect(), Vec::new());
+        Self { index, pool, ranges, quotas, object, sources, states, namespaces, events, forecasts }
     }
 
     fn kind(&self) -> PoolKind {
@@ -147,12 +164,16 @@ impl<'a> Description<'a> {
             let family = source.family.to_string();
             json!({"namespace": it.namespace, "family": family, "used": it.used, "quota": it.quota, "near": it.is_near()})
         });
+        let forecasts = self.sources.iter().zip(&self.forecasts).map(|((source, _), (full_at, message))| {
+            json!({"family": source.family.to_string(), "fullAt": full_at.map(output::timestamp), "message": message})
+        });
         let mut object = self.object.clone();
         object["details"] = json!({
             "claims": BTreeMap::from(ClaimState::ALL.map(count)),
             "largestFreeRuns": runs.collect::<Vec<_>>(),
             "topNamespaces": namespaces.collect::<Vec<_>>(),
             "quotas": quotas.collect::<Vec<_>>(),
+            "forecasts": forecasts.collect::<Vec<_>>(),
             "hostNodes": self.hosts(),
             "events": self.events.iter().map(Event::to_json).collect::<Vec<_>>(),
         });
@@ -229,6 +250,8 @@ impl<'a> Description<'a> {
                 output::usage_bar(usage).then(counts).then(in_pools.unwrap_or_default()),
             );
         }
+        let forecasts = self.sources.iter().zip(&self.forecasts);
+        fields.add_each("Forecast", forecasts.map(|((source, _), (_, words))| format!("{}: {words}", source.family)));
         let states = cadastre_core::list(self.states.iter().map(|(state, count)| format!("{count} {state}")));
         fields.add("Claims", Line::or_none(Some(states).filter(|states| !states.is_empty())));
         fields

@@ -2,9 +2,11 @@
 
 mod their_pools;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use cadastre_api::IPHistoryPage;
 use cadastre_cluster::collection;
 use cadastre_core::{Claim, ClaimState, Family, Policy, Pool, PoolId, PoolKind, Range, RangeSet};
+use cadastre_history::store::{Export, Question, Subject};
 use cadastre_uses::{DEFAULT_SERVICE_CIDR, Feed, Index, ServiceCidr};
 use serde_json::{Value, json};
 
@@ -14,7 +16,7 @@ use crate::{
     balancers::Keeper,
     connection::Connection,
     entry::{Entry, claim_json},
-    manifest,
+    history, manifest,
     names::PoolName,
     output::{self, Encoding},
     session::{ADDRESS_SPACE, Session},
@@ -38,6 +40,7 @@ enum Format {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl ipam export > cadastre.yaml
+  kubectl ipam export --history > backup.yaml
   kubectl ipam export team-a --pools-only
   kubectl ipam export -o galaxy
   kubectl ipam export -o load-balancer | kubectl apply -f -
@@ -49,6 +52,9 @@ pub struct Args {
     /// Leave out the claims
     #[arg(long)]
     pools_only: bool,
+    /// Add the history, or with POOLs that of their ranges
+    #[arg(long)]
+    history: bool,
     /// Output format; `galaxy` is the JSON in Galaxy's ConfigMap. `metallb`, `cilium` and `calico` are that load
     /// balancer's own pools, in manual mode, and `load-balancer` is whichever each pool delivers to
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml", alias = "format")]
@@ -57,6 +63,8 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
+        let is_our_format = matches!(self.output, Format::Yaml | Format::Json);
+        ensure!(is_our_format || !self.history, "only the formats yaml and json can carry the history");
         let session = Session::open(connection, &ADDRESS_SPACE).await?;
         let named = self.pools.iter().map(|name| Ok(session.pool(name)?.id.clone())).collect::<Result<Vec<_>>>()?;
         let index = session.index();
@@ -87,12 +95,24 @@ impl Args {
         let service_cidrs = service_cidrs(&session, &named).await?;
         let objects = pools.map(|pool| manifest::portable(session.pool_object(&pool.id)));
         let objects = service_cidrs.into_iter().chain(objects).chain(claims.iter().map(claim_json));
+        let objects = objects.chain(if self.history { history_pages(&session, &named).await? } else { Vec::new() });
         match self.output {
             Format::Json => output::print_object(Encoding::Json, &output::list_object(objects))?,
             _ => output::print_documents(Encoding::Yaml, objects)?,
         }
         Ok(Outcome::Done)
     }
+}
+
+async fn history_pages(session: &Session, named: &[PoolId]) -> Result<Vec<Value>> {
+    let mut question = Question::EVERYTHING;
+    if !named.is_empty() {
+        let layout = session.index().layout().clone();
+        let pools = layout.pools().iter().filter(|pool| named.contains(&pool.id));
+        question.subject = Subject::Addresses(pools.flat_map(|pool| pool.ranges.iter()).collect());
+    }
+    let pages = Export::pages(&history::read(&session.api, &question).await?).into_iter().enumerate();
+    Ok(pages.map(|(number, spec)| json!(IPHistoryPage::new(&format!("export-{number}"), spec))).collect())
 }
 
 /// The ServiceCIDRs that neither the API server nor Cadastre would make again. If pools are named, only theirs.

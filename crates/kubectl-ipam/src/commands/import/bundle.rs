@@ -42,6 +42,7 @@ pub struct Bundle {
     pub pools: Vec<NewPool>,
     pub offers: Vec<Offer>,
     pub claims: Vec<(Place, Claim)>,
+    pub history: super::history::Pages,
     /// The kinds of the objects that stay with a load balancer.
     pub passed_over: BTreeSet<String>,
     pub problems: Problems,
@@ -56,6 +57,7 @@ pub struct Bundle {
 impl Bundle {
     pub fn is_empty(&self) -> bool {
         self.service_cidrs.len() + self.pools.len() + self.offers.len() + self.claims.len() + self.problems.count() == 0
+            && self.history.is_empty()
     }
 
     /// The checked spec of one of our own objects.

@@ -2,7 +2,7 @@
 
 use cadastre_core::PoolKind;
 
-use super::{bundle::Bundle, galaxy, service_cidrs, their_formats};
+use super::{bundle::Bundle, galaxy, history, service_cidrs, their_formats};
 use crate::{
     balancers::Keeper,
     files::{Cursor, Document},
@@ -25,6 +25,7 @@ fn read_object(bundle: &mut Bundle, at: &Cursor) {
         (_, Some(kind)) => bundle.read_pool(at, kind),
         _ if bundle.is_declared && !kind.is_empty() => {}
         ("IPAllocation", _) => bundle.read_claim(at),
+        ("IPHistoryPage", _) => history::read(bundle, at),
         ("ServiceCIDR", _) => service_cidrs::read(bundle, at),
         ("ClusterCIDR", _) => bundle.read_cluster_cidr(at),
         ("IPAddressPool", _) => their_formats::read(bundle, at, Keeper::MetalLb),

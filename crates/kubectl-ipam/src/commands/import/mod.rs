@@ -3,6 +3,7 @@
 mod bundle;
 mod formats;
 mod galaxy;
+mod history;
 mod plan;
 mod proposal;
 mod schema;
@@ -102,7 +103,8 @@ impl Args {
             formats::read(&mut found, &proposal::their_pools(&session).await);
             formats::read(&mut bundle, &proposal::documents(&session).await?);
         }
-        let Bundle { service_cidrs, pools, offers, mut claims, mut problems, .. } = bundle;
+        let Bundle { service_cidrs, pools, offers, mut claims, history, mut problems, .. } = bundle;
+        let history = history.finish(&mut problems);
         let mut plan = Plan::default();
         mark_foreign_pods(&session, &mut claims).await?;
         session.ledger.update(|index| {
@@ -122,7 +124,11 @@ impl Args {
         if !self.flags.is_dry_run() {
             self.write(&session, &plan).await?;
         }
-        self.report(&session, &plan)?;
+        let records = match history {
+            Some(history) => Some(history::write(&session, history, self.flags).await?),
+            None => None,
+        };
+        self.report(&session, &plan, records)?;
         Ok(Outcome::Done)
     }
 
@@ -179,7 +185,7 @@ impl Args {
         Ok(())
     }
 
-    fn report(&self, session: &Session, plan: &Plan) -> Result<()> {
+    fn report(&self, session: &Session, plan: &Plan, records: Option<usize>) -> Result<()> {
         for (new, _) in plan.pools.iter().filter(|(_, step)| *step == Step::Change && !self.conflicts.declared) {
             declared::warn_of_edit(&new.pool.id, session.pool_object(&new.pool.id));
         }
@@ -207,6 +213,7 @@ impl Args {
             let claims = plan.claims.iter().filter(|(.., step)| *step == wanted).count();
             lines.extend((claims > 0).then(|| format!("{} {word}", output::count(claims, "claim"))));
         }
+        lines.extend(records.map(|count| format!("{} added to the history", output::count(count, "record"))));
         if lines.is_empty() {
             lines.push("Nothing to import".into());
         }

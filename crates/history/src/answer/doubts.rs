@@ -1,0 +1,130 @@
+//! Whether an answer is exact, and if not, why.
+
+use std::cmp::Reverse;
+
+use cadastre_core::{Address, ClaimState, PoolKind, UnixTime};
+
+use crate::{Moment, Period, Row, State, store::Coverage};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    /// The history goes back only to this time.
+    Before(UnixTime),
+    /// It has been written only up to this time.
+    After(UnixTime),
+    Gap(Period),
+    /// These namespaces have lost rows to the limit on size, the last of which ended at this time.
+    Cut(Vec<String>, UnixTime),
+    /// This holder's tenure began or ended at some time in here.
+    Start(String, Moment),
+    End(String, Moment),
+    /// The address changed hands or state in that very second.
+    Change,
+}
+
+/// What may be missing from the rows for this period. `namespace` narrows that to one namespace's rows.
+pub fn doubts_about(coverage: &Coverage, period: Period, namespace: Option<&str>) -> Vec<Doubt> {
+    let mut doubts = Vec::new();
+    doubts.extend((period.from < coverage.since).then_some(Doubt::Before(coverage.since)));
+    let is_cut = |(name, cut): &(&String, &UnixTime)| period.from <= **cut && namespace.is_none_or(|it| it == *name);
+    let cuts = || coverage.cuts.iter().filter(is_cut);
+    let last_cut = cuts().map(|(_, cut)| *cut).max();
+    doubts.extend(last_cut.map(|cut| Doubt::Cut(cuts().map(|(name, _)| name.clone()).collect(), cut)));
+    doubts.extend(coverage.gaps.iter().filter(|gap| gap.overlaps(period)).copied().map(Doubt::Gap));
+    doubts.extend((period.until > coverage.through).then_some(Doubt::After(coverage.through)));
+    doubts
+}
+
+/// Who had one address at one time.
+#[derive(Debug)]
+pub struct Verdict<'a> {
+    /// All that may have had it or a part of it, the likeliest answer first.
+    pub tenures: Vec<&'a Row>,
+    pub doubts: Vec<Doubt>,
+}
+
+fn doubt_at(row: &Row, time: UnixTime) -> Option<Doubt> {
+    let is_within = |moment: &Moment| !moment.is_exact() && moment.earliest() <= time && time <= moment.latest();
+    let start = Some(row.from).filter(|from| is_within(from) && time < from.latest());
+    let end = row.until.filter(|until| is_within(until) && time > until.earliest());
+    let holder = || row.holder.to_string();
+    start.map(|from| Doubt::Start(holder(), from)).or(end.map(|until| Doubt::End(holder(), until)))
+}
+
+impl<'a> Verdict<'a> {
+    pub fn new(tenures: &'a [Row], coverage: &Coverage, address: Address, time: UnixTime) -> Self {
+        let is_candidate = |row: &&Row| row.address.range().overlaps(address) && row.period().overlaps(Period::at(time));
+        let mut tenures: Vec<&Row> = tenures.iter().filter(is_candidate).collect();
+        tenures.sort_by_key(|row| {
+            // A tenant can write any external address on a Service, so that is the last to be believed.
+            let is_only_listed = row.its_use == Some(PoolKind::LoadBalancer) && row.details.pool.is_empty();
+            let is_ordinary_pod = row.its_use.is_none() && row.state == State::InUse;
+            let standing = (!row.address.range().contains(address), row.state.as_shown() != ClaimState::InUse);
+            let rank = (is_only_listed, is_ordinary_pod, row.address.range().size());
+            (standing, rank, doubt_at(row, time).is_some(), Reverse(row.from.earliest()))
+        });
+
+        let mut doubts: Vec<Doubt> = tenures.iter().filter_map(|row| doubt_at(row, time)).collect();
+        let ends_now = |row: &Row| row.until.is_some_and(|until| until.is_exact() && until.earliest() <= time);
+        let follows = |old: &Row, new: &Row| {
+            !std::ptr::eq(old, new) && old.address == new.address && ends_now(old) && new.from.latest() >= time
+        };
+        let changes = tenures.iter().any(|old| tenures.iter().any(|new| follows(old, new)));
+        doubts.extend(changes.then_some(Doubt::Change));
+
+        // An object that had the address before a gap and after it had it all along, and so no one else did.
+        let has_pods = coverage.pods_since.is_some_and(|since| since <= time);
+        let settles_it = |row: &&Row| {
+            row.state == State::InUse
+                && row.address.range().contains(address)
+                && (row.address == address || !has_pods)
+                && doubt_at(row, time).is_none()
+                && (row.until.is_some() || time <= coverage.through)
+        };
+        if !tenures.iter().any(settles_it) {
+            doubts.extend(doubts_about(coverage, Period::at(time), None));
+        }
+        Self { tenures, doubts }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::{ADDRESS, rows};
+
+    #[test]
+    fn an_answer_is_exact_or_says_why_not() {
+        let coverage = Coverage {
+            since: 100,
+            through: 900,
+            gaps: vec![Period { from: 400, until: 500 }],
+            cuts: [("noisy".into(), 150)].into(),
+            pods_since: None,
+        };
+        for (stored, time, expected) in [
+            ("a use 200-300", 250, "a:"),
+            ("a use 200-300", 350, ":"),
+            ("a use 200-300", 450, ": Gap"),
+            ("a use 200-600", 450, "a:"),
+            ("a held 200-600", 450, "a: Gap"),
+            ("a use 200-400~500", 450, "a: End Gap"),
+            ("a use 200-400~500", 400, "a:"),
+            ("a use 200-400~500, b use 420-", 450, "b a: End"),
+            ("a use 400~500-", 450, "a: Start Gap"),
+            ("a use 200-300, b use 300-", 300, "b a: Change"),
+            ("a use 200-300, b use 200-", 250, "a b:"),
+            ("a use 200-", 950, "a: After"),
+            ("a use 200-", 120, ": Cut"),
+            ("a use 200-", 50, ": Before Cut"),
+            ("a use 20~100-", 50, "a: Start Before Cut"),
+        ] {
+            let tenures = rows(stored);
+            let verdict = Verdict::new(&tenures, &coverage, ADDRESS.parse().unwrap(), time);
+            let names: Vec<_> = verdict.tenures.iter().filter_map(|row| row.holder.rsplit('/').next()).collect();
+            let doubts = verdict.doubts.iter().map(|doubt| format!(" {doubt:?}"));
+            let doubts: String = doubts.map(|text| text.split('(').next().unwrap().to_owned()).collect();
+            assert_eq!(format!("{}:{doubts}", names.join(" ")), expected, "{stored} at {time}");
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What one version of a claim or an object means for history. This is pure.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use cadastre_core::{Address, Claim, Evidence, Live, Origin, Placement, Policy, Tenure};
+use cadastre_ledger::Stored;
+use cadastre_uses::feed::Record;
+
+use crate::{Details, Moment, Row, State};
+
+/// The object or the claim that a set of open rows comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    Object(Arc<str>),
+    Claim(Address),
+}
+
+/// What a claim knows of a use of its address that the object itself does not show.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Grant {
+    pub(super) holders: Vec<String>,
+    pub(super) details: Details,
+}
+
+impl Grant {
+    pub fn of(claim: &Claim) -> Self {
+        let mut details = details(claim);
+        // Otherwise the requester is the operator who reserved or imported it.
+        if claim.is_at_rest() && claim.origin != Origin::Assigned {
+            details.by.clear();
+        }
+        Self { holders: claim.owners().map(ToString::to_string).collect(), details }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Observation {
+    pub source: Source,
+    /// All that it has now. Each begins when the object or the claim was created, which is the earliest that it can.
+    pub rows: Vec<Row>,
+    pub grant: Option<Grant>,
+}
+
+fn workload(placement: &Placement) -> String {
+    placement.workload.as_ref().map(|workload| format!("{}/{}", workload.kind, workload.name)).unwrap_or_default()
+}
+
+fn details(claim: &Claim) -> Details {
+    Details {
+        pool: claim.pool.clone().unwrap_or_default(),
+        by: claim.requester.clone().unwrap_or_default(),
+        workload: workload(&claim.placement),
+    }
+}
+
+fn row_of_claim(Stored { claim, created, .. }: &Stored) -> Option<Row> {
+    let state = match claim.tenure {
+        _ if claim.origin == Origin::Reserved => State::Reserved,
+        Tenure::Foreign => State::Found,
+        _ if !claim.shares().is_empty() => return None,
+        Tenure::Held { .. } | Tenure::Quarantined { .. } | Tenure::AwaitingOwner => State::Held,
+        // It is held from the moment that its owner goes, even if no replica is there to say so.
+        Tenure::Confirmed if claim.policy != Policy::OnDelete => State::Held,
+        Tenure::Confirmed | Tenure::Unconfirmed => return None,
+    };
+    let of_pod = |text: &Option<String>| text.clone().filter(|_| state == State::Found).unwrap_or_default();
+    Some(Row {
+        address: claim.address,
+        holder: claim.holder_in_one_word().unwrap_or_default().into(),
+        uid: of_pod(&claim.owner_uid).into(),
+        state,
+        its_use: claim.kind(),
+        from: Moment::at(*created),
+        until: None,
+        node: of_pod(&claim.placement.host).into(),
+        details: details(claim).into(),
+    })
+}
+
+fn rows_of_object(holder: &Arc<str>, uses: &[Arc<Live>], with_ordinary_pods: bool) -> Vec<Row> {
+    let mut rows: Vec<Row> = Vec::new();
+    for (live, address) in uses.iter().flat_map(|live| live.addresses.iter().map(move |address| (live, *address))) {
+        let its_use = match live.evidence(address) {
+            None => Some(live.kind()),
+            Some(Evidence::Status) if with_ordinary_pods => None,
+            Some(_) => continue,
+        };
+        if rows.iter().all(|row| row.address != address) {
+            rows.push(Row {
+                address,
+                holder: holder.clone(),
+                uid: live.uid.as_str().into(),
+                state: State::InUse,
+                its_use,
+                from: Moment::at(live.created),
+                until: None,
+                node: live.placement.host.as_deref().unwrap_or_default().into(),
+                details: Details { workload: workload(&live.placement), ..Details::default() }.into(),
+            });
+        }
+    }
+    rows
+}
+
+impl Observation {
+    pub fn of(record: &Record, with_ordinary_pods: bool) -> Option<Self> {
+        match record {
+            Record::Claim(stored) => Some(Self {
+                source: Source::Claim(stored.claim.address),
+                rows: row_of_claim(stored).into_iter().collect(),
+                grant: Some(Grant::of(&stored.claim)),
+            }),
+            Record::Object(uses) => {
+                let holder: Arc<str> = uses.first()?.owner.to_string().into();
+                let rows = rows_of_object(&holder, uses, with_ordinary_pods);
+                Some(Self { source: Source::Object(holder), rows, grant: None })
+            }
+            _ => None,
+        }
+    }
+
+    pub fn of_deletion(self) -> Self {
+        Self { source: self.source, rows: Vec::new(), grant: None }
+    }
+
+    /// Short stand-ins for its source and for the rest, by which a version that changes nothing is known.
+    pub fn fingerprints(&self) -> (u64, u64) {
+        let (mut of_source, mut of_rest) = (DefaultHasher::new(), DefaultHasher::new());
+        self.source.hash(&mut of_source);
+        self.grant.hash(&mut of_rest);
+        for row in &self.rows {
+            (row.key(), &row.details).hash(&mut of_rest);
+        }
+        (of_source.finish(), of_rest.finish())
+    }
+}
