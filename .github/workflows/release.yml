@@ -23,6 +23,10 @@ jobs:
           grep -Fx "version = \"$version\"" Cargo.toml
           grep -Fx "version: $version" charts/cadastre/Chart.yaml
           grep -Fx "appVersion: \"$version\"" charts/cadastre/Chart.yaml
+      - name: Let the tests load firewall sets in a network namespace
+        run: |
+          sudo apt-get update && sudo apt-get install --yes ipset nftables
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: cargo xtask test unit api-server
       - run: cargo xtask image
       - run: cargo xtask dist
@@ -31,8 +35,41 @@ jobs:
           name: ${{ matrix.runner }}
           path: dist/*.tar*
 
+  # xtask and the tests need Linux, so these archives are packed here, under the names that `xtask dist` looks for.
+  plugin:
+    strategy:
+      matrix:
+        include:
+          - {runner: macos-15, target: aarch64-apple-darwin, platform: darwin-arm64, suffix: ""}
+          - {runner: macos-15, target: x86_64-apple-darwin, platform: darwin-amd64, suffix: ""}
+          - {runner: windows-2025, target: x86_64-pc-windows-msvc, platform: windows-amd64, suffix: .exe}
+    runs-on: ${{ matrix.runner }}
+    defaults:
+      run:
+        shell: bash
+    env:
+      TARGET: ${{ matrix.target }}
+      PLATFORM: ${{ matrix.platform }}
+      SUFFIX: ${{ matrix.suffix }}
+      # Or the program would need the Visual C++ runtime to be installed.
+      CARGO_TARGET_X86_64_PC_WINDOWS_MSVC_RUSTFLAGS: -C target-feature=+crt-static
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95 --profile minimal --target "$TARGET" && rustup default 1.95
+      - run: cargo build --locked --release --package kubectl-ipam --target "$TARGET"
+      - name: Pack the archive
+        run: |
+          mkdir dist
+          cp LICENSE "target/$TARGET/release"
+          tar -czf "dist/kubectl-ipam-${GITHUB_REF_NAME#v}-$PLATFORM.tar.gz" -C "target/$TARGET/release" \
+            "kubectl-ipam$SUFFIX" "kubectl_complete-ipam$SUFFIX" LICENSE
+      - uses: actions/upload-artifact@v4
+        with:
+          name: plugin-${{ matrix.platform }}
+          path: dist/*.tar.gz
+
   publish:
-    needs: build
+    needs: [build, plugin]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

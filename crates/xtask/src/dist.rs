@@ -14,6 +14,10 @@ use crate::{VERSION, cargo};
 /// A script rather than a link, since krew unpacks no links.
 const COMPLETER: &str = "#!/bin/sh\nexec kubectl-ipam __complete \"$@\"\n";
 
+/// As krew names them. The release workflow packs the archives that are not for Linux.
+const PLATFORMS: [(&str, &str); 5] =
+    [("linux", "amd64"), ("linux", "arm64"), ("darwin", "amd64"), ("darwin", "arm64"), ("windows", "amd64")];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The URL under which the archives will be published. Without it, the manifest is good only
@@ -36,7 +40,7 @@ pub fn run(args: &Args) -> Result<()> {
     fs::create_dir_all(&dist)?;
     if !args.manifest_only {
         ensure!(cfg!(target_os = "linux"), "release archives are built on Linux only");
-        let archive = dist.join(archive_name(workspace::architecture()?));
+        let archive = dist.join(archive_name("linux", workspace::architecture()?));
         write_archive(&cargo::build_static("kubectl-ipam", args.dev)?, &archive)?;
         println!("Wrote {}", archive.display());
     }
@@ -46,8 +50,8 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn archive_name(architecture: &str) -> String {
-    format!("kubectl-ipam-{VERSION}-linux-{architecture}.tar.gz")
+fn archive_name(os: &str, architecture: &str) -> String {
+    format!("kubectl-ipam-{VERSION}-{os}-{architecture}.tar.gz")
 }
 
 fn write_archive(plugin: &Path, to: &Path) -> Result<()> {
@@ -65,19 +69,19 @@ fn write_archive(plugin: &Path, to: &Path) -> Result<()> {
 
 fn manifest(dist: &Path, args: &Args) -> Result<Value> {
     let mut platforms = Vec::new();
-    for architecture in ["amd64", "arm64"] {
-        let name = archive_name(architecture);
+    for (os, architecture) in PLATFORMS {
+        let name = archive_name(os, architecture);
         if !dist.join(&name).exists() {
             continue;
         }
         platforms.push(json!({
-            "selector": {"matchLabels": {"os": "linux", "arch": architecture}},
+            "selector": {"matchLabels": {"os": os, "arch": architecture}},
             "sha256": format!("{:x}", Sha256::digest(fs::read(dist.join(&name))?)),
             "uri": match &args.base_url {
                 Some(base) => format!("{}/{name}", base.trim_end_matches('/')),
                 None => name,
             },
-            "bin": "kubectl-ipam",
+            "bin": if os == "windows" { "kubectl-ipam.exe" } else { "kubectl-ipam" },
         }));
     }
     ensure!(!platforms.is_empty(), "{} has no archive of version {VERSION}", dist.display());
@@ -104,9 +108,31 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_manifest_has_each_platform_that_the_workflow_packs() -> Result<()> {
+        let workflow = fs::read_to_string(workspace::root().join(".github/workflows/release.yml"))?;
+        let workflow: Value = serde_saphyr::from_str(&workflow)?;
+        let dist = tempfile::tempdir()?;
+        for job in workflow["jobs"]["plugin"]["strategy"]["matrix"]["include"].as_array().unwrap() {
+            fs::write(
+                dist.path().join(format!("kubectl-ipam-{VERSION}-{}.tar.gz", job["platform"].as_str().unwrap())),
+                "",
+            )?;
+        }
+        let manifest =
+            manifest(dist.path(), &Args { base_url: None, homepage: None, manifest_only: true, dev: false })?;
+        let platforms = manifest["spec"]["platforms"].as_array().unwrap().iter();
+        let found: Value = platforms.map(|it| json!([it["selector"]["matchLabels"]["os"], it["bin"]])).collect();
+        assert_eq!(
+            found,
+            json!([["darwin", "kubectl-ipam"], ["darwin", "kubectl-ipam"], ["windows", "kubectl-ipam.exe"]])
+        );
+        Ok(())
+    }
+
+    #[test]
     fn the_manifest_points_at_the_archive_and_its_program() -> Result<()> {
         let dist = tempfile::tempdir()?;
-        let (plugin, archive) = (dist.path().join("plugin"), dist.path().join(archive_name("arm64")));
+        let (plugin, archive) = (dist.path().join("plugin"), dist.path().join(archive_name("linux", "arm64")));
         fs::write(&plugin, "#!/bin/sh\necho \"$@\"\n")?;
         fs::set_permissions(&plugin, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
         write_archive(&plugin, &archive)?;
