@@ -171,7 +171,9 @@ spec:
                 description: An operator has asked for it to be freed as soon as that is safe.
                 type: boolean
               requester:
-                description: The user whose request made the claim.
+                description: >-
+                  The user whose request made the claim, or who reserved or transferred it with
+                  the plugin.
                 nullable: true
                 type: string
               reserved:
@@ -288,5 +290,8 @@ spec:
         x-kubernetes-validations:
         - message: "metadata.name must spell spec.address: 10.96.1.5, 10.244.3.0-24, or IPv6 in full with dashes, as in fd00-0096-0000-0000-0000-0000-0000-000a; `kubectl ipam reserve ADDRESS --dry-run -o yaml` writes it"
           rule: "self.metadata.name == self.spec.address.replace('/', '-') || self.spec.address.contains(':') && self.metadata.name.matches('^([0-9a-f]{4}-){7}[0-9a-f]{4}(-(0|[1-9][0-9]*))?$') && (size(self.metadata.name) == 39 ? isIP(self.spec.address) && ip(self.spec.address) == ip(self.metadata.name.replace('-', ':')) : isCIDR(self.spec.address) && cidr(self.spec.address) == cidr(self.metadata.name.substring(0, 39).replace('-', ':') + '/' + self.metadata.name.substring(40)))"
+    selectableFields:
+    - jsonPath: .spec.pool
+    - jsonPath: .spec.owner
     served: true
     storage: true

@@ -43,7 +43,11 @@ pub enum Transition {
         tenure: Tenure,
         handout: Handout,
     },
-    Transfer(Owner),
+    /// An operator, who is the requester, passes the claim on.
+    Transfer {
+        owner: Owner,
+        requester: Option<String>,
+    },
     SetPolicy(Policy),
     RequestRelease,
     Release,
@@ -78,6 +82,7 @@ impl Transition {
                 release_requested: false,
                 tenure: if old.tenure.was_used() { Tenure::Confirmed } else { old.tenure },
                 note: wanted.note.or(old.note),
+                requester: wanted.requester,
                 ..old
             },
             Self::Confirm => Claim { tenure: Tenure::Confirmed, ..old },
@@ -97,7 +102,8 @@ impl Transition {
             Self::Reshare { owner, sharing, policy, tenure, handout } => {
                 Claim { owner, sharing, policy, tenure, handout, owner_uid: None, ..old }
             }
-            Self::Transfer(owner) => Claim {
+            Self::Transfer { owner, requester } => Claim {
+                requester,
                 owner: Some(old.kind().map_or(owner.clone(), |kind| owner.in_use(kind))),
                 pool: old.pool,
                 policy: old.policy,

@@ -49,7 +49,8 @@ fn each_transition_changes_only_its_own_fields() {
     let reserve = |note: Option<&str>| {
         Transition::Place(Claim { note: note.map(Into::into), ..bare("pod/a/old", Origin::Reserved) }.into())
     };
-    let reserved = || Claim { origin: Origin::Reserved, tenure: Confirmed, release_requested: false, ..old() };
+    let reserved =
+        || Claim { origin: Origin::Reserved, tenure: Confirmed, release_requested: false, requester: None, ..old() };
     let settled = || Claim { policy: OnDelete, handout: Handout::AtRest, placement: on("n2"), ..old() };
     for (label, transition, expected) in [
         (
@@ -79,7 +80,7 @@ fn each_transition_changes_only_its_own_fields() {
         ),
         (
             "a transfer forgets the old owner",
-            Transition::Transfer(new().owner.unwrap()),
+            Transition::Transfer { owner: new().owner.unwrap(), requester: None },
             Claim { pool: old().pool, policy: Never, note: old().note, tenure: AwaitingOwner, ..new() },
         ),
         ("a new policy", Transition::SetPolicy(OnDelete), Claim { policy: OnDelete, ..old() }),
@@ -192,8 +193,19 @@ fn the_list_is_replaced_by_upkeep_and_dropped_for_one_who_does_not_share() {
     assert_eq!(Transition::Reshare { owner, sharing, policy, tenure, handout }.applied_to(&before), expected);
     for transition in [
         Transition::Give { offer: offer(OnDelete).into(), hold_for: None, vacant_since: None },
-        Transition::Transfer("pod/a/new".parse().unwrap()),
+        Transition::Transfer { owner: "pod/a/new".parse().unwrap(), requester: None },
     ] {
         assert_eq!(transition.applied_to(&before).sharing, None, "{transition:?}");
+    }
+}
+
+#[test]
+fn an_operators_edit_records_the_operator_and_not_the_earlier_requester() {
+    for requester in [Some("olga".to_owned()), None] {
+        let wanted = Claim { requester: requester.clone(), ..bare("pod/a/old", Origin::Reserved) };
+        let transfer = Transition::Transfer { owner: "pod/a/new".parse().unwrap(), requester: requester.clone() };
+        for transition in [Transition::Place(wanted.into()), transfer] {
+            assert_eq!(transition.applied_to(&old()).requester, requester, "{transition:?}");
+        }
     }
 }

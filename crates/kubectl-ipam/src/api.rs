@@ -18,6 +18,8 @@ use crate::{managed_fields::PLUGIN, server_warnings};
 
 /// For a list. The client has the limit that the user chose.
 pub const NO_LIMIT: Duration = Duration::MAX;
+/// As much as the webhook records of a name.
+const LONGEST_USER: usize = 512;
 const DENIED: &str = "permission denied";
 
 pub const CLAIMS: &str = "/apis/ipam.cadastre.dev/v1/ipallocations";
@@ -142,6 +144,13 @@ impl Api {
         let review = json!({"spec": {"resourceAttributes": attributes}});
         let answer = self.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review, false).await;
         !answer.is_ok_and(|review| review["status"]["allowed"] == false)
+    }
+
+    /// The name under which the API server knows the user, if it will say.
+    pub async fn user_name(&self) -> Option<String> {
+        let review = self.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &json!({}), false).await.ok()?;
+        let name = review["status"]["userInfo"]["username"].as_str().filter(|name| !name.is_empty())?;
+        Some(name[..name.floor_char_boundary(LONGEST_USER)].into())
     }
 
     /// For one of Cadastre's own resources.

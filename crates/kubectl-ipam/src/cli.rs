@@ -6,7 +6,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::{
     commands::{
         Outcome, assign, check, create, delete, describe, explain, export, import, list, pools, ranges, reference,
-        release, reserve, set_policy, switch, transfer, whois,
+        release, reserve, set_policy, switch, transfer, version, whois,
     },
     connection::Connection,
     guard,
@@ -56,6 +56,7 @@ enum Command {
     SetPolicy(set_policy::Args),
     Export(export::Args),
     Import(import::Args),
+    Version(version::Args),
     #[command(hide = true)]
     Reference,
 }
@@ -83,6 +84,7 @@ impl Cli {
             Command::SetPolicy(args) => args.run(connection).await,
             Command::Export(args) => args.run(connection).await,
             Command::Import(args) => args.run(connection).await,
+            Command::Version(args) => args.run(connection).await,
             Command::Reference => reference::run(Self::command()),
         };
         // Also after a failure, since an import may have got part of the way.

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, anyhow};
 use cadastre_api::keys;
 use kube::{
     Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
 use crate::{api::Api, names};
@@ -28,13 +28,13 @@ pub struct Connection {
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig context
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "CONTEXT")]
     context: Option<String>,
     /// The kubeconfig cluster
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "CLUSTER")]
     cluster: Option<String>,
     /// The kubeconfig user
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "KUBECONFIG_USER")]
     user: Option<String>,
     /// The namespace that `pools` and `list` keep to, and of owners and manifests that name none
     #[arg(short, long, global = true, value_name = "NAMESPACE", value_parser = names::object_name)]
@@ -81,13 +81,16 @@ impl Connection {
         Ok(Api::new(noting_edits(with_timeout(client, self.request_timeout), self.has_edited.clone()), server))
     }
 
-    async fn config(&self) -> Result<Config> {
-        let file = match &self.kubeconfig {
+    pub fn kubeconfig(&self) -> Result<Kubeconfig, KubeconfigError> {
+        match &self.kubeconfig {
             Some(path) => Kubeconfig::read_from(path),
             None => Kubeconfig::read(),
-        };
+        }
+    }
+
+    async fn config(&self) -> Result<Config> {
         let is_unspecified = self.kubeconfig.is_none() && self.context.is_none();
-        let file = match file {
+        let file = match self.kubeconfig() {
             Ok(file) => file,
             Err(error) => {
                 // The parser's message goes on to quote the file, which holds credentials.

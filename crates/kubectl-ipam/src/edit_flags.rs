@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::{
     api::{Api, pool_reference},
     manifest,
-    output::{self, Encoding},
+    output::{self, Encoding, Format, FormatParser},
 };
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,12 +20,10 @@ pub enum DryRun {
     Server,
 }
 
-#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
-enum Format {
-    Json,
-    Yaml,
-    Name,
-}
+const FORMATS: FormatParser<Format> = FormatParser {
+    named: &[("json", Format::Json), ("yaml", Format::Yaml), ("name", Format::Name)],
+    template: Format::Template,
+};
 
 #[derive(clap::Args, Clone, Copy, Debug)]
 #[command(next_display_order = 50)]
@@ -34,7 +32,7 @@ pub struct EditFlags {
     #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "server")]
     dry_run: Option<DryRun>,
     /// Print the result in this format
-    #[arg(short, long, value_name = "FORMAT")]
+    #[arg(short, long, value_name = "FORMAT", value_parser = FORMATS)]
     output: Option<Format>,
     /// The same write follows for real.
     #[arg(skip)]
@@ -65,12 +63,13 @@ impl EditFlags {
         if self.is_rehearsal { api.without_warnings() } else { api.clone() }
     }
 
+    /// Whom a claim records as having asked for the edit.
+    pub async fn requester(self, api: &Api) -> Option<String> {
+        if self.sends() { api.user_name().await } else { None }
+    }
+
     pub fn encoding(self) -> Option<Encoding> {
-        match self.output? {
-            Format::Json => Some(Encoding::Json),
-            Format::Yaml => Some(Encoding::Yaml),
-            Format::Name => None,
-        }
+        self.output?.encoding()
     }
 
     pub fn wants_names(self) -> bool {

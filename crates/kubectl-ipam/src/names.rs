@@ -25,6 +25,33 @@ pub fn object_name(text: &str) -> Result<String, String> {
     }
 }
 
+fn is_label_word(text: &str) -> bool {
+    let is_end = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= 63
+        && text.starts_with(is_end)
+        && text.ends_with(is_end)
+        && text.chars().all(|c| is_end(c) || "-_.".contains(c))
+}
+
+const LABEL_WORD: &str = "up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
+
+pub fn label_key(text: &str) -> Result<(), String> {
+    let is_domain = |prefix: &str| {
+        object_name(prefix).is_ok() && prefix.split('.').all(|part| !part.is_empty() && part.trim_matches('-') == part)
+    };
+    let is_valid =
+        text.split_once('/').map_or(is_label_word(text), |(prefix, name)| is_domain(prefix) && is_label_word(name));
+    is_valid
+        .then_some(())
+        .ok_or_else(|| format!("{text:?} is not a label key; write NAME or DOMAIN/NAME, where NAME has {LABEL_WORD}"))
+}
+
+pub fn label_value(text: &str) -> Result<(), String> {
+    (text.is_empty() || is_label_word(text))
+        .then_some(())
+        .ok_or_else(|| format!("{text:?} is not a label value; use {LABEL_WORD}"))
+}
+
 /// A pool's name becomes part of a label, which is what limits it.
 pub fn new_pool_name(text: &str) -> Result<String, String> {
     if text.len() > 63 {

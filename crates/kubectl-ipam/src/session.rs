@@ -61,6 +61,8 @@ pub struct Session {
     /// The pools as stored. The index keeps only their meaning.
     pub pool_objects: BTreeMap<PoolId, Value>,
     pub sight: Sight,
+    /// The namespace holds more addresses than a tenant is shown.
+    pub lacks_claims: bool,
     positions: BTreeMap<Feed, Position>,
     unread_balancer_pools: Option<Unread>,
 }
@@ -85,6 +87,7 @@ impl Session {
             api,
             pool_objects: BTreeMap::new(),
             sight: Sight::Whole,
+            lacks_claims: false,
             positions: BTreeMap::new(),
             unread_balancer_pools: None,
         })
@@ -127,14 +130,8 @@ impl Session {
     fn look_through(&mut self, view: &View) {
         (self.sight, self.unread_balancer_pools) = (Sight::OneNamespace, None);
         self.ledger.update(|index| *index = view.to_index());
-        let is_it = |object: &&Value, id: &PoolId| {
-            object["kind"] == id.kind.crd_kind() && object["metadata"]["name"] == id.name
-        };
-        let object_of = |id: &PoolId| {
-            view.pools.values().filter_map(|summary| summary.pool.as_ref()).find(|object| is_it(object, id))
-        };
-        self.pool_objects =
-            self.index().uses.pools.keys().filter_map(|id| Some((id.clone(), object_of(id)?.clone()))).collect();
+        self.pool_objects = pool_objects_in(view, &self.index());
+        self.lacks_claims = view.summary.has_more_claims;
         if view.summary.has_more_claims {
             output::warn(format!(
                 "namespace {} holds more addresses than its summary lists, so some are neither shown nor counted here",
@@ -306,9 +303,30 @@ impl Session {
         Ok(pods.iter().filter_map(|pod| names::owner_of(Kind::Pod, pod)).collect())
     }
 
+    /// What [`Self::pool_objects`] would be by now. Watches keep only the index current.
+    pub async fn read_pool_objects(&self) -> Result<BTreeMap<PoolId, Value>> {
+        if self.sight == Sight::OneNamespace {
+            return Ok(pool_objects_in(&tenant::read(&self.api, &self.namespace).await?, &self.index()));
+        }
+        let mut objects = BTreeMap::new();
+        for kind in PoolKind::ALL.into_iter().filter(|kind| self.require_pools_of(*kind).is_ok()) {
+            let listed = self.api.list(&pools_path(kind), ListParams::default()).await?;
+            objects.extend(listed.into_iter().map(|object| (PoolRecord::read(kind, &object).pool.id, object)));
+        }
+        Ok(objects)
+    }
+
     pub fn pool_object(&self, id: &PoolId) -> &Value {
         self.pool_objects.get(id).unwrap_or(&Value::Null)
     }
+}
+
+fn pool_objects_in(view: &View, index: &Index) -> BTreeMap<PoolId, Value> {
+    let is_it =
+        |object: &&Value, id: &PoolId| object["kind"] == id.kind.crd_kind() && object["metadata"]["name"] == id.name;
+    let object_of =
+        |id: &PoolId| view.pools.values().filter_map(|summary| summary.pool.as_ref()).find(|object| is_it(object, id));
+    index.uses.pools.keys().filter_map(|id| Some((id.clone(), object_of(id)?.clone()))).collect()
 }
 
 async fn report_outages(health: &Health) -> std::convert::Infallible {

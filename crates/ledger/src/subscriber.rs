@@ -26,7 +26,7 @@ impl Action {
             | Transition::Confirm
             | Transition::Use { .. }
             | Transition::Reshare { .. }
-            | Transition::Transfer(_)
+            | Transition::Transfer { .. }
             | Transition::SetPolicy(_)
             | Transition::RequestRelease => Self::Update,
         }

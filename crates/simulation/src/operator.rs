@@ -98,7 +98,9 @@ async fn command(plugin: &Process, target: Target) {
             };
             ("imported", place(ledger, &imported, Mode::Write).await.map(drop))
         }
-        (3 | 4, Some(from)) => ("transferred", transfer(ledger, address, &from, &owner, Mode::Write).await.map(drop)),
+        (3 | 4, Some(from)) => {
+            ("transferred", transfer(ledger, address, &from, &owner, None, Mode::Write).await.map(drop))
+        }
         (5, _) => ("policy set", set_policy(ledger, address, any_policy(world, kind), Mode::Write).await.map(drop)),
         // This is `check --fix`, which must be safe even where it has wrongly judged a claim to be a leak.
         (6 | 7, _) => {

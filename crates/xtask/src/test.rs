@@ -186,15 +186,37 @@ async fn api_server(version: &str, test_args: &[String]) -> Result<Outcome> {
     if in_ci() && tools::on_path("openssl").is_none() {
         install_debian_packages(&["openssl"])?;
     }
-    let has_openssl = tools::on_path("openssl").is_some();
+    if in_ci() && ["nft", "ipset"].iter().any(|program| tools::on_path(program).is_none()) {
+        install_debian_packages(&["ipset", "nftables", "util-linux"])?;
+    }
+    let needs = [
+        ("certificates::recipes", "openssl", tools::on_path("openssl").is_some()),
+        ("plugin::firewalls::nftables", "nft in a network namespace", works_in_a_namespace("nft add table inet trial")),
+        (
+            "plugin::firewalls::ipset",
+            "ipset in a network namespace",
+            works_in_a_namespace("ipset create trial hash:net"),
+        ),
+    ];
+    let unmet: Vec<_> = needs.into_iter().filter(|(.., is_met)| !is_met).collect();
     fetch_control_plane(version).await?;
     tools::fetch_version(Program::Helm, HELM_3).await?;
     tools::fetch(Program::Promtool).await?;
     cargo::build_with_tests()?;
-    let skip = (!has_openssl).then_some("--skip=certificates::recipes");
-    foreground(end_to_end().env(KUBERNETES_VARIABLE, version).args(skip).args(test_args))?;
-    let reason = "the certificate recipes only, since openssl is not on PATH; the rest passed";
-    Ok(if has_openssl { Outcome::Passed } else { Outcome::Skipped(reason.to_owned()) })
+    let skips = unmet.iter().map(|(tests, ..)| format!("--skip={tests}"));
+    foreground(end_to_end().env(KUBERNETES_VARIABLE, version).args(skips).args(test_args))?;
+    let reasons: Vec<_> = unmet.iter().map(|(tests, need, _)| format!("{tests}, for lack of {need}")).collect();
+    Ok(if unmet.is_empty() {
+        Outcome::Passed
+    } else {
+        Outcome::Skipped(format!("{}; the rest passed", reasons.join("; ")))
+    })
+}
+
+/// The program, the kernel's part of it, and the right to make a namespace can each be missing.
+fn works_in_a_namespace(line: &str) -> bool {
+    let trial = Command::new("unshare").args(["--map-root-user", "--net"]).args(line.split(' ')).output();
+    trial.is_ok_and(|output| output.status.success())
 }
 
 async fn upgrade(test_args: &[String]) -> Result<Outcome> {

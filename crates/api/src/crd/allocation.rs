@@ -82,6 +82,7 @@ pub struct Sharer {
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "ipam.cadastre.dev", version = "v1", kind = "IPAllocation", category = "ipam")]
 #[kube(derive = "PartialEq", doc = "One claim on an address or block, named after it.")]
+#[kube(selectable = ".spec.pool", selectable = ".spec.owner")]
 #[kube(validation = Rule::new(NAMED_AFTER_ADDRESS).message(HOW_TO_NAME))]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = serde_json::json!([{
@@ -125,7 +126,7 @@ pub struct IPAllocationSpec {
     /// The owner's UID, where it is known.
     #[serde(default, rename = "ownerUID", skip_serializing_if = "Option::is_none")]
     pub owner_uid: Option<String>,
-    /// The user whose request made the claim.
+    /// The user whose request made the claim, or who reserved or transferred it with the plugin.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requester: Option<String>,
     /// An owner really had the address, so a policy may hold it.

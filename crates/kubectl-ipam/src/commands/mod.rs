@@ -18,6 +18,7 @@ pub mod reserve;
 pub mod set_policy;
 pub mod switch;
 pub mod transfer;
+pub mod version;
 pub mod whois;
 
 pub use outcome::Outcome;

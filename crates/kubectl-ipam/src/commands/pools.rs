@@ -1,8 +1,12 @@
 //! `kubectl ipam pools`
 
+mod watch;
+
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::Result;
 use cadastre_api::FamilyUsage;
-use cadastre_core::{Pool, PoolKind, Range, Rules, Selector, Source};
+use cadastre_core::{Pool, PoolId, PoolKind, Range, Rules, Selector, Source};
 use cadastre_ledger::tenancy::Footprint;
 use cadastre_uses::review;
 use cadastre_uses::review::Readiness;
@@ -15,7 +19,7 @@ use crate::{
     connection::Connection,
     manifest::family_field,
     names::{self, PoolName},
-    output::{self, Format, Line, Listing, Table, Tone},
+    output::{self, Format, Line, Listing, Sorting, Table, Tone},
     selector::{LabelQuery, labels_of},
     session::{ADDRESS_SPACE, Session, Sight},
 };
@@ -36,6 +40,8 @@ const COLUMNS: [&str; 13] = [
     "SELECTOR",
 ];
 const NARROW_COLUMNS: usize = 8;
+/// What a narrow terminal can do without.
+const OPTIONAL_COLUMNS: [&str; 4] = ["IN-POOLS", "BLOCK", "USAGE", "KIND"];
 const NARROW_RANGES: usize = 2;
 
 /// Show each pool's ranges, usage and state
@@ -48,7 +54,9 @@ const NARROW_RANGES: usize = 2;
 #[command(after_help = "Examples:
   kubectl ipam pools
   kubectl ipam pools -n shop
-  kubectl ipam pools --kind node -o wide")]
+  kubectl ipam pools --kind node -o wide
+  kubectl ipam pools --sort-by .status.ipv4.free --watch
+  kubectl ipam pools -o custom-columns=NAME:.metadata.name,FREE:.status.ipv4.free")]
 pub struct Args {
     /// Only these pools
     #[arg(value_name = "POOL")]
@@ -59,8 +67,49 @@ pub struct Args {
     /// Only pools with these labels
     #[arg(short = 'l', long)]
     selector: Option<LabelQuery>,
+    /// After listing, print a pool again whenever its usage, state or spec changes
+    #[arg(short, long)]
+    watch: bool,
+    #[command(flatten)]
+    sorting: Sorting,
     #[command(flatten)]
     listing: Listing,
+}
+
+/// The pools that the command line asks for.
+struct Wanted {
+    /// All, if it is empty. `None` is the default Service range.
+    named: Vec<Option<PoolId>>,
+    kind: Option<PoolKind>,
+    /// Those that match the selector, if there is one.
+    labelled: Option<BTreeSet<PoolId>>,
+}
+
+impl Wanted {
+    fn pools<'a>(&self, index: &'a Index) -> Vec<&'a Pool> {
+        let layout = index.layout();
+        let candidates: Vec<_> = if self.named.is_empty() {
+            layout.pools().iter().collect()
+        } else {
+            self.named.iter().flatten().filter_map(|id| layout.pool(id.kind, &id.name)).collect()
+        };
+        let is_labelled = |pool: &Pool| self.labelled.as_ref().is_none_or(|labelled| labelled.contains(&pool.id));
+        candidates
+            .into_iter()
+            .map(AsRef::as_ref)
+            .filter(|pool| self.has_kind(pool.id.kind) && is_labelled(pool))
+            .collect()
+    }
+
+    fn has_kind(&self, kind: PoolKind) -> bool {
+        self.kind.is_none_or(|wanted| wanted == kind)
+    }
+
+    fn has_default_range(&self) -> bool {
+        (self.named.is_empty() || self.named.contains(&None))
+            && self.labelled.is_none()
+            && self.has_kind(PoolKind::Service)
+    }
 }
 
 impl Args {
@@ -68,24 +117,19 @@ impl Args {
         let namespaces = connection.only_namespace().map(|_| Feed::Namespaces);
         let mut session =
             Session::open_for_anyone(connection, &[&ADDRESS_SPACE[..], namespaces.as_slice()].concat()).await?;
-        let lacks_labels =
-            |object: &Value| self.selector.as_ref().is_some_and(|query| !query.matches(&labels_of(object)));
-        let unlabelled: Vec<_> =
-            session.pool_objects.iter().filter(|(_, object)| lacks_labels(object)).map(|(id, _)| id.clone()).collect();
+        let labelled = self.labelled(&session.pool_objects);
         if namespaces.is_some() && self.is_about_its_tenant(&session) {
             session.keep_to_namespace();
         }
-        let named = self.pools.iter().map(|name| session.pool_or_default(name)).collect::<Result<Vec<_>>>()?;
+        let named = self.pools.iter().map(|name| Ok(session.pool_or_default(name)?.map(|pool| pool.id.clone())));
+        let wanted = Wanted { named: named.collect::<Result<_>>()?, kind: self.kind, labelled };
         let index = session.index();
-        let candidates: Vec<_> =
-            if named.is_empty() { index.layout().pools().iter().collect() } else { named.iter().flatten().collect() };
-        let is_wanted = |kind| self.kind.is_none_or(|wanted| wanted == kind);
-        let pools: Vec<_> =
-            candidates.into_iter().filter(|pool| is_wanted(pool.id.kind) && !unlabelled.contains(&pool.id)).collect();
-        let shows_default =
-            (named.is_empty() || named.contains(&None)) && self.selector.is_none() && is_wanted(PoolKind::Service);
+        let pools = self.sorting.sorted(wanted.pools(&index), |pool| pool_json(&session, &index, pool))?;
+        let shows_default = wanted.has_default_range();
 
-        if let Some(encoding) = self.listing.encoding() {
+        if self.watch {
+            watch::run(&self, &session, wanted, &pools).await?;
+        } else if let Some(encoding) = self.listing.encoding() {
             let mut list = output::list_object(pools.iter().map(|pool| pool_json(&session, &index, pool)));
             if shows_default {
                 list["defaultServiceRange"] = usage_json(&session, &index, index.layout().sources_of(None));
@@ -96,19 +140,38 @@ impl Args {
         } else if pools.is_empty() && !shows_default {
             output::note("No pools found.");
         } else {
-            let is_wide = self.listing.is_wide();
-            let usual = if is_wide { &COLUMNS[..] } else { &COLUMNS[..NARROW_COLUMNS] };
-            let further = if session.sight == Sight::Whole { &["IN-POOLS"][..] } else { &["YOURS", "QUOTA", "ROOM"] };
-            let mut table = Table::new(&[usual, further].concat(), !self.listing.no_headers);
-            let of_pools = pools.into_iter().flat_map(|pool| pool_rows(&index, pool, is_wide));
-            for (source, cells) in
-                of_pools.chain(default_range_rows(&index, is_wide).into_iter().filter(|_| shows_default))
-            {
-                table.push(cells.into_iter().take(usual.len()).chain(further_cells(&session, &index, source)));
+            let mut table = self.table(&session);
+            for pool in pools.into_iter().map(Some).chain(shows_default.then_some(None)) {
+                self.rows(&session, &index, pool).into_iter().for_each(|cells| table.push(cells));
             }
             output::print(table.take_lines())?;
         }
         Ok(Outcome::Done)
+    }
+
+    fn labelled(&self, objects: &BTreeMap<PoolId, Value>) -> Option<BTreeSet<PoolId>> {
+        let query = self.selector.as_ref()?;
+        Some(objects.iter().filter(|(_, object)| query.matches(&labels_of(object))).map(|(id, _)| id.clone()).collect())
+    }
+
+    fn usual_columns(&self) -> &'static [&'static str] {
+        if self.listing.is_wide() { &COLUMNS } else { &COLUMNS[..NARROW_COLUMNS] }
+    }
+
+    fn table(&self, session: &Session) -> Table {
+        let further = if session.sight == Sight::Whole { &["IN-POOLS"][..] } else { &["YOURS", "QUOTA", "ROOM"] };
+        let table = Table::new(&[self.usual_columns(), further].concat(), !self.listing.no_headers);
+        table.with_optional(if self.listing.is_wide() { &[] } else { &OPTIONAL_COLUMNS })
+    }
+
+    /// The rows of a pool, or with `None` of the default Service range.
+    fn rows(&self, session: &Session, index: &Index, pool: Option<&Pool>) -> Vec<Vec<Line>> {
+        let is_wide = self.listing.is_wide();
+        let rows = pool.map_or_else(|| default_range_rows(index, is_wide), |pool| pool_rows(index, pool, is_wide));
+        let complete = |(source, cells): Row| {
+            cells.into_iter().take(self.usual_columns().len()).chain(further_cells(session, index, source)).collect()
+        };
+        rows.into_iter().map(complete).collect()
     }
 
     /// An operator who asks for node pools, or names a pool of another tenant, means the whole cluster even with -n.
@@ -277,7 +340,11 @@ pub fn usage_json<'a>(session: &Session, index: &Index, sources: impl Iterator<I
 
 /// The stored pool, with a status that is current.
 pub fn pool_json(session: &Session, index: &Index, pool: &Pool) -> Value {
-    let mut object = without_managed_fields(session.pool_object(&pool.id).clone());
+    with_status(session, index, pool, session.pool_object(&pool.id))
+}
+
+fn with_status(session: &Session, index: &Index, pool: &Pool, stored: &Value) -> Value {
+    let mut object = without_managed_fields(stored.clone());
     let Readiness { ready, reason, message } = readiness(index, pool);
     let stored =
         object["status"]["conditions"].as_array().into_iter().flatten().find(|stored| stored["reason"] == reason);

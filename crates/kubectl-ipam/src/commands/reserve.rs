@@ -66,7 +66,8 @@ impl Args {
         if let Some((pod, owner)) = running.iter().find(|pod| Some(*pod) != owner.as_ref()).zip(owner.as_ref()) {
             bail!("{address} cannot be for {owner}: it is in use by {pod}; choose another address");
         }
-        let wanted = Claim { note: self.note, ..Claim::new(address, owner, Origin::Reserved) };
+        let requester = self.flags.requester(&session.api).await;
+        let wanted = Claim { note: self.note, requester, ..Claim::new(address, owner, Origin::Reserved) };
         let placing = place(&session.ledger, &wanted, self.flags.mode());
         let (claim, how) = match session.following(&[Feed::Claims], placing).await? {
             Placed::Created(claim) | Placed::Changed(claim) => (claim, "reserved"),
@@ -87,12 +88,13 @@ impl Args {
     async fn reserve_for_bystanders(self, connection: &Connection) -> Result<Outcome> {
         let session = Session::open(connection, &[&ADDRESS_SPACE[..], &[Feed::Namespaces]].concat()).await?;
         session.require_right("patch", self.flags).await?;
-        let index = session.index();
+        let (index, requester) = (session.index(), self.flags.requester(&session.api).await);
         let is_wanted = |stray: &Stray| {
             connection.only_namespace().is_none_or(|only| stray.service.owner.namespace() == Some(only))
         };
         let wanted = strays::all(&index).filter(is_wanted).map(|stray| Claim {
             note: self.note.clone(),
+            requester: requester.clone(),
             ..Claim::new(stray.address, Some(stray.service.owner.clone()), Origin::Reserved)
         });
         let wanted: Vec<Claim> = wanted.collect();

@@ -42,7 +42,9 @@ impl Args {
         let session = Session::open(connection, &ADDRESS_SPACE).await?;
         session.require_right("patch", self.flags).await?;
         let [from, to] = [self.from, self.to].map(|owner| owner.in_namespace(&session.namespace));
-        let claim = transfer(&session.ledger, self.address, &from, &to, self.flags.mode()).await?;
+        let requester = self.flags.requester(&session.api).await;
+        let claim =
+            transfer(&session.ledger, self.address, &from, &to, requester.as_deref(), self.flags.mode()).await?;
         review::remarks_on(&session.index(), &claim).into_iter().for_each(output::warn);
         let sentence = format!("{} transferred from {from} to {to}", claim.address);
         self.flags.report(&claim_reference(claim.address), &claim_json(&claim), sentence)?;

@@ -31,10 +31,29 @@ impl Tone {
 }
 
 /// Control characters, and those that reorder or break the text around them.
-pub(super) fn is_unsafe(c: char) -> bool {
+fn is_unsafe(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
+
+pub(super) fn disarmed(text: &str) -> String {
+    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// For JSON or YAML, whose line breaks are their own.
+pub(super) fn needs_escape(c: char) -> bool {
+    c != '\n' && is_unsafe(c)
+}
+
+pub(super) fn disarmed_json(json: String) -> String {
+    if !json.contains(needs_escape) {
+        return json;
+    }
+    json.chars().map(|c| if needs_escape(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
+}
+
+/// A cell may be wrapped after these.
+const BREAKS: [char; 2] = [' ', ','];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Line(Vec<(Tone, String)>);
@@ -43,7 +62,7 @@ impl Line {
     pub fn styled(tone: Tone, text: impl Display) -> Self {
         let mut text = text.to_string();
         if text.contains(is_unsafe) {
-            text = text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() }).collect();
+            text = disarmed(&text);
         }
         Self(vec![(tone, text)])
     }
@@ -68,6 +87,30 @@ impl Line {
 
     pub(super) fn width(&self) -> usize {
         self.0.iter().map(|(_, text)| text.width()).sum()
+    }
+
+    /// The least width that it can be wrapped to.
+    pub(super) fn widest_word(&self) -> usize {
+        match &self.0[..] {
+            [(_, text)] => text.split_inclusive(BREAKS).map(|word| word.trim_end().width()).max().unwrap_or(0),
+            _ => self.width(),
+        }
+    }
+
+    /// A word is never broken, and neither is a line of several styles, such as a bar.
+    pub(super) fn wrapped(self, width: usize) -> Vec<Self> {
+        let [(tone, text)] = &self.0[..] else { return vec![self] };
+        if text.width() <= width {
+            return vec![self];
+        }
+        let mut lines = Vec::<String>::new();
+        for word in text.split_inclusive(BREAKS) {
+            match lines.last_mut() {
+                Some(line) if line.width() + word.trim_end().width() <= width => line.push_str(word),
+                _ => lines.push(word.into()),
+            }
+        }
+        lines.iter().map(|line| Self::styled(*tone, line.trim_end())).collect()
     }
 
     /// With its line break.

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use console::Term;
 
 use super::line::{Line, Tone};
 
@@ -13,7 +14,16 @@ static STDOUT_IS_CLOSED: AtomicBool = AtomicBool::new(false);
 
 fn wants_colour(stream: &impl IsTerminal) -> bool {
     let is_forbidden = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    stream.is_terminal() && !is_forbidden && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+    // A console on Windows shows colours only once it has been asked to, which this does.
+    let can_show = || !cfg!(windows) || Term::stdout().features().colors_supported();
+    stream.is_terminal() && !is_forbidden && std::env::var_os("TERM").is_none_or(|term| term != "dumb") && can_show()
+}
+
+/// `None` unless standard output is a terminal, so that a script always gets every column and one line for each row.
+pub(super) fn terminal_width() -> Option<usize> {
+    let stated = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok()).filter(|columns| *columns > 0);
+    let measured = || Term::stdout().size_checked().map(|(_, columns)| columns.into());
+    stated.or_else(measured).filter(|_| io::stdout().is_terminal())
 }
 
 pub fn print(lines: impl IntoIterator<Item = impl Into<Line>>) -> Result<()> {

@@ -5,7 +5,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use super::streams::warn;
+use super::{streams::warn, words::abridged};
 
 /// An import can have one for each of thousands of claims.
 const MOST_SHOWN: usize = 20;
@@ -21,7 +21,7 @@ fn seen() -> MutexGuard<'static, BTreeSet<String>> {
 pub fn warn_once(message: impl AsRef<str>) {
     let (message, mut seen) = (message.as_ref(), seen());
     if seen.insert(message.chars().take(COMPARED).collect()) && seen.len() <= MOST_SHOWN {
-        warn(message);
+        warn(abridged(message));
     }
 }
 

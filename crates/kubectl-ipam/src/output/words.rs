@@ -7,6 +7,8 @@ use cadastre_core::{UnixTime, Usage};
 use super::line::{Line, Tone};
 
 const BAR_CELLS: usize = 10;
+/// In bytes.
+const LONGEST_MESSAGE: usize = 1500;
 
 pub fn now() -> UnixTime {
     jiff::Timestamp::now().as_second()
@@ -44,6 +46,17 @@ pub fn count(number: impl Display, noun: &str) -> String {
         number if noun.ends_with('s') => format!("{number} {noun}es"),
         number => format!("{number} {noun}s"),
     }
+}
+
+/// A message that quotes its input can be as long as that. Its two ends have the place and the advice.
+pub fn abridged(message: impl Display) -> String {
+    let message = message.to_string();
+    if message.len() <= LONGEST_MESSAGE {
+        return message;
+    }
+    let [head, tail] =
+        [LONGEST_MESSAGE / 2, message.len() - LONGEST_MESSAGE / 2].map(|at| message.floor_char_boundary(at));
+    format!("{} ... {}", &message[..head], &message[tail..])
 }
 
 /// The first, if the locale can show it.

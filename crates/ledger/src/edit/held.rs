@@ -30,7 +30,7 @@ pub async fn release<U: Uses>(
     mode: Mode,
 ) -> Result<Released, Refusal> {
     retrying(|| async {
-        if let Some(stored) = unused_claim(ledger, address, expected).await? {
+        if let Some(stored) = unused_claim(ledger, address, expected, before_release).await? {
             return Ok(release_unused(ledger, &stored, mode).await?);
         }
         ledger.read(|index| match index.space().overlapping(address).find(|(other, _)| *other != address) {
@@ -47,7 +47,7 @@ pub async fn release<U: Uses>(
 
 /// Frees exactly this version of a claim, for a caller that has judged it to be a leak.
 pub(super) async fn release_version<U: Uses>(ledger: &Ledger<U>, judged: &Arc<Stored>) -> Result<Released, Failure> {
-    match unused_claim(ledger, judged.claim.address, None).await? {
+    match unused_claim(ledger, judged.claim.address, None, before_release).await? {
         None => Ok(Released::NotClaimed),
         Some(current) if current == *judged => Ok(release_unused(ledger, judged, Mode::Write).await?),
         Some(_) => Err(StoreError::Changed.into()),
@@ -73,6 +73,7 @@ pub async fn transfer<U: Uses>(
     address: Address,
     from: &Owner,
     to: &Owner,
+    requester: Option<&str>,
     mode: Mode,
 ) -> Result<Claim, Refusal> {
     let (from_kind, to_kind) = (from.kind(), to.kind());
@@ -80,8 +81,8 @@ pub async fn transfer<U: Uses>(
         return Err(Reason::Invalid
             .because(format!("{address} cannot pass from a {from_kind} to a {to_kind}; name two owners of one kind")));
     }
-    change(ledger, address, Some(from), mode, |old| {
-        old.is_at_rest().then(|| Transition::Transfer(to.clone())).ok_or_else(|| {
+    change(ledger, address, Some(from), mode, before_transfer, |old| {
+        old.is_at_rest().then(|| Transition::Transfer { owner: to.clone(), requester: requester.map(Into::into) }).ok_or_else(|| {
             Reason::InUse.because(format!(
                 "{address} was given to a request for {from} that may still be stored; try again once the webhook has settled it, within the claim grace"
             ))
@@ -97,7 +98,7 @@ pub async fn set_policy<U: Uses>(
     policy: Policy,
     mode: Mode,
 ) -> Result<Claim, Refusal> {
-    change(ledger, address, None, mode, |old| {
+    change(ledger, address, None, mode, instead_of_policy, |old| {
         let problem = match old.idle_state() {
             ClaimState::Held if policy != Policy::WithWorkload || old.placement.workload.is_some() => {
                 return Ok(Transition::SetPolicy(policy));
@@ -115,12 +116,13 @@ async fn change<U: Uses>(
     address: Address,
     expected: Option<&Owner>,
     mode: Mode,
+    remedy: Remedy,
     decide: impl Fn(&Claim) -> Result<Transition, Refusal>,
 ) -> Result<Claim, Refusal> {
     retrying(|| async {
         let unclaimed =
             || Reason::Invalid.because(format!("{address} has no claim; see `kubectl ipam whois {address}`"));
-        let stored = unused_claim(ledger, address, expected).await?.ok_or_else(unclaimed)?;
+        let stored = unused_claim(ledger, address, expected, remedy).await?.ok_or_else(unclaimed)?;
         let transition = decide(&stored.claim)?;
         if mode == Mode::Write {
             ledger.commit(Some(&stored), &transition).await?;
@@ -130,11 +132,38 @@ async fn change<U: Uses>(
     .await
 }
 
+/// What an operator can do if a live object has the address, given its claim.
+type Remedy = fn(Option<&Claim>) -> String;
+
+const NEVER_FROM_THE_LIVING: &str = "no command takes an address from a live object";
+
+fn before_release(claim: Option<&Claim>) -> String {
+    let patch = r#"--type merge -p '{"spec": {"origin": "Adopted", "reserved": null}}'"#;
+    match claim.filter(|claim| claim.origin == Origin::Reserved) {
+        Some(claim) => format!(
+            "end only the reservation with `kubectl patch ipallocation {} {patch}`; {NEVER_FROM_THE_LIVING}, so to free it, delete that first",
+            claim.address.object_name()
+        ),
+        None => format!("{NEVER_FROM_THE_LIVING}, so delete that first"),
+    }
+}
+
+fn before_transfer(_: Option<&Claim>) -> String {
+    format!(
+        "{NEVER_FROM_THE_LIVING}, so reserve it for that object, or it may be freed, then delete that and transfer it; the object is renumbered if it comes back"
+    )
+}
+
+fn instead_of_policy(_: Option<&Claim>) -> String {
+    "set the annotation ipam.cadastre.dev/release-policy on that object instead, which changes no address".into()
+}
+
 /// The current claim. It is read before its owner, so that any later use changes its version.
 async fn unused_claim<U: Uses>(
     ledger: &Ledger<U>,
     address: Address,
     expected: Option<&Owner>,
+    remedy: Remedy,
 ) -> Result<Option<Arc<Stored>>, Failure> {
     let stored = ledger.refresh(address).await?;
     let claim = stored.as_ref().map(|stored| &stored.claim);
@@ -150,16 +179,7 @@ async fn unused_claim<U: Uses>(
     };
     for suspect in suspects {
         if ledger.store().read_owner(&suspect).await?.is_some_and(has_it) {
-            let patch = r#"--type merge -p '{"spec": {"origin": "Adopted", "reserved": null}}'"#;
-            let or_end = claim.filter(|claim| claim.origin == Origin::Reserved).map_or(String::new(), |_| {
-                format!(
-                    ", or end only the reservation with `kubectl patch ipallocation {} {patch}`",
-                    address.object_name()
-                )
-            });
-            let message = format!(
-                "{address} is in use by {suspect}; no command takes an address from a live object, so delete that first{or_end}"
-            );
+            let message = format!("{address} is in use by {suspect}; {}", remedy(claim));
             return Err(Reason::InUse.because(message).into());
         }
     }

@@ -147,7 +147,7 @@ async fn only_an_unused_claim_at_rest_is_transferred() {
         ("to another kind", held(), &owner(UntilDeadline, "b"), Err(Reason::Invalid), "10.0.0.1 for a"),
         ("no claim", world(), &b, Err(Reason::Invalid), ""),
     ] {
-        let outcome = transfer(&world.ledger, at(IT), &a, to, Mode::Write).await;
+        let outcome = transfer(&world.ledger, at(IT), &a, to, None, Mode::Write).await;
         assert_eq!(outcome.map(|claim| claim.tenure).map_err(|refusal| refusal.reason), expected, "{label}");
         assert_eq!(world.holdings(), left, "{label}");
     }
@@ -175,7 +175,7 @@ async fn a_dry_run_writes_nothing() {
     let (world, [a, b]) = (with(claim(IT).held()), ["a", "b"].map(|name| owner(OnOneObject, name)));
     place(&world.ledger, &reservation(BLOCK), Mode::DryRun).await.unwrap();
     release(&world.ledger, at(IT), None, Mode::DryRun).await.unwrap();
-    transfer(&world.ledger, at(IT), &a, &b, Mode::DryRun).await.unwrap();
+    transfer(&world.ledger, at(IT), &a, &b, None, Mode::DryRun).await.unwrap();
     set_policy(&world.ledger, at(IT), Policy::OnDelete, Mode::DryRun).await.unwrap();
     assert!(!world.calls().contains(&"write"));
 }

@@ -34,17 +34,15 @@ use crate::{
     editing::DryRun,
     hooks::Hooks,
     names,
-    output::{self, Encoding},
+    output::{self, Format, FormatParser},
     session::{ADDRESS_SPACE, Installed, RESTORE_CRDS, Session},
     surroundings::Surroundings,
 };
 
-#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
-enum Format {
-    Wide,
-    Json,
-    Yaml,
-}
+const FORMATS: FormatParser<Format> = FormatParser {
+    named: &[("wide", Format::Wide), ("json", Format::Json), ("yaml", Format::Yaml)],
+    template: Format::Template,
+};
 
 /// Audit the cluster's addresses, and say what to do about each fault
 ///
@@ -75,7 +73,7 @@ pub struct Args {
     #[command(flatten)]
     patience: Patience,
     /// Output format
-    #[arg(short, long, value_name = "FORMAT")]
+    #[arg(short, long, value_name = "FORMAT", value_parser = FORMATS)]
     output: Option<Format>,
 }
 
@@ -172,23 +170,19 @@ impl Args {
     fn print(&self, found: &[Finding], checked: [(&str, usize); 5]) -> Result<()> {
         let count = |severity| found.iter().filter(|finding| finding.severity == severity).count();
         let (errors, warnings, fixed) = (count(Severity::Error), count(Severity::Warning), count(Severity::Fixed));
-        let encoding = match self.output {
-            Some(Format::Json) => Encoding::Json,
-            Some(Format::Yaml) => Encoding::Yaml,
-            _ => {
-                let mut lines = finding::lines(found, self.output.is_some());
-                let checked = list(checked.map(|(noun, count)| output::count(count, noun)));
-                let fixed = if fixed > 0 { format!(", {fixed} fixed") } else { String::new() };
-                lines.push(
-                    format!(
-                        "Checked {checked}: {}, {}{fixed}.",
-                        output::count(errors, "error"),
-                        output::count(warnings, "warning")
-                    )
-                    .into(),
-                );
-                return output::print(lines);
-            }
+        let Some(encoding) = self.output.and_then(Format::encoding) else {
+            let mut lines = finding::lines(found, self.output.is_some());
+            let checked = list(checked.map(|(noun, count)| output::count(count, noun)));
+            let fixed = if fixed > 0 { format!(", {fixed} fixed") } else { String::new() };
+            lines.push(
+                format!(
+                    "Checked {checked}: {}, {}{fixed}.",
+                    output::count(errors, "error"),
+                    output::count(warnings, "warning")
+                )
+                .into(),
+            );
+            return output::print(lines);
         };
         let report = json!({
             "checked": BTreeMap::from(checked.map(|(noun, count)| (format!("{noun}s"), count))),

@@ -1,9 +1,9 @@
 //! The ServiceCIDRs, pools and claims that the files describe. Reading them needs no cluster.
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use std::{collections::BTreeSet, fmt::Display, sync::LazyLock};
 
 use cadastre_api::{IPAllocationSpec, PoolRecord, keys};
-use cadastre_core::{Address, Claim, Family, Owner, Pool, PoolId, PoolKind, Range};
+use cadastre_core::{Address, Claim, Family, Owner, Pool, PoolId, PoolKind, Range, RangeError};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -19,15 +19,6 @@ use crate::{
 };
 
 static MARKS: LazyLock<Value> = LazyLock::new(|| json!({"type": "object", "additionalProperties": {"type": "string"}}));
-
-static CLUSTER_CIDR: LazyLock<Value> = LazyLock::new(|| {
-    json!({"type": "object", "required": ["perNodeHostBits"], "properties": {
-        "perNodeHostBits": {"type": "integer", "minimum": 0, "maximum": 127},
-        "ipv4": {"type": "string"},
-        "ipv6": {"type": "string"},
-        "nodeSelector": spec_of(PoolKind::Node.crd_kind())["properties"]["nodeSelector"],
-    }})
-});
 
 #[derive(Debug)]
 pub struct NewPool {
@@ -45,6 +36,8 @@ pub struct Bundle {
     /// The kinds of the objects that stay with a load balancer.
     pub passed_over: BTreeSet<String>,
     pub problems: Problems,
+    /// What was mended on the way in.
+    pub warnings: Vec<String>,
     /// The `delivery` of pools that come from Galaxy.
     pub galaxy_delivery: &'static str,
     /// Their `network`.
@@ -78,6 +71,20 @@ impl Bundle {
 
     pub fn range(&mut self, at: &Cursor) -> Option<Range> {
         at.checked(&mut self.problems, at.value.as_str()?.parse::<Range>())
+    }
+
+    pub fn warn(&mut self, at: &Cursor, message: impl Display) {
+        let colon = if at.path().is_empty() { "" } else { ": " };
+        self.warnings.push(format!("{}: {}{colon}{message}", at.place(), at.path()));
+    }
+
+    /// For the format of a program that ignores the host bits of a CIDR.
+    pub fn network(&mut self, at: &Cursor) -> Option<Range> {
+        let Err(RangeError::HostBits { network, .. }) = at.value.as_str()?.parse::<Range>() else {
+            return self.range(at);
+        };
+        self.warn(at, format!("{} has host bits set, and is read as {network}", at.value));
+        network.parse().ok()
     }
 
     pub fn ranges(&mut self, at: &Cursor) -> Vec<Range> {
@@ -119,26 +126,6 @@ impl Bundle {
         }
     }
 
-    pub fn read_cluster_cidr(&mut self, at: &Cursor) {
-        let before = self.problems.count();
-        let (written, read) = (at.get("spec"), self.spec(at, &CLUSTER_CIDR));
-        let mut spec = json!({"nodeSelector": read["nodeSelector"]});
-        for family in Family::BOTH {
-            let field = written.get(family_field(family));
-            let cidr = if field.text().is_empty() { None } else { self.range(&field) };
-            let Some((cidr, host_bits)) = cidr.zip(u8::deserialize(&read["perNodeHostBits"]).ok()) else { continue };
-            let size = family.bits().saturating_sub(host_bits);
-            if cidr.family() != family {
-                field.blame(&mut self.problems, format!("{cidr} is not {family}; move it to the other field"));
-            } else if size == 0 || cidr.count_blocks(size) == 0 {
-                let problem = format!("{cidr} has no room for {host_bits} host bits a node; lower perNodeHostBits");
-                field.blame(&mut self.problems, problem);
-            }
-            spec[family_field(family)] = json!({"cidrs": [cidr.to_string()], "blockSize": size});
-        }
-        self.add_named_pool(at, PoolKind::Node, spec, before);
-    }
-
     /// The checked name, labels and annotations.
     pub fn metadata(&mut self, at: &Cursor, check_name: fn(&str) -> Result<String, String>) -> Value {
         let (written, name) = (at.get("metadata"), at.get("metadata").get("name"));
@@ -154,7 +141,7 @@ impl Bundle {
         metadata
     }
 
-    fn add_named_pool(&mut self, at: &Cursor, kind: PoolKind, spec: Value, problems_before: usize) {
+    pub fn add_named_pool(&mut self, at: &Cursor, kind: PoolKind, spec: Value, problems_before: usize) {
         let metadata = self.metadata(at, names::new_pool_name);
         let mut object =
             manifest::pool(&PoolId { kind, name: metadata["name"].as_str().unwrap_or_default().into() }, spec);

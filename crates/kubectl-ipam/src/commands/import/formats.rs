@@ -2,7 +2,7 @@
 
 use cadastre_core::PoolKind;
 
-use super::{bundle::Bundle, galaxy, service_cidrs, their_formats};
+use super::{bundle::Bundle, cluster_cidrs, galaxy, galaxy_claims, service_cidrs, their_formats};
 use crate::{
     balancers::Keeper,
     files::{Cursor, Document},
@@ -26,12 +26,12 @@ fn read_object(bundle: &mut Bundle, at: &Cursor) {
         _ if bundle.is_declared && !kind.is_empty() => {}
         ("IPAllocation", _) => bundle.read_claim(at),
         ("ServiceCIDR", _) => service_cidrs::read(bundle, at),
-        ("ClusterCIDR", _) => bundle.read_cluster_cidr(at),
+        ("ClusterCIDR", _) => cluster_cidrs::read(bundle, at),
         ("IPAddressPool", _) => their_formats::read(bundle, at, Keeper::MetalLb),
         ("CiliumLoadBalancerIPPool", _) => their_formats::read(bundle, at, Keeper::Cilium),
         ("ConfigMap", _) => galaxy::read_config_map(bundle, at),
-        ("FloatingIP", _) => galaxy::read_floating_ip(bundle, at),
-        ("", _) if galaxy::is_pool(at) && !bundle.is_declared => galaxy::read_pool(bundle, at),
+        ("FloatingIP", _) => galaxy_claims::read(bundle, at),
+        ("", _) if galaxy::has_pools(at) && !bundle.is_declared => galaxy::read_pools(bundle, at),
         ("", _) => at.blame(&mut bundle.problems, format!("this has no kind; {READABLE}")),
         _ if their_formats::stays_theirs(at) => drop(bundle.passed_over.insert(kind.into())),
         _ => at.get("kind").blame(&mut bundle.problems, format!("{kind:?} cannot be imported; {READABLE}")),

@@ -1,8 +1,10 @@
 //! `kubectl ipam import`: read everything, judge everything, and only then write.
 
 mod bundle;
+mod cluster_cidrs;
 mod formats;
 mod galaxy;
+mod galaxy_claims;
 mod plan;
 mod proposal;
 mod schema;
@@ -48,7 +50,7 @@ const PARTLY_IMPORTED: &str = "the import stopped part of the way; it is safe to
 ///
 /// Reads what `export` writes, hand-written pools, reservations and ServiceCIDRs, ClusterCIDR objects, MetalLB's and
 /// Cilium's pools, and Galaxy's ConfigMap, pool JSON and FloatingIP objects.
-/// Imported claims wait for their owners. If anything is wrong, every error is listed and nothing is imported.
+/// Imported claims wait for their owners. If anything is wrong, the errors are listed and nothing is imported.
 /// Importing twice changes nothing.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true), after_help = "Examples:
@@ -89,8 +91,13 @@ impl Args {
         formats::read(&mut bundle, &documents);
         drop(documents);
         if !bundle.passed_over.is_empty() {
-            output::note(format!("Passed over what stays with the load balancer: {}.", list(&bundle.passed_over)));
+            output::note(format!(
+                "Passed over what stays with the load balancer: {}.",
+                output::abridged(list(&bundle.passed_over))
+            ));
         }
+        // These may be why there is nothing to import, or why the cluster refuses it.
+        bundle.warnings.drain(..).for_each(output::warn_once);
         ensure!(self.from_cluster || !bundle.is_empty(), "the input has no pool or claim; {NOTHING_IMPORTED}");
 
         let (session, is_installed) = match self.open(connection).await {
@@ -101,6 +108,7 @@ impl Args {
         if self.from_cluster {
             formats::read(&mut found, &proposal::their_pools(&session).await);
             formats::read(&mut bundle, &proposal::documents(&session).await?);
+            bundle.warnings.drain(..).for_each(output::warn_once);
         }
         let Bundle { service_cidrs, pools, offers, mut claims, mut problems, .. } = bundle;
         let mut plan = Plan::default();
@@ -190,7 +198,7 @@ impl Args {
             let objects = objects.chain(claims.map(claim_json));
             return match encoding {
                 Encoding::Yaml => output::print_documents(encoding, objects),
-                Encoding::Json => output::print_object(encoding, &output::list_object(objects)),
+                Encoding::Json | Encoding::Template(_) => output::print_object(encoding, &output::list_object(objects)),
             };
         }
         if self.flags.wants_names() {

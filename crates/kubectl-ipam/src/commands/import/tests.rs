@@ -90,6 +90,81 @@ fn galaxys_keys_and_policies_keep_their_meaning() {
     );
 }
 
+/// The one pool's spec, and the warnings.
+fn mended(object: &Value) -> (Value, String) {
+    let mut bundle = read(object.to_string());
+    assert_eq!(bundle.problems.into_sorted(), [], "{object}");
+    (bundle.pools.pop().map(|mut new| new.object["spec"].take()).unwrap_or_default(), bundle.warnings.join("\n"))
+}
+
+#[test]
+fn a_cluster_cidr_selects_the_nodes_that_its_controller_selected() {
+    let [a, b] = ["example.com/a", "metadata.name"].map(|key| json!({"key": key, "operator": "In", "values": ["x"]}));
+    let of = |requirements: Value| json!({"nodeSelectorTerms": [{"matchExpressions": requirements}]});
+    for (terms, expected, warning) in [
+        (json!([{"matchExpressions": [a, b]}, {}]), of(json!([a, b])), ""),
+        (json!([{"matchExpressions": [a]}, {"matchExpressions": [b]}]), of(json!([a, b])), "demands all 2 terms"),
+        (json!([{"matchFields": [b]}]), of(json!([b])), "against labels"),
+        (json!([]), Value::Null, "matches every node"),
+        (json!([{}]), Value::Null, "matches every node"),
+    ] {
+        let spec = json!({"perNodeHostBits": 8, "ipv4": "10.1.0.0/16", "nodeSelector": {"nodeSelectorTerms": terms}});
+        let (spec, warnings) = mended(&json!({"kind": "ClusterCIDR", "metadata": {"name": "a"}, "spec": spec}));
+        assert_eq!(spec["nodeSelector"], expected);
+        assert!(warnings.contains(warning) && warnings.is_empty() == warning.is_empty(), "{warnings}");
+    }
+    let spec = json!({"perNodeHostBits": 8, "ipv4": "10.1.2.3/16"});
+    let (spec, warnings) = mended(&json!({"kind": "ClusterCIDR", "metadata": {"name": "a"}, "spec": spec}));
+    assert!(spec["ipv4"]["cidrs"] == json!(["10.1.0.0/16"]) && warnings.contains("host bits"), "{spec} {warnings}");
+}
+
+#[test]
+fn what_galaxy_loads_becomes_the_pool_that_it_meant() {
+    let pool =
+        json!({"nodeSubnets": ["10.0.1.0/24"], "ips": ["10.9.0.5"], "subnet": "10.9.0.0/24", "gateway": "10.9.0.1"});
+    let edited = |from: &str, to: &str| serde_json::from_str::<Value>(&pool.to_string().replace(from, to)).unwrap();
+    let in_map =
+        |key: &str, pools: Value| json!({"kind": "ConfigMap", "data": {key: pools.to_string(), "other": "a: ["}});
+    for (input, warning) in [
+        (
+            edited("10.0.1.0", "10.0.1.2"),
+            "nodeSubnets[0]: \"10.0.1.2/24\" has host bits set, and is read as 10.0.1.0/24",
+        ),
+        (edited("10.9.0.0", "10.9.0.1"), "host bits"),
+        (edited("10.9.0.0", "10.7.0.0"), "around the gateway"),
+        (edited("[\"10.0.1.0/24\"]", "[\"10.5.0.0/24\"],\"routableSubnet\":\"10.0.1.9/24\""), "Galaxy ignores it"),
+        (edited("\"ips\"", "\"comment\":1,\"IPs\""), "comment: Galaxy has no such field"),
+        (json!({"floatingips": [pool]}), "from this list"),
+        (json!({"schedule_plugin": {"floatingips": [pool]}}), "from this list"),
+        (in_map("floatingips", json!({"floatingips": [pool]})), "from this list"),
+        (in_map("pools.json", json!([pool])), "read from this one"),
+        (json!([pool, edited("\"10.9.0.5\"", "")]), "is left out"),
+    ] {
+        let (spec, warnings) = mended(&input);
+        assert_eq!(spec, mended(&pool).0, "{input}");
+        assert!(warnings.contains(warning), "{input}: {warnings}");
+    }
+    let twice = json!({"kind": "ConfigMap", "data": {"a": pool.to_string(), "b": pool.to_string()}});
+    assert!(problems(twice.to_string())[0].1.contains("the keys a, b all hold pools"));
+}
+
+#[test]
+fn a_galaxy_key_that_names_no_pod_still_keeps_its_address() {
+    for (key, holder, warns) in [
+        ("tapp_a_t_", "TApp a/t", true),
+        ("sts_a_db_", "StatefulSet a/db", true),
+        ("job_a_b_", "no one", true),
+        ("", "no one", true),
+        ("pool__my_pool_", "group my_pool", false),
+        ("pool__my_pool_dp_a_b_b-1", "pod/a/b-1", false),
+    ] {
+        let bundle =
+            read(json!({"kind": "FloatingIP", "metadata": {"name": "10.9.0.30"}, "spec": {"key": key}}).to_string());
+        let holders: Vec<_> = bundle.claims.iter().map(|(_, claim)| claim.holder()).collect();
+        assert_eq!((holders, bundle.warnings.len()), (vec![holder.to_owned()], usize::from(warns)), "{key}");
+    }
+}
+
 #[test]
 fn each_mistake_is_named_at_its_line() {
     for (sample, from, to, line, words) in [
@@ -116,8 +191,11 @@ fn each_mistake_is_named_at_its_line() {
         (GALAXY, "sts_shop_db_db-0", "sts_shop", 12, "is not a Galaxy key"),
         (GALAXY, "policy: 1", "policy: 3", 12, "0 (on delete)"),
         (GALAXY, "10.9.0.21", "10.9.0.20", 14, "collides with 10.9.0.20, for pod/shop/db-0, at f, line 9"),
-        (GALAXY, "[\"10.9.0.10~10.9.0.99\"]", "[]", 1, "ips: it is empty"),
-        (GALAXY, "\"routableSubnet\"", "\"nodeSubnets\": [\"10.1.0.0/24\"], \"routableSubnet\"", 2, "says otherwise"),
+        (GALAXY, "\"ips\": [\"10.9.0.10~10.9.0.99\"]", "\"ip\": []", 1, "ips: it is missing"),
+        (CLUSTER_CIDRS, "key: zone", "key: 'my zone'", 16, "is not a label key"),
+        (CLUSTER_CIDRS, "key: zone", "key: a/b/c", 16, "is not a label key"),
+        (CLUSTER_CIDRS, "key: zone", "key: Example.com/zone", 16, "is not a label key"),
+        (CLUSTER_CIDRS, "[edge]", "[-edge]", 16, "is not a label value"),
     ] {
         let found = problems(sample.replace(from, to));
         assert!(

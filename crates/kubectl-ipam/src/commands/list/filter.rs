@@ -1,9 +1,10 @@
 //! Which entries `list` shows.
 
 use anyhow::Result;
-use cadastre_core::{ClaimState, PoolKind, Range};
+use cadastre_core::{ClaimState, PoolKind, Range, RangeSet};
 use cadastre_uses::Index;
 
+use super::{namespaces::Namespaces, whole_pools::Choice};
 use crate::{
     entry::Entry,
     names::{self, OwnerName, PoolName},
@@ -48,7 +49,7 @@ impl Filter {
     pub fn predicate<'a>(
         &'a self,
         session: &Session,
-        namespace: Option<&'a str>,
+        namespaces: &'a Namespaces,
     ) -> Result<impl Fn(&Index, &Entry) -> bool + use<'a>> {
         let pools = self.pool.iter().map(|name| session.pool_or_default(name)).collect::<Result<Vec<_>>>()?;
         let owner = self.owner.as_ref().map(|owner| owner.in_namespace(&session.namespace));
@@ -60,13 +61,27 @@ impl Filter {
             (pools.is_empty() || pools.iter().any(|pool| entry.is_in(index, pool.as_ref().map(|pool| &pool.id))))
                 && (self.kind.is_none() || self.kind == kind)
                 && (self.state.is_empty() || self.state.contains(&entry.state))
-                && (namespace.is_none() || namespace == claim.namespace())
+                && namespaces.include(index, claim.namespace())
                 && (self.node.is_none() || self.node.as_deref() == entry.node())
                 && owner.as_ref().is_none_or(|owner| claim.owner.as_ref().is_some_and(|its| its.is_same_object(owner)))
                 && self.owner_prefix.as_ref().is_none_or(has_prefix)
                 && (self.range.is_empty() || self.range.iter().any(|range| range.overlaps(claim.address)))
                 && keyword.as_ref().is_none_or(|keyword| mentions(entry, keyword))
         })
+    }
+
+    /// Fails if it could mean a pool that the user cannot list.
+    pub fn choice_of_pools<'a>(&self, session: &Session, namespaces: &'a Namespaces) -> Result<Choice<'a>> {
+        if self.pool.is_empty() && session.is_denied_balancer_pools() {
+            session.require_pools_of(self.kind.unwrap_or(PoolKind::LoadBalancer))?;
+        }
+        let named = self.pool.iter().map(|name| Ok(session.pool_or_default(name)?.map(|pool| pool.id.clone())));
+        Ok(Choice { named: named.collect::<Result<_>>()?, kind: self.kind, namespaces })
+    }
+
+    /// The part that lies within `--range`.
+    pub fn clipped(&self, ranges: RangeSet) -> RangeSet {
+        if self.range.is_empty() { ranges } else { ranges.intersection(&self.range.iter().copied().collect()) }
     }
 }
 
