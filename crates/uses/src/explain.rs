@@ -23,6 +23,8 @@ pub struct Verdict {
 
 #[derive(Clone, Debug)]
 pub struct Explanation {
+    /// The request, with what was read for it.
+    pub request: Request,
     /// Every pool of the use: those that select the request, best first, and then the rest.
     pub verdicts: Vec<Verdict>,
     /// A replica may pick another free address of the same pool.
@@ -41,6 +43,7 @@ pub async fn explain(
     Ok(consider(ledger, &request, |situation| {
         let outcome = plan(situation, demand);
         Explanation {
+            request: request.clone(),
             verdicts: verdicts(situation.index, &request, outcome.as_ref().map_or(&[], |plan| &plan.picks)),
             outcome,
         }

@@ -81,7 +81,7 @@ impl<U: Uses> Claimant<'_, U> {
         if !self.demand.is_usable(ledger, pick).await? {
             return Ok(Outcome::Lost);
         }
-        let give = self.give(pick);
+        let give = give(ledger, request, self.token, pick);
         Ok(match ledger.commit(old, &give).await {
             Ok(stored) => Outcome::Won(stored),
             Err(StoreError::Changed) if matches!(pick.source, PickSource::Next { .. }) => self.lose(pick),
@@ -101,36 +101,6 @@ impl<U: Uses> Claimant<'_, U> {
         })
     }
 
-    fn give(&self, pick: &Pick) -> Transition {
-        let (request, pool) = (self.request, pick.pool.as_ref());
-        let is_only_request = match &pick.source {
-            PickSource::Next { .. } | PickSource::Named | PickSource::Reuse { is_over: true, .. } => true,
-            // Of requests that are all tied to stored objects of one name, only one can land.
-            PickSource::Reuse { stored, .. } => {
-                U::of(request.kind).landing().lands_once()
-                    && request.uid.is_some()
-                    && stored.claim.owner_uid.is_some()
-                    && !matches!(stored.claim.handout, Handout::Again(_))
-            }
-        };
-        let share = |terms| Sharing::of_one(request.owner.clone(), terms, Handout::Once(self.token.into())).into();
-        let offer = Claim {
-            sharing: request.sharing.clone().map(share),
-            pool: pool.map(|pool| pool.id.name.clone()),
-            policy: self.ledger.read(|index| pick.policy(index.layout(), request)),
-            handout: if is_only_request { Handout::Once(self.token.into()) } else { Handout::Again(self.token.into()) },
-            owner_uid: request.uid.clone(),
-            requester: request.requester.clone(),
-            placement: request.placement.clone(),
-            position: pick.position,
-            ..Claim::new(pick.address, Some(request.owner.clone()), Origin::Assigned)
-        };
-        let is_vacant =
-            pick.reused().is_some_and(|old| self.ledger.read(|index| awaits_a_timed_hold(index, &old.claim)));
-        let vacant_since = is_vacant.then(|| self.ledger.store().now());
-        Transition::Give { offer: offer.into(), hold_for: pool.and_then(|pool| pool.hold()), vacant_since }
-    }
-
     /// Moves the search away from another replica's addresses. Only the first loser of a burst moves it.
     fn lose(&self, pick: &Pick) -> Outcome {
         self.ledger.subscribers.iter().for_each(|subscriber| subscriber.lost_race());
@@ -146,6 +116,36 @@ impl<U: Uses> Claimant<'_, U> {
         });
         Outcome::Lost
     }
+}
+
+/// What giving the picked address to the request makes of its claim.
+pub(super) fn give<U: Uses>(ledger: &Ledger<U>, request: &Request, token: &str, pick: &Pick) -> Transition {
+    let pool = pick.pool.as_ref();
+    let is_only_request = match &pick.source {
+        PickSource::Next { .. } | PickSource::Named | PickSource::Reuse { is_over: true, .. } => true,
+        // Of requests that are all tied to stored objects of one name, only one can land.
+        PickSource::Reuse { stored, .. } => {
+            U::of(request.kind).landing().lands_once()
+                && request.uid.is_some()
+                && stored.claim.owner_uid.is_some()
+                && !matches!(stored.claim.handout, Handout::Again(_))
+        }
+    };
+    let share = |terms| Sharing::of_one(request.owner.clone(), terms, Handout::Once(token.into())).into();
+    let offer = Claim {
+        sharing: request.sharing.clone().map(share),
+        pool: pool.map(|pool| pool.id.name.clone()),
+        policy: ledger.read(|index| pick.policy(index.layout(), request)),
+        handout: if is_only_request { Handout::Once(token.into()) } else { Handout::Again(token.into()) },
+        owner_uid: request.uid.clone(),
+        requester: request.requester.clone(),
+        placement: request.placement.clone(),
+        position: pick.position,
+        ..Claim::new(pick.address, Some(request.owner.clone()), Origin::Assigned)
+    };
+    let is_vacant = pick.reused().is_some_and(|old| ledger.read(|index| awaits_a_timed_hold(index, &old.claim)));
+    let vacant_since = is_vacant.then(|| ledger.store().now());
+    Transition::Give { offer: offer.into(), hold_for: pool.and_then(|pool| pool.hold()), vacant_since }
 }
 
 /// An owner that may still be running is left to upkeep, which begins a quarantine instead.

@@ -3,6 +3,7 @@
 mod claim;
 mod reads;
 mod recount;
+mod suppose;
 
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use claim::{Claimant, Outcome};
 use futures::future::join_all;
 use reads::catch_up;
 pub use reads::{add_namespace_labels, refuse_if_it_exists};
+pub use suppose::suppose_given;
 use tokio::time::{Instant, sleep};
 
 use crate::{

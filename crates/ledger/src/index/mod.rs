@@ -369,6 +369,14 @@ impl<U> Index<U> {
         self.reseat_hearsay(address);
     }
 
+    /// Takes in a claim that was never written, and an object on its address that does not exist.
+    pub(crate) fn suppose(&mut self, claim: Claim, holder: &Arc<Live>, created: cadastre_core::UnixTime) {
+        let address = claim.address;
+        let stored = Stored { claim, uid: String::new(), revision: self.claims_revision, created };
+        self.set_claim(address, Some(&Arc::new(stored)), Arrival::AfterAGap);
+        self.change_slot(address, |slot| slot.set_holder(&holder.owner, Some(holder)));
+    }
+
     /// Marks addresses as taken, for a reader who is not told by whom.
     pub fn occupy_anonymously(&mut self, ranges: &RangeSet) {
         self.space.occupy_anonymously(ranges);

@@ -1,8 +1,8 @@
 //! What `explain` found, and how it is printed.
 
-use cadastre_core::{Address, Owner, PoolId, PoolKind, RangeSet, Refusal, list};
-use cadastre_ledger::plan::Plan;
-use cadastre_uses::explain::Verdict;
+use cadastre_core::{Address, Owner, PoolId, PoolKind, RangeSet, Refusal, Request, list};
+use cadastre_ledger::plan::{Pick, Plan};
+use cadastre_uses::explain::{Explanation, Verdict};
 use serde_json::{Value, json};
 
 use crate::{
@@ -32,7 +32,7 @@ impl Prospect {
     }
 
     /// With the plan's warnings.
-    pub fn of(outcome: Result<Plan, Refusal>) -> (Self, Vec<String>) {
+    fn of(outcome: Result<Plan, Refusal>) -> (Self, Vec<String>) {
         match outcome {
             Ok(plan) => {
                 let filed = plan.picks.into_iter().map(|pick| (pick.address, pick.pool.map(|pool| pool.id.clone())));
@@ -63,6 +63,8 @@ pub struct Answer {
     pub events: Vec<Event>,
     /// The same for a Service's load-balancer addresses.
     pub balancer: Option<Box<Answer>>,
+    /// What creating it would take from the pools.
+    pub draw: Option<(Request, Vec<Pick>)>,
 }
 
 fn in_words(addresses: &[Filed]) -> String {
@@ -84,7 +86,14 @@ impl Answer {
             events: Vec::new(),
             is_as_it_stands: false,
             balancer: None,
+            draw: None,
         }
+    }
+
+    pub fn explained(owner: Owner, Explanation { request, verdicts, outcome }: Explanation) -> Self {
+        let draw = outcome.as_ref().ok().map(|plan| (request, plan.picks.clone()));
+        let (prospect, notes) = Prospect::of(outcome);
+        Self { verdicts, notes, draw, ..Self::new(owner, prospect) }
     }
 
     /// The pools would serve the pod, but it cannot get to their nodes.

@@ -64,12 +64,10 @@ async fn ask(session: &Session, owner: &Owner, object: &Value, stored: Option<&V
         Ok(asked) => asked,
         Err(refusal) => return Ok(Answer::new(owner, Prospect::Refused(refusal))),
     };
-    let explanation = explain(&session.ledger, request, &mut demand).await?;
-    let (prospect, notes) = match Prospect::of(explanation.outcome) {
-        (Prospect::Gets(given), notes) if given.is_empty() => {
-            (Prospect::Nothing("no LoadBalancerIPPool serves it, so it is left to the load balancer".into()), notes)
-        }
-        other => other,
-    };
-    Ok(Answer { verdicts: explanation.verdicts, notes, ..Answer::new(owner, prospect) })
+    let mut answer = Answer::explained(owner, explain(&session.ledger, request, &mut demand).await?);
+    if matches!(&answer.prospect, Prospect::Gets(given) if given.is_empty()) {
+        answer.prospect =
+            Prospect::Nothing("no LoadBalancerIPPool serves it, so it is left to the load balancer".into());
+    }
+    Ok(answer)
 }

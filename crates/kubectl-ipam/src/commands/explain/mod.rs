@@ -5,6 +5,7 @@ mod balancer;
 mod nodes;
 mod pod;
 mod subject;
+mod turns;
 mod workload;
 
 use std::{path::PathBuf, str::FromStr};
@@ -32,12 +33,15 @@ use crate::{
     session::{ADDRESS_SPACE, Session, Sight},
 };
 
+const MOST_PASSED_OVER_NAMED: usize = 20;
+
 /// Say which pool would serve a Node, Service, pod or workload, and why
 ///
 /// Runs the code that admission runs, and writes nothing. For a workload it explains a pod made from its template, and
 /// the pod of it that has waited longest for a node. For a pod it also says which nodes could take it. A pod that is
 /// Pending is explained as it stands, with the affinity that it was given. For a Service of type `LoadBalancer` it
 /// explains the ClusterIPs and then the load-balancer addresses. Fails if either would be refused.
+/// The objects of -f draw in turn, as if each had been created before the next, and so do the replicas of a new workload.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("subject").required(true), after_help = "Examples:
   kubectl ipam explain node/worker-3
@@ -98,20 +102,28 @@ impl Args {
             Some(Live::Workload(name)) => answers.extend(explainer.of_workload(name).await?),
             None => {}
         }
+        let (mut subjects, mut places, mut passed_over) = (Vec::new(), Vec::new(), 0);
         for manifest in documents.iter().flat_map(Document::objects) {
             if !manifest.value["kind"].is_string() {
                 manifest.blame(&mut problems, "this has no kind, so it is not a manifest");
             } else if let Some(mut subject) = Subject::of_manifest(manifest.value, &session.namespace) {
                 workload::link_to_stored_owner(&session.api, &mut subject).await;
-                let answer = explainer.of_manifest(&subject).await.map_err(|error| format!("{error:#}"));
-                answers.extend(manifest.checked(&mut problems, answer));
+                subjects.push((subject, manifest.value));
+                places.push(manifest);
             } else {
-                output::note(format!(
-                    "{}: passed over kind {}, which gets no address.",
-                    manifest.place(),
-                    manifest.value["kind"]
-                ));
+                passed_over += 1;
+                if passed_over <= MOST_PASSED_OVER_NAMED {
+                    let (place, kind) = (manifest.place(), &manifest.value["kind"]);
+                    output::note(output::abridged(format!("{place}: passed over kind {kind}, which gets no address.")));
+                }
             }
+        }
+        for (manifest, answered) in places.iter().zip(turns::explain_all(&explainer, subjects).await) {
+            let answered = answered.map_err(|error| format!("{error:#}"));
+            answers.extend(manifest.checked(&mut problems, answered).into_iter().flatten());
+        }
+        if passed_over > MOST_PASSED_OVER_NAMED {
+            output::note(format!("Passed over {} more.", passed_over - MOST_PASSED_OVER_NAMED));
         }
         problems.stop("nothing was explained")?;
         ensure!(!answers.is_empty(), "the input has no Node, Service, pod or workload to explain");
@@ -243,10 +255,12 @@ impl Explainer<'_> {
             Err(prospect) => return Ok(Answer::new(owner.clone(), prospect)),
         };
         let explanation = explain(&self.session.ledger, request, demand.as_mut()).await?;
-        let ((prospect, mut notes), kind) = (Prospect::of(explanation.outcome), owner.kind());
+        let (mut answer, kind) = (Answer::explained(owner.clone(), explanation), owner.kind());
         if self.hooks.as_ref().is_some_and(|hooks| !hooks.enforces(kind)) {
-            notes.push(format!("Cadastre only observes {kind}s here, so this holds once {kind}s.mode is enforce"));
+            answer
+                .notes
+                .push(format!("Cadastre only observes {kind}s here, so this holds once {kind}s.mode is enforce"));
         }
-        Ok(Answer { verdicts: explanation.verdicts, notes, ..Answer::new(owner.clone(), prospect) })
+        Ok(answer)
     }
 }

@@ -45,6 +45,22 @@ impl Subject {
         Some(Self { owner, object, origin })
     }
 
+    /// A later pod of the same workload, or a later object with the same `generateName`. `None` if its name is fixed.
+    pub fn sibling(&self, number: u64) -> Option<Self> {
+        let name = match self.owner.name().strip_suffix(GENERATED) {
+            Some(prefix) if self.object["metadata"]["generateName"].is_string() => format!("{prefix}{number:x>5}"),
+            _ if self.origin != Origin::Template => return None,
+            _ => {
+                let (set, first) = self.owner.name().rsplit_once('-')?;
+                format!("{set}-{}", first.parse::<u64>().ok()?.checked_add(number)?)
+            }
+        };
+        let mut sibling = self.clone();
+        sibling.owner = Owner::new(self.owner.kind(), self.owner.namespace().unwrap_or_default(), &name);
+        set(&mut sibling.object, &["metadata", "name"], name);
+        Some(sibling)
+    }
+
     /// A stored object as its author would send it again: without what it was given.
     pub fn of_stored(owner: Owner, mut object: Value) -> Self {
         let is_headless = object["spec"]["clusterIP"] == "None";
@@ -84,6 +100,20 @@ mod tests {
     use serde::Deserialize;
 
     use super::*;
+
+    #[test]
+    fn only_a_name_that_kubernetes_chooses_has_siblings() {
+        let template = json!({"ordinals": {"start": 3}, "template": {"spec": {"containers": []}}});
+        for (manifest, expected) in [
+            (json!({"kind": "StatefulSet", "metadata": {"name": "db"}, "spec": template}), Some("db-15")),
+            (json!({"kind": "Deployment", "metadata": {"name": "db"}, "spec": template}), Some("db-xxxxx-xxx12")),
+            (json!({"kind": "Service", "metadata": {"generateName": "db-"}}), Some("db-xxx12")),
+            (json!({"kind": "Pod", "metadata": {"name": "db-1"}}), None),
+        ] {
+            let sibling = Subject::of_manifest(&manifest, "shop").unwrap().sibling(12);
+            assert_eq!(sibling.as_ref().map(|sibling| sibling.owner.name()), expected);
+        }
+    }
 
     #[test]
     fn a_workloads_pod_belongs_to_it_as_a_real_one_would() {
