@@ -12,7 +12,7 @@ pub const BALANCER_POOLS: Feed = Feed::Pools(PoolKind::LoadBalancer);
 
 const NOT_INSTALLED: &str = "Cadastre is not installed in this cluster (its CRDs are missing); \
     install its Helm chart, or audit the cluster as it is with `kubectl ipam check`";
-pub const RESTORE_CRDS: &str = "apply the files in the chart's crds folder, or uninstall the rest";
+pub const RESTORE_CRDS: &str = "apply the files in the chart's crds folder; or uninstall the rest, after which no address is held or reserved any more";
 
 pub enum Installed {
     Whole,

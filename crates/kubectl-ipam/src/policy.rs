@@ -8,7 +8,7 @@ use crate::api::{Api, ApiError};
 /// makes no binding for a policy that a release of another name has left behind.
 pub fn advice(name: &str) -> String {
     format!(
-        "run `kubectl delete --ignore-not-found validatingadmissionpolicybinding,validatingadmissionpolicy {name}`, and then `helm upgrade` with your usual values"
+        "have your usual values at hand; then run `kubectl delete --ignore-not-found validatingadmissionpolicybinding,validatingadmissionpolicy {name}`, and at once `helm upgrade`, which puts both back and changes no address"
     )
 }
 

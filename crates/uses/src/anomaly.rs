@@ -116,21 +116,33 @@ impl Anomaly {
 
     pub const fn advice(&self) -> &'static str {
         match self {
-            Self::Duplicate { .. } => "delete one of them and create it again; Cadastre never renumbers a live object",
-            Self::Trespass { .. } => "delete that object and create it again, or delete the reservation",
+            Self::Duplicate { .. } => {
+                "see with `kubectl ipam whois ADDRESS` whose claim it is; then delete the other and create it again, which renumbers it, and drain it first if it is a node"
+            }
+            Self::Trespass { .. } => {
+                "to let it keep the address, delete the reservation's IPAllocation; otherwise delete that object and create it again, which renumbers it"
+            }
             Self::NodeAddressInBlock { .. } => {
-                "exclude the nodes' subnet from the pool, then delete the block's node and let it register again"
+                "exclude the nodes' subnet from the pool, then drain and delete the block's node and let it register again, which renumbers it and its pods"
             }
-            Self::WrongAddress { .. } => "check that the CNI is set up for the pool's delivery, then delete the pod",
+            Self::WrongAddress { .. } => {
+                "check that the CNI is set up for the pool's delivery, then delete the pod, which moves its replacement off the address that it runs on"
+            }
             Self::NoFloatingIp { .. } => {
-                "see that its namespace has the label ipam.cadastre.dev/pod-ips=enabled, then delete the pod"
+                "see that its namespace has the label ipam.cadastre.dev/pod-ips=enabled, then delete the pod, which renumbers it"
             }
-            Self::HoldNotGranted { .. } => "let go of other holds, or ask an operator for a reservation or a quota",
-            Self::PortClash { .. } => "only one of them gets that traffic, so give the other another port or address",
+            Self::HoldNotGranted { .. } => {
+                "ask an operator for a reservation or a quota; or let go of other holds, whose owners then come back renumbered"
+            }
+            Self::PortClash { .. } => {
+                "only one of them gets that traffic, so give the other another port; or another address, which renumbers it for its clients"
+            }
             Self::ExternalOverlap { .. } => {
-                "the Service captures that address's traffic, so take it out of externalIPs, or out of the load balancer's pool"
+                "the Service captures that address's traffic, so take it out of externalIPs; or out of the load balancer's pool, which renumbers the Service"
             }
-            Self::TooManyExternal { .. } => "shorten the list, or spread it over several Services",
+            Self::TooManyExternal { .. } => {
+                "spread the list over several Services; or shorten it, which ends the traffic to those addresses"
+            }
             Self::OtherIngress { .. } => {
                 "see that the pool's delivery is the load balancer that serves this Service, and that no other writes its status"
             }

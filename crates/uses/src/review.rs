@@ -86,7 +86,7 @@ pub fn review_pool(index: &Index, new: &Pool, old: Option<&Pool>) -> Result<Vec<
         (Some(holders), None) => warnings.push(format!("{id} excludes {holders}; live objects keep their addresses")),
         (Some(holders), Some(_)) => {
             return Err(Reason::InUse.because(format!(
-                "this edit of {id} would cut off {holders}; keep that in the pool, or first delete the owner or run `kubectl ipam release`"
+                "this edit of {id} would cut off {holders}; keep that in the pool, or first free it, which renumbers its owner: `kubectl ipam release` frees a hold, and a live owner must be deleted"
             )));
         }
     }
@@ -185,7 +185,9 @@ pub fn readiness(index: &Index, pool: &Pool, trouble: Option<&str>) -> Readiness
         let (count, first) = (holders_of(index, pool).count(), first.unwrap_or_default());
         (
             "Draining",
-            format!("deleted, and waiting for {count} holders{first}; delete their owners, or release what is held"),
+            format!(
+                "deleted, and waiting for {count} holders{first}; they keep their addresses, so this can wait, or release what is held and delete their owners, which renumbers them"
+            ),
         )
     } else if let Some(fault) = &pool.fault {
         let is_overlap = layout.forbidden_overlap(pool).is_some() && fault.contains(" overlaps ");

@@ -55,7 +55,7 @@ impl Args {
         declared::warn_of_deletion(id, object);
         if holders > 0 {
             output::warn(format!(
-                "{id} drains, and stays until it has no holder left; it has {}, and `kubectl ipam list --pool {}` shows all that lies in it",
+                "{id} drains, and stays until it has no holder left; it has {}, and `kubectl ipam list --pool {}` shows all that lies in it. They keep their addresses while they live, and may be renumbered if they are created again",
                 output::count(holders, "holder"),
                 self.pool
             ));

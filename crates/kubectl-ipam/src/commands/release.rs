@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result};
-use cadastre_core::{Address, Owner};
+use cadastre_core::{Address, Owner, Reason};
 use cadastre_ledger::assign::Mode;
 use cadastre_ledger::edit::Released;
 use cadastre_uses::Feed;
@@ -24,7 +24,7 @@ use crate::{
 ///
 /// Each address is released or not on its own, and never while a live object has it. If a request
 /// that was given the address may still be stored, the claim is marked for the webhook to free, and
-/// the command waits for that.
+/// the command waits for that. An owner that comes back after its address was released is renumbered.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl ipam release 10.96.1.10 --owner service/shop/db
@@ -89,6 +89,7 @@ enum Fate {
     Released,
     AlreadyFree,
     Marked,
+    InUse,
     Kept,
 }
 
@@ -142,6 +143,11 @@ impl Args {
         } else {
             output::print(free.iter().map(|report| self.flags.marked(report.sentence())))?;
         }
+        if kept.iter().any(|report| report.fate == Fate::InUse) {
+            output::note(
+                "An address in use is best left as it is. An object that is deleted to free it comes back renumbered.",
+            );
+        }
         for report in kept {
             output::note(Line::styled(Tone::Bad, self.flags.marked(report.sentence())));
         }
@@ -173,7 +179,10 @@ async fn release(session: &Session, address: Address, expected: Option<&Owner>, 
         Ok(Released::Freed(claim)) => (Fate::Released, claim.kind().map(|_| claim.holder()), String::new()),
         Ok(Released::Requested(claim)) => (Fate::Marked, Some(claim.holder()), String::new()),
         Ok(Released::NotClaimed) => (Fate::AlreadyFree, None, String::new()),
-        Err(refusal) => (Fate::Kept, holder(&session.index(), address), refusal.message),
+        Err(refusal) => {
+            let fate = if refusal.reason == Reason::InUse { Fate::InUse } else { Fate::Kept };
+            (fate, holder(&session.index(), address), refusal.message)
+        }
     };
     Report { address, fate, holder, why }
 }
@@ -207,7 +216,7 @@ impl Report {
             Fate::Marked => format!(
                 "{address} not released yet: a request for {holder} may still be stored, so it is marked for the webhook to free after the claim grace"
             ),
-            Fate::Kept => format!("{address} not released: {why}"),
+            Fate::InUse | Fate::Kept => format!("{address} not released: {why}"),
         }
     }
 
@@ -216,7 +225,7 @@ impl Report {
             Fate::Released => "released",
             Fate::AlreadyFree => "already-free",
             Fate::Marked => "marked",
-            Fate::Kept => "refused",
+            Fate::InUse | Fate::Kept => "refused",
         };
         json!({"address": self.address.to_string(), "result": result, "holder": self.holder, "message": self.sentence()})
     }

@@ -39,6 +39,10 @@ impl Args {
         let (address, holder) = (claim.address, claim.holder());
         if claim.tenure.is_imported() {
             output::warn(format!("{address} waits for {holder} under any policy; `kubectl ipam release` frees it"));
+        } else if claim.policy != Policy::Never {
+            output::warn(format!(
+                "the webhook frees {address} once this policy does not keep it, and {holder} is then renumbered if it comes back"
+            ));
         }
         let sentence = format!("{address}, held for {holder}, now has the policy {}", claim.policy);
         self.flags.report(&claim_reference(address), &claim_json(&claim), sentence)?;

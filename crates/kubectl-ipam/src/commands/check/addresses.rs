@@ -12,8 +12,9 @@ use super::finding::{
     Finding,
     Severity::{Error, Note, Warning},
 };
+use crate::names::PoolName;
 
-const RECREATE: &str = "delete that object and create it again, or change the pool";
+const RECREATE: &str = "delete that object and create it again, which renumbers it";
 
 pub fn findings(index: &Index, governs_services: bool) -> Vec<Finding> {
     let mut found = Vec::new();
@@ -52,7 +53,7 @@ pub fn of_anomaly(anomaly: &Anomaly) -> Finding {
 
 fn overlap(index: &Index, live: &Live, address: Address) -> Option<Finding> {
     let other = index.layout().foreign_territory(live.kind(), address)?;
-    let advice = "move one of the two ranges, then delete that object and create it again";
+    let advice = format!("move the other range if nothing uses it yet; otherwise move this one, then {RECREATE}");
     Some(Error.finding("RangeOverlap", format!("{address} of {} overlaps {other}", live.owner), advice))
 }
 
@@ -66,7 +67,10 @@ fn trespass(index: &Index, live: &Live, address: Address) -> Option<Finding> {
         return Some(Warning.finding(
             "ExcludedAddressInUse",
             format!("{owner} has {address}, which {} excludes", pool.id),
-            RECREATE,
+            format!(
+                "if nothing else needs the address, take it off the list with `kubectl ipam remove-range {} {address} --exclude`; otherwise {RECREATE}",
+                PoolName::from(&pool.id)
+            ),
         ));
     }
     // A node's pools may overlap, and its labels change, so no pool is a boundary to it. Services are judged as strays.
@@ -75,7 +79,7 @@ fn trespass(index: &Index, live: &Live, address: Address) -> Option<Finding> {
     Some(Error.finding(
         "Trespasser",
         message,
-        format!("{RECREATE}; `kubectl ipam reserve ADDRESS --for OWNER` accepts it"),
+        format!("to let it keep the address, run `kubectl ipam reserve ADDRESS --for OWNER` or change the pool; otherwise {RECREATE}"),
     ))
 }
 
@@ -94,7 +98,7 @@ fn of_stray(stray: &Stray, governs_services: bool) -> Finding {
         Straying::Inside(_) => (if governs_services { Error } else { Warning }).finding(
             "Trespasser",
             message,
-            format!("{RECREATE}; {accept}"),
+            format!("if it may keep the address, {accept}; otherwise {RECREATE}"),
         ),
     };
     finding.about(Some(owner), Some(*address))
@@ -107,7 +111,7 @@ fn node_addresses(index: &Index) -> Vec<Finding> {
         for ip in node.node().into_iter().flat_map(|facts| &facts.internal_ips) {
             let (owner, about) = (&node.owner, |finding: Finding| finding.about(Some(&node.owner), Some(*ip)));
             if let Some(other) = seen.insert(*ip, owner).filter(|other| *other != owner) {
-                let advice = "delete the Node whose machine is gone, or renumber one machine";
+                let advice = "see which machine has the address, and delete the other Node only if its machine is gone; if both run, drain one and renumber it";
                 found.push(about(Warning.finding(
                     "DuplicateNodeAddress",
                     format!("{other} and {owner} both report {ip}"),
@@ -115,8 +119,7 @@ fn node_addresses(index: &Index) -> Vec<Finding> {
                 )));
             }
             if service_space.contains(*ip) {
-                let advice =
-                    "reserve that address so that no Service gets it, and move the Service range off the nodes' subnet";
+                let advice = "reserve that address so that no Service gets it, and then plan to move the Service range off the nodes' subnet, which renumbers the Services in it";
                 found.push(about(Error.finding(
                     "RangeOverlap",
                     format!("{ip}, the address of {owner}, is in a ServiceCIDR"),

@@ -20,7 +20,7 @@ pub fn findings(session: &Session) -> Vec<Finding> {
         Some(Warning.finding(
             "PoolDrift",
             format!("{id} is managed by {name}, but the plugin has set {named}{}", more.unwrap_or_default()),
-            format!("to keep that, add it to the {source} and roll that out; then, or to undo it, run `{way_back}`"),
+            format!("to keep that, add it to the {source} and roll that out; then, or to undo it, run `{way_back}`, which refuses to cut off an address in use"),
         ))
     });
     drifted.collect()

@@ -34,7 +34,7 @@ pub fn findings(index: &Index, surroundings: &Surroundings, assigns_blocks: bool
         ));
     }
     if surroundings.cluster_cidrs > 0 {
-        let advice = "import them with `kubectl ipam import`, remove that controller, and delete them";
+        let advice = "import them with `kubectl ipam import`, remove that controller, and only then delete them, which changes no node's block";
         found.push(Warning.finding(
             "OtherAllocator",
             "there are ClusterCIDRs, so node-ipam-controller may be giving blocks too",
@@ -52,7 +52,7 @@ fn outside(index: &Index, network: &Network) -> Vec<Finding> {
         for block in
             node.addresses.iter().filter(|block| inside.has_family(block.family()) && !inside.contains(**block))
         {
-            let advice = "widen that setting, or delete the node and let it register again from a pool inside it";
+            let advice = "widen that setting; or drain and delete the node and let it register again from a pool inside it, which renumbers it and its pods";
             let finding =
                 Error.finding("OutsideClusterNetwork", format!("{block} of {} is outside {name}", node.owner), advice);
             found.push(finding.about(Some(&node.owner), Some(*block)));
@@ -72,7 +72,7 @@ fn outside(index: &Index, network: &Network) -> Vec<Finding> {
         }
     }
     for cidr in index.uses.services.cidrs().filter(|cidr| cidr.cidrs.iter().any(|range| inside.overlaps(*range))) {
-        let advice = "keep the two apart, since the CNI routes that network to pods";
+        let advice = "the CNI routes that network to pods, so narrow that setting if no node has a block there; otherwise move the ServiceCIDR, which renumbers its Services";
         found.push(Warning.finding("RangeOverlap", format!("ServiceCIDR {} overlaps {name}", cidr.name), advice));
     }
     found

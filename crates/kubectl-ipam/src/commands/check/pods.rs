@@ -92,8 +92,7 @@ pub fn findings(index: &Index, pods: &[Pod]) -> Vec<Finding> {
             // It is reported with the other duplicates in the index.
             None
         } else if let Some(other) = other {
-            let advice =
-                "delete the pod; if it comes back on that address, mend the ranges or the state of the CNI's IPAM";
+            let advice = "see that the ranges of the CNI's IPAM overlap nothing, then delete the pod, which renumbers it; if it comes back on that address, mend the state of that IPAM";
             Some(Error.finding("DuplicateAddress", format!("{other} and {owner} both have {ip}"), advice))
         } else if is_expected {
             None
@@ -114,14 +113,14 @@ pub fn findings(index: &Index, pods: &[Pod]) -> Vec<Finding> {
         Note.finding(
             "PodOutsideBlock",
             message,
-            "node pools govern pods only if the CNI uses podCIDR; set it to, if you want that",
+            "nothing, if the CNI is meant to have its own IPAM; node pools govern pods only if it uses podCIDR, and setting it to do so renumbers each pod as it is replaced",
         )
     }));
     found
 }
 
 fn intrusion(index: &Index, owner: &Owner, ip: Address) -> Option<Finding> {
-    let advice = "keep the CNI's own IPAM out of that range, then delete the pod";
+    let advice = "keep the CNI's own IPAM out of that range, then delete the pod, which renumbers it";
     if let Some(other) = index.layout().foreign_territory(PoolKind::Pod, ip) {
         return Some(Error.finding("RangeOverlap", format!("{ip} of {owner} is in {other}"), advice));
     }

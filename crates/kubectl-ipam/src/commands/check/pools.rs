@@ -59,7 +59,9 @@ fn fullness(index: &Index, source: &Source) -> Option<Finding> {
     let widen = source.pool_id().map_or("add a ServiceCIDR".into(), |id| {
         format!("add a range with `kubectl ipam add-range {} RANGE`", PoolName::from(id))
     });
-    let advice = [vec![widen], census.steps()].concat().join(", or ");
+    let steps = census.steps();
+    let caution = if steps.is_empty() { "" } else { "; an owner whose address is freed comes back renumbered" };
+    let advice = [vec![widen], steps].concat().join(", or ") + caution;
     let (reason, how) = if usage.free == 0 { ("PoolFull", "full") } else { ("PoolNearlyFull", "nearly full") };
     Some(Warning.finding(
         reason,

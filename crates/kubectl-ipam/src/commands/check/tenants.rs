@@ -24,7 +24,9 @@ pub fn findings(index: &Index, hooks: Option<&Hooks>) -> Vec<Finding> {
         for claim in held.filter(|claim| !claim.is_granted()) {
             let message =
                 format!("{} is held for {}, and namespace {namespace} is gone", claim.address, claim.holder());
-            let advice = format!("unless it is to come back, run `kubectl ipam release --held -n {namespace}`");
+            let advice = format!(
+                "nothing, if it is to come back; otherwise run `kubectl ipam release --held -n {namespace}`, after which its owners would come back renumbered"
+            );
             found.push(
                 Warning.finding("NamespaceGone", message, advice).about(claim.owner.as_ref(), Some(claim.address)),
             );
@@ -36,7 +38,11 @@ pub fn findings(index: &Index, hooks: Option<&Hooks>) -> Vec<Finding> {
                 "namespace {} has {} of its quota of {} in {source}, in {}",
                 it.namespace, it.used, it.quota, source.family
             );
-            Warning.finding("NearQuota", message, "have it let go of addresses, or raise the quota")
+            Warning.finding(
+                "NearQuota",
+                message,
+                "raise the quota; or have it let go of addresses, whose owners then come back renumbered",
+            )
         }));
     }
     found.extend(hooks.and_then(|hooks| hooks.default_range().err()).map(|problem| {
@@ -54,5 +60,5 @@ fn at_its_share(footprint: &Footprint) -> Option<Finding> {
         "namespace {namespace} holds {} in {source}, and gets no new ones there",
         output::count(held, "address")
     );
-    Some(Warning.finding("TooManyHeld", message, format!("see `kubectl ipam release --held -n {namespace} --dry-run`")))
+    Some(Warning.finding("TooManyHeld", message, format!("see what it holds with `kubectl ipam release --held -n {namespace} --dry-run`; without --dry-run that frees them, and their owners come back renumbered")))
 }

@@ -67,7 +67,9 @@ fn missing(pool: &Pool, keeper: Keeper, theirs: Option<&[TheirPool]>) -> Finding
     let (lack, advice) = match (theirs, namesake) {
         (None, _) => (
             format!("the cluster has no CRD for {keeper}'s {kind}"),
-            format!("install {keeper} and run `{export} | kubectl apply -f -`, or change the pool's delivery"),
+            format!(
+                "install {keeper} and run `{export} | kubectl apply -f -`, or change the pool's delivery to the load balancer that you run"
+            ),
         ),
         (_, None) => (format!("no {kind} has its addresses"), format!("run `{export} | kubectl apply -f -`")),
         // Applying the export would replace the addresses that this one has.

@@ -58,7 +58,7 @@ pub(super) async fn findings(api: &Api, ours: &[&Ours<'_>]) -> Vec<Finding> {
         Ok(place) => found.extend(place.map(|place| {
             let message =
                 format!("{place} gives Calico the IPAM host-local, so it starts no pod with an address of {names}");
-            Error.finding(SETTINGS, message, "move Calico from usePodCidr to calico-ipam, or use the delivery Multus")
+            Error.finding(SETTINGS, message, "use the delivery Multus; or move Calico from usePodCidr to calico-ipam, which renumbers each ordinary pod as it is replaced")
         })),
         Err(error) => found.push(unread("IPAM plugin", &error)),
     }
