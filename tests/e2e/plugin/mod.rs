@@ -7,6 +7,8 @@ mod claims;
 mod cnis;
 mod declared;
 mod feel;
+mod firewalls;
+mod habits;
 mod load_balancers;
 mod looking;
 mod moving;
@@ -14,6 +16,7 @@ mod moving_balancers;
 mod older_installations;
 mod pools;
 mod service_cidrs;
+mod turns;
 mod warnings;
 
 use anyhow::Result;
