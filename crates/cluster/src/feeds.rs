@@ -167,7 +167,8 @@ impl Follower<'_> {
             None => {
                 let began = Instant::now();
                 self.tell(|inbox| inbox.note_interruption(self.feed, Duration::ZERO));
-                let Position { revision, scope, .. } = from.insert(list(self.client, self.ledger, self.feed, SILENCE).await?);
+                let Position { revision, scope, .. } =
+                    from.insert(list(self.client, self.ledger, self.feed, SILENCE).await?);
                 let is_narrow = label_selector(self.feed, scope.is_narrow()).is_some();
                 self.tell(|inbox| inbox.note_list(self.feed, *revision, began.elapsed(), is_narrow));
                 self.health.note_current(self.feed);
@@ -247,7 +248,9 @@ impl Follower<'_> {
     fn take_in(&self, event: &Event, position: &mut Position) -> kube::Result<()> {
         let (version, happening) = event.read(self.feed)?;
         position.revision = position.revision.max(version.revision);
-        self.tell(|inbox| inbox.note_event(self.feed, version.revision, happening.as_ref().map(|(verb, it)| (*verb, it))));
+        self.tell(|inbox| {
+            inbox.note_event(self.feed, version.revision, happening.as_ref().map(|(verb, it)| (*verb, it)));
+        });
         match event.r#type {
             "BOOKMARK" => {}
             "DELETED" => drop(position.last_write.take_if(|last| last.name == version.name)),

@@ -68,7 +68,8 @@ impl Shelf for HistoryPages {
 
     async fn names(&self) -> Result<Vec<(String, UnixTime)>, StoreError> {
         // From the API server's cache, so that etcd does not send every page for this.
-        let pages = bounded(TIMEOUT, self.0.list_metadata(&ListParams::default().match_any())).await.map_err(failure)?;
+        let pages =
+            bounded(TIMEOUT, self.0.list_metadata(&ListParams::default().match_any())).await.map_err(failure)?;
         let named = pages.iter().filter_map(|page| Some((page.name_any(), page.creation_timestamp()?.0.as_second())));
         Ok(named.collect())
     }
@@ -85,8 +86,15 @@ impl WatchCache<'_> {
     }
 
     /// Watches for one second, and returns how far that got.
-    async fn watch(&self, feed: Feed, mut reached: Revision, up_to: Revision, events: &mut Vec<Event>) -> kube::Result<Revision> {
-        let params = WatchParams { timeout: Some(1), label_selector: self.label_selector(feed), ..WatchParams::default() };
+    async fn watch(
+        &self,
+        feed: Feed,
+        mut reached: Revision,
+        up_to: Revision,
+        events: &mut Vec<Event>,
+    ) -> kube::Result<Revision> {
+        let params =
+            WatchParams { timeout: Some(1), label_selector: self.label_selector(feed), ..WatchParams::default() };
         let request = Request::new(collection(feed)).watch(&params, &reached.to_string());
         let stream = self.client.request_stream(request.map_err(kube::Error::BuildRequest)?).await?;
         let mut lines = std::pin::pin!(stream.lines());
@@ -96,7 +104,11 @@ impl WatchCache<'_> {
             let event: feeds::Event = serde_json::from_str(&line).map_err(kube::Error::SerdeError)?;
             let (decode::Version { revision, .. }, happening) = event.read(feed)?;
             reached = reached.max(revision);
-            events.extend(happening.filter(|_| revision <= up_to).map(|(verb, record)| Event { revision, verb, record }));
+            events.extend(happening.filter(|_| revision <= up_to).map(|(verb, record)| Event {
+                revision,
+                verb,
+                record,
+            }));
         }
         Ok(reached)
     }
@@ -137,7 +149,9 @@ impl Past for WatchCache<'_> {
             };
             let request = |params: &ListParams| Request::new(collection(feed)).list(params);
             match for_each_listed(self.client, params.clone(), TIMEOUT, request, take).await {
-                Ok(version) => return decode::revision(&version).map_err(|error| StoreError::Uncertain(error.to_string())),
+                Ok(version) => {
+                    return decode::revision(&version).map_err(|error| StoreError::Uncertain(error.to_string()));
+                }
                 Err(error) if has_code(&error, 410) && !has_begun && params != latest => params = latest.clone(),
                 Err(error) => return Err(StoreError::Uncertain(error.to_string())),
             }

@@ -47,7 +47,11 @@ pub fn rows(text: &str) -> Vec<Row> {
 
 pub fn shown(rows: &[Row]) -> String {
     let moment = |it: Moment| {
-        if it.earliest() == it.latest() { it.latest().to_string() } else { format!("{}~{}", it.earliest(), it.latest()) }
+        if it.earliest() == it.latest() {
+            it.latest().to_string()
+        } else {
+            format!("{}~{}", it.earliest(), it.latest())
+        }
     };
     list(rows.iter().map(|row| {
         let state = STATES.iter().find(|(_, state)| *state == row.state).unwrap().0;

@@ -5,8 +5,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     commands::{
-        Outcome, assign, check, create, delete, describe, explain, export, history, import, list, pools, ranges, reference,
-        release, report, reserve, set_policy, switch, transfer, whois,
+        Outcome, assign, check, create, delete, describe, explain, export, history, import, list, pools, ranges,
+        reference, release, report, reserve, set_policy, switch, transfer, version, whois,
     },
     connection::Connection,
     guard,
@@ -58,6 +58,7 @@ enum Command {
     SetPolicy(set_policy::Args),
     Export(export::Args),
     Import(import::Args),
+    Version(version::Args),
     #[command(hide = true)]
     Reference,
 }
@@ -71,9 +72,9 @@ impl Cli {
             Command::List(args) => args.run(connection).await,
             Command::Whois(args) => args.run(connection).await,
             Command::History(args) => args.run(connection).await,
-            Command::Report(args) => Box::pin(args.run(connection)).await,
+            Command::Report(args) => args.run(connection).await,
             Command::Explain(args) => args.run(connection).await,
-            Command::Check(args) => Box::pin(args.run(connection)).await,
+            Command::Check(args) => args.run(connection).await,
             Command::Create(args) => args.run(connection).await,
             Command::Delete(args) => args.run(connection).await,
             Command::Disable(args) => args.run(connection, true).await,
@@ -87,6 +88,7 @@ impl Cli {
             Command::SetPolicy(args) => args.run(connection).await,
             Command::Export(args) => args.run(connection).await,
             Command::Import(args) => args.run(connection).await,
+            Command::Version(args) => args.run(connection).await,
             Command::Reference => reference::run(Self::command()),
         };
         // Also after a failure, since an import may have got part of the way.

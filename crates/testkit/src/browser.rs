@@ -50,13 +50,16 @@ impl Browser {
         let driver = driver.into_command()?.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn()?;
         eventually("chromedriver listens", async || Ok(tokio::net::TcpStream::connect(port.address()).await?)).await?;
 
-        let profile = format!("--user-data-dir={}", user.dir().join(format!("chromium-{}", port.address().port())).display());
-        let mut args = vec![profile.as_str(), "--headless", "--disable-gpu", "--remote-debugging-pipe", "--window-size=1320,1000"];
+        let profile =
+            format!("--user-data-dir={}", user.dir().join(format!("chromium-{}", port.address().port())).display());
+        let mut args =
+            vec![profile.as_str(), "--headless", "--disable-gpu", "--remote-debugging-pipe", "--window-size=1320,1000"];
         args.extend(["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server", "--disable-quic", "--no-first-run"]);
         args.extend(["--disable-background-networking", "--disable-component-update", "--disable-dev-shm-usage"]);
         // Chromium does not start as root with its sandbox.
         args.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-        let wanted = json!({"goog:chromeOptions": {"binary": chromium?, "args": args}, "goog:loggingPrefs": {"browser": "ALL"}});
+        let wanted =
+            json!({"goog:chromeOptions": {"binary": chromium?, "args": args}, "goog:loggingPrefs": {"browser": "ALL"}});
         let url = format!("http://{}/session", port.address());
         let session = post(url.clone(), json!({"capabilities": {"alwaysMatch": wanted}})).await?;
         let url = format!("{url}/{}", session["sessionId"].as_str().context("no session was made")?);

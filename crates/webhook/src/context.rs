@@ -12,7 +12,10 @@ use cadastre_cluster::{ApiServer, Health};
 use cadastre_ledger::{Settings, Subscriber};
 use cadastre_uses::{Ledger, survey::Findings};
 
-use crate::{callers::Callers, guard::GuardKeeper, history::History, metrics::Metrics, options::Options, output::Output, tls::Tls};
+use crate::{
+    callers::Callers, guard::GuardKeeper, history::History, metrics::Metrics, options::Options, output::Output,
+    tls::Tls,
+};
 
 pub struct Context {
     pub options: Options,

@@ -68,7 +68,9 @@ pub async fn follow_settings(context: Arc<Context>) {
                 let has_pods = settings.is_some_and(|settings| settings.pods);
                 context.ledger.update(|index| index.uses.coverage.watch_every_pod(has_pods));
             }
-            Err(problem) => tracing::warn!(annotation = keys::HISTORY, problem, "passing over settings that cannot be read"),
+            Err(problem) => {
+                tracing::warn!(annotation = keys::HISTORY, problem, "passing over settings that cannot be read");
+            }
         }
     }
 }

@@ -234,7 +234,9 @@ async fn on_the_ledger(scene: &Scene, thief: &mut Thief) -> Result<()> {
         .await?;
     }
 
-    let page = scene.create(&object("ipam.cadastre.dev/v1", "IPHistoryPage", "a").spec(json!({"format": 1, "data": ""}))).await?;
+    let page = scene
+        .create(&object("ipam.cadastre.dev/v1", "IPHistoryPage", "a").spec(json!({"format": 1, "data": ""})))
+        .await?;
     thief.attempt("update", "IPHistoryPage", "a", page.clone(), Succeeds).await?;
     thief.attempt("delete", "IPHistoryPage", "a", Value::Null, Succeeds).await?;
     let other = object("ipam.cadastre.dev/v1", "IPHistoryPage", "b").spec(page["spec"].clone());

@@ -32,7 +32,8 @@ async fn every_kind_of_tenure_is_found_at_its_time() -> Result<()> {
     for (kind, name) in [("Node", "first"), ("Service", "web"), ("Service", "edge"), ("IPAllocation", "10.96.2.2")] {
         scene.delete(kind, name).await?;
     }
-    eventually("the block is given again", async || Ok(scene.served("Node", "second").await.or(scene.born(&node("second")).await)?)).await?;
+    scene.create(&node("second")).await?;
+    scene.served("Node", "second").await?;
     scene.create(&service("later")).await?;
     let late = a_quiet_second().await?;
 
@@ -77,7 +78,8 @@ async fn every_kind_of_tenure_is_found_at_its_time() -> Result<()> {
 }
 
 async fn run_a_pod(scene: &Scene, name: &str, address: &str) -> Result<()> {
-    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-5d", "uid": "1", "controller": true});
+    let owner =
+        json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-5d", "uid": "1", "controller": true});
     let pod = plain_pod(name).labelled("pod-template-hash", "5d").spec(json!({"nodeName": "n"}));
     scene.create(&pod.with(json!({"metadata": {"ownerReferences": [owner]}}))).await?;
     let status = json!({"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]});
@@ -124,7 +126,8 @@ async fn the_oldest_records_of_the_noisiest_namespace_go_first() -> Result<()> {
     scene.delete("Service", "quiet").await?;
     // Each of these ends 200 tenures.
     for round in 0..60 {
-        let addresses: Vec<String> = (0..200).map(|_| format!("198.18.{}.{}", fastrand::u8(..), fastrand::u8(..))).collect();
+        let addresses: Vec<String> =
+            (0..200).map(|_| format!("198.18.{}.{}", fastrand::u8(..), fastrand::u8(..))).collect();
         let name = format!("noisy/s{round}");
         scene.create(&service(&name).spec(json!({"clusterIP": "None", "externalIPs": addresses}))).await?;
         scene.delete("Service", &name).await?;

@@ -91,9 +91,11 @@ async fn an_outage_is_replayed_or_else_reported_as_a_gap() -> Result<()> {
     scene.cluster.restart_api_server().await?;
     scene.cadastre.restart().await?;
     assert_eq!(tenures(&ipam, "10.244.0.0/16").await?, ["in-use node/remembered"]);
-    for (address, expected, is_exact) in
-        [("10.244.2.5", "", false), ("10.96.1.1", "service/default/stays", true), ("10.96.1.2", "service/default/goes", false)]
-    {
+    for (address, expected, is_exact) in [
+        ("10.244.2.5", "", false),
+        ("10.96.1.1", "service/default/stays", true),
+        ("10.96.1.2", "service/default/goes", false),
+    ] {
         let answer = ipam.json(&format!("whois {address} --at {time}"), 0).await?;
         assert_eq!((text(&answer["owner"]), &answer["exact"]), (expected, &json!(is_exact)), "{answer}");
         assert!(is_exact || answer["notes"].to_string().contains("there is a gap"), "{answer}");

@@ -41,5 +41,10 @@ async fn a_quiet_second() -> Result<Timestamp> {
 /// The tenures that `history` shows, each as `STATE OWNER`.
 async fn tenures(ipam: &Ipam, subject: &str) -> Result<Vec<String>> {
     let list = ipam.json(&format!("history {subject}"), 0).await?;
-    Ok(list["items"].as_array().unwrap().iter().map(|it| format!("{} {}", text(&it["state"]), text(&it["owner"]))).collect())
+    Ok(list["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| format!("{} {}", text(&it["state"]), text(&it["owner"])))
+        .collect())
 }

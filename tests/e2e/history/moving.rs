@@ -26,7 +26,9 @@ async fn an_export_carries_the_history_on_request() -> Result<()> {
     let new = start(1, json!({})).await?;
     let ipam = ipam(&new);
     ipam.fed(export.replace("data: ", "data: AAAA"), "import -f -", 1, &["damaged"]).await?;
-    for (line, added) in [("import -f - --dry-run", "2 records"), ("import -f -", "2 records"), ("import -f -", "0 records")] {
+    for (line, added) in
+        [("import -f - --dry-run", "2 records"), ("import -f -", "2 records"), ("import -f -", "0 records")]
+    {
         ipam.fed(export.clone(), line, 0, &[added]).await?;
     }
     new.create(&service_at("next", "10.96.1.1")).await?;

@@ -38,7 +38,8 @@ async fn populate(scene: &Scene) -> Result<()> {
     let since = (Timestamp::now() - SignedDuration::from_secs(70)).as_second();
     scene.patch("IPHistoryPage", "head", &json!({"spec": {"contents": {"since": since}}})).await?;
     scene.create(&namespace("shop")).await?;
-    let nodes = node_pool("nodes", "10.244.0.0/16", 24).spec(json!({"ipv6": {"cidrs": ["fd00:244::/40"], "blockSize": 64}}));
+    let nodes =
+        node_pool("nodes", "10.244.0.0/16", 24).spec(json!({"ipv6": {"cidrs": ["fd00:244::/40"], "blockSize": 64}}));
     scene.add_pool(&nodes).await?;
     let small = json!({"description": HOSTILE, "releasePolicy": "Never", "quota": {"perNamespace": 5}});
     scene.add_pool(&service_pool("small", "10.96.1.0/28").spec(small)).await?;
@@ -102,10 +103,16 @@ async fn the_report_shows_the_plan_and_works_by_keyboard() -> Result<()> {
 
     // States and tenants differ by more than their colour.
     tab_to(&browser, "10.96.1.1 is in use").await?;
-    assert_eq!(marks(&browser).await?, json!(["cell in-use:", "cell held:H", "cell in-use:", "cell reserved:R", "cell free:"]));
+    assert_eq!(
+        marks(&browser).await?,
+        json!(["cell in-use:", "cell held:H", "cell in-use:", "cell reserved:R", "cell free:"])
+    );
     browser.evaluate("document.querySelector('[value=state]').focus()").await?;
     browser.press(keys::RIGHT).await?;
-    assert_eq!(marks(&browser).await?, json!(["cell tenant-0:A", "cell tenant-0:A", "cell tenant-1:B", "cell other:", "cell free:"]));
+    assert_eq!(
+        marks(&browser).await?,
+        json!(["cell tenant-0:A", "cell tenant-0:A", "cell tenant-1:B", "cell other:", "cell free:"])
+    );
 
     for (query, words) in [
         ("10.244.9.77", &["Free, in nodes", "node/gone", "has the history from"][..]),
@@ -122,7 +129,8 @@ async fn the_report_shows_the_plan_and_works_by_keyboard() -> Result<()> {
         let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
         browser.command("Emulation.setEmulatedMedia", features).await?;
         eventually(&format!("the page is {scheme} and can be read"), async || {
-            let [lightness, contrast]: [f64; 2] = serde_json::from_value(browser.evaluate(&format!("(() => {LOWEST_CONTRAST})()")).await?)?;
+            let [lightness, contrast]: [f64; 2] =
+                serde_json::from_value(browser.evaluate(&format!("(() => {LOWEST_CONTRAST})()")).await?)?;
             ensure!((lightness > 0.5) == is_light && contrast >= 4.5, "lightness {lightness}, contrast {contrast}");
             Ok(())
         })

@@ -30,7 +30,8 @@ const NEVER_DELETE: [(&str, &str); 2] =
     [("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"), ("helm.sh/resource-policy", "keep")];
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    let derived = [summaries::IPNamespaceSummary::crd(), summaries::IPPoolSummary::crd(), history::IPHistoryPage::crd()];
+    let derived =
+        [summaries::IPNamespaceSummary::crd(), summaries::IPPoolSummary::crd(), history::IPHistoryPage::crd()];
     ledger_crds().into_iter().chain(derived.map(|crd| finish(crd, &[], 63))).collect()
 }
 

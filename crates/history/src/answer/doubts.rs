@@ -53,7 +53,8 @@ fn doubt_at(row: &Row, time: UnixTime) -> Option<Doubt> {
 
 impl<'a> Verdict<'a> {
     pub fn new(tenures: &'a [Row], coverage: &Coverage, address: Address, time: UnixTime) -> Self {
-        let is_candidate = |row: &&Row| row.address.range().overlaps(address) && row.period().overlaps(Period::at(time));
+        let is_candidate =
+            |row: &&Row| row.address.range().overlaps(address) && row.period().overlaps(Period::at(time));
         let mut tenures: Vec<&Row> = tenures.iter().filter(is_candidate).collect();
         tenures.sort_by_key(|row| {
             // A tenant can write any external address on a Service, so that is the last to be believed.

@@ -21,9 +21,17 @@ const PODS: usize = 3;
 
 #[derive(Clone, Debug)]
 pub(super) enum News {
-    Seen { observation: Arc<Observation>, verb: Verb, when: Moment },
+    Seen {
+        observation: Arc<Observation>,
+        verb: Verb,
+        when: Moment,
+    },
     /// The events after this revision were passed over, in this period.
-    Skipped { after: Revision, period: Period, is_forgotten: bool },
+    Skipped {
+        after: Revision,
+        period: Period,
+        is_forgotten: bool,
+    },
 }
 
 #[derive(Clone, Debug)]

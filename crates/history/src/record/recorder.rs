@@ -122,7 +122,8 @@ impl<'a> Recorder<'a> {
         if self.inbox.take_question() {
             self.asked = Some(now);
         }
-        let is_stale = self.progress.lock().is_none_or(|progress| now.abs_diff(progress.through) >= HEARTBEAT.unsigned_abs());
+        let is_stale =
+            self.progress.lock().is_none_or(|progress| now.abs_diff(progress.through) >= HEARTBEAT.unsigned_abs());
         let has_waited = oldest.into_iter().chain(self.chore_due).any(|since| self.has_waited(since, now));
         if !(may_replay || has_waited || is_stale || self.asked.is_some()) {
             return Ok(());
@@ -207,7 +208,8 @@ impl<'a> Recorder<'a> {
     }
 
     fn note_progress(&self, head: &Head) {
-        *self.progress.lock() = Some(Progress { through: head.contents.coverage.through, bytes: head.contents.bytes() });
+        *self.progress.lock() =
+            Some(Progress { through: head.contents.coverage.through, bytes: head.contents.bytes() });
     }
 
     /// Asks the API server for the events that our own watches passed over, and that are not recorded.
@@ -316,7 +318,10 @@ impl<'a> Recorder<'a> {
     async fn give_up(&mut self, id: &str) -> Result<(), Error> {
         let mut draft = Draft::new(self.shelf, self.read_head().await?);
         if draft.head.contents.runs().any(|run| run.id == id) {
-            tracing::warn!(pages = format!("{id}-*"), "pages of the history are missing or damaged; going on without them");
+            tracing::warn!(
+                pages = format!("{id}-*"),
+                "pages of the history are missing or damaged; going on without them"
+            );
             draft.head.contents.give_up(id);
             draft.commit().await?;
         }

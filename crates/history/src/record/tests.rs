@@ -58,16 +58,19 @@ impl World {
     /// Stores or deletes a Service and its claim.
     fn write(&self, number: u64, verb: Verb) {
         let (name, now) = (format!("s{number}"), self.shelf.clock.now());
-        let (owner, address) = (Owner::new(Kind::Service, "a", &name), format!("10.96.0.{}", number % 256).parse().unwrap());
+        let (owner, address) =
+            (Owner::new(Kind::Service, "a", &name), format!("10.96.0.{}", number % 256).parse().unwrap());
         let mut truth = self.truth.lock();
         let life = truth.entry(owner.to_string()).or_insert(Period { from: now, until: UnixTime::MAX });
         if verb == Verb::Deleted {
             life.until = now;
         }
-        let claim = Claim { requester: Some(name.clone()), ..Claim::new(address, Some(owner.clone()), Origin::Assigned) };
+        let claim =
+            Claim { requester: Some(name.clone()), ..Claim::new(address, Some(owner.clone()), Origin::Assigned) };
         let claim = Record::Claim(Stored { claim, uid: name.clone(), revision: 0, created: life.from }.into());
-        let live = Record::Object(vec![Live { created: life.from, ..Live::new(owner, &name, vec![address]) }.into()]);
-        for (feed, record) in [(Feed::Claims, claim), (SERVICES, live)] {
+        let service =
+            Record::Object(vec![Live { created: life.from, ..Live::new(owner, &name, vec![address]) }.into()]);
+        for (feed, record) in [(Feed::Claims, claim), (SERVICES, service)] {
             let revision = self.revision() + 1;
             self.log.lock().push((feed, Event { revision, verb, record }));
         }
@@ -121,13 +124,21 @@ impl World {
         for (name, life) in &*self.truth.lock() {
             let rows: Vec<_> = found.rows.iter().filter(|row| *row.holder == **name).collect();
             let [row] = rows[..] else {
-                let is_in_a_gap = found.coverage.gaps.iter().any(|gap| gap.from <= life.from && life.until <= gap.until);
-                assert!(rows.is_empty() && is_in_a_gap, "{name} lived {life:?}, and has {rows:?}: {:?}", found.coverage);
+                let is_in_a_gap =
+                    found.coverage.gaps.iter().any(|gap| gap.from <= life.from && life.until <= gap.until);
+                assert!(
+                    rows.is_empty() && is_in_a_gap,
+                    "{name} lived {life:?}, and has {rows:?}: {:?}",
+                    found.coverage
+                );
                 continue;
             };
             let is_right = |moment: crate::Moment, time| moment.earliest() - 1 <= time && time <= moment.latest();
             assert!(is_right(row.from, life.from), "{life:?} {row:?}");
-            assert!(row.until.map_or(life.until == UnixTime::MAX, |until| is_right(until, life.until)), "{life:?} {row:?}");
+            assert!(
+                row.until.map_or(life.until == UnixTime::MAX, |until| is_right(until, life.until)),
+                "{life:?} {row:?}"
+            );
         }
         found
     }

@@ -72,7 +72,7 @@ impl Tracker {
             let mut rows = self.take(&source);
             rows.retain(|old| old.key() != row.key());
             rows.extend(row.until.is_none().then_some(row));
-            self.put(source, rows);
+            self.put(&source, rows);
         }
     }
 
@@ -90,14 +90,14 @@ impl Tracker {
         }
     }
 
-    fn put(&mut self, source: Source, rows: Vec<Row>) {
+    fn put(&mut self, source: &Source, rows: Vec<Row>) {
         let mut rows = rows.into_iter().map(|row| Row {
-            holder: if let Source::Object(holder) = &source { holder.clone() } else { row.holder },
+            holder: if let Source::Object(holder) = source { holder.clone() } else { row.holder },
             node: shared(&mut self.nodes, row.node),
             details: shared(&mut self.details, row.details),
             ..row
         });
-        match &source {
+        match source {
             Source::Object(_) if rows.len() == 0 => {}
             Source::Object(holder) => drop(self.of_objects.insert(holder.clone(), rows.collect())),
             Source::Claim(address) => self.of_claims.extend(rows.next_back().map(|row| (*address, row))),
@@ -132,7 +132,7 @@ impl Tracker {
             has_changed = true;
         }
         self.closed.extend(gone.into_iter().map(|row| row.closed(when)));
-        self.put(source.clone(), rows);
+        self.put(source, rows);
         if has_changed {
             self.note_change(source);
         }

@@ -105,7 +105,8 @@ mod tests {
     #[test]
     fn the_heaviest_namespaces_are_cut_to_one_level_and_the_others_lose_nothing() {
         let weights = BTreeMap::from([("a", 100), ("b", 60), ("c", 10)].map(|(name, weight)| (name.into(), weight)));
-        for (excess, expected) in [(30, vec![30]), (60, vec![50, 10]), (155, vec![95, 55, 5]), (999, vec![100, 60, 10])] {
+        for (excess, expected) in [(30, vec![30]), (60, vec![50, 10]), (155, vec![95, 55, 5]), (999, vec![100, 60, 10])]
+        {
             assert_eq!(fair_cuts(&weights, excess).into_values().collect::<Vec<_>>(), expected, "{excess}");
         }
     }

@@ -64,7 +64,7 @@ struct Columns {
 /// A UUID is most of a row, and hexadecimal deflates badly. Any other UID follows a `=`, which base64 never begins with.
 fn pack_uid(uid: &str) -> String {
     match Uuid::try_parse(uid) {
-        Ok(uuid) if uuid.to_string() == uid => BASE64_STANDARD_NO_PAD.encode(uuid),
+        Ok(parsed) if parsed.to_string() == uid => BASE64_STANDARD_NO_PAD.encode(parsed),
         _ if uid.is_empty() => String::new(),
         _ => format!("={uid}"),
     }
@@ -116,12 +116,14 @@ pub fn decode(text: &str) -> Result<Vec<Row>, String> {
     let columns: Columns = unpack(text)?;
     let nodes: Vec<Arc<str>> = columns.nodes.iter().map(|node| node.as_str().into()).collect();
     let details = columns.details.iter().cloned();
-    let details: Vec<_> = details.map(|[pool, by, workload, start]| (Arc::new(Details { pool, by, workload }), start)).collect();
+    let details: Vec<_> =
+        details.map(|[pool, by, workload, start]| (Arc::new(Details { pool, by, workload }), start)).collect();
     let moment = |earliest: i64, doubt: &u32| Moment::between(earliest, earliest.saturating_add((*doubt).into()));
     let mut from = 0_i64;
     let mut row = |place: usize| {
         from = from.checked_add(*columns.from.get(place)?)?;
-        let ((details, start), until_doubt) = (details.get(*columns.detail.get(place)?)?, columns.until_doubt.get(place)?);
+        let ((details, start), until_doubt) =
+            (details.get(*columns.detail.get(place)?)?, columns.until_doubt.get(place)?);
         Some(Row {
             address: columns.address[place].parse().ok()?,
             holder: format!("{start}{}", columns.holder.get(place)?).into(),

@@ -124,7 +124,10 @@ impl Contents {
 
     /// The size of every page but the head.
     pub fn bytes(&self) -> usize {
-        [&self.volumes, &self.snapshot, &self.journal].into_iter().map(|runs| bytes_of(runs)).fold(0, usize::saturating_add)
+        [&self.volumes, &self.snapshot, &self.journal]
+            .into_iter()
+            .map(|runs| bytes_of(runs))
+            .fold(0, usize::saturating_add)
     }
 
     /// Goes on without a run whose pages are gone, and admits to all that it may have told of.

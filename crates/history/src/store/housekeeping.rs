@@ -28,10 +28,10 @@ pub fn is_anything_due(head: &Head, sizes: Sizes) -> bool {
 /// Removes the pages that a writer left behind as it died.
 pub async fn sweep(shelf: &dyn Shelf, now: UnixTime) -> Result<(), Error> {
     // In this order, since a page that is listed and later named must be seen to be named.
-    let names = shelf.names().await?;
+    let listed = shelf.names().await?;
     let Some(head) = Head::read(shelf).await? else { return Ok(()) };
     let named: BTreeSet<String> = head.contents.runs().flat_map(Run::names).chain([HEAD.into()]).collect();
-    for (name, created) in names {
+    for (name, created) in listed {
         if !named.contains(&name) && now.saturating_sub(created) > ORPHAN_AGE {
             shelf.remove(&name).await?;
         }
@@ -174,7 +174,8 @@ impl<'a> Draft<'a> {
             }
         }
         let is_dropped = |old: &Run| self.head.contents.runs().all(|run| run.id != old.id);
-        let dropped: Vec<Run> = self.before.iter().chain(&self.written).filter(|run| is_dropped(run)).cloned().collect();
+        let dropped: Vec<Run> =
+            self.before.iter().chain(&self.written).filter(|run| is_dropped(run)).cloned().collect();
         runs::remove(self.shelf, &dropped).await;
         Ok(self.head)
     }

@@ -31,7 +31,8 @@ impl Fold {
 
     pub fn into_rows(mut self) -> Vec<Row> {
         self.closed.extend(self.open.into_values());
-        self.closed.sort_by(|one, other| (one.address, one.from, one.key()).cmp(&(other.address, other.from, other.key())));
+        self.closed
+            .sort_by(|one, other| (one.address, one.from, one.key()).cmp(&(other.address, other.from, other.key())));
         self.closed
     }
 }
@@ -89,7 +90,8 @@ async fn read_run(shelf: &dyn Shelf, run: &Run, question: &Question) -> Result<V
     match &question.subject {
         Subject::Everything => {}
         Subject::Addresses(ranges) => {
-            numbers.retain(|number| run.pages[*number].parse::<Range>().ok().is_none_or(|range| ranges.overlaps(range)));
+            numbers
+                .retain(|number| run.pages[*number].parse::<Range>().ok().is_none_or(|range| ranges.overlaps(range)));
         }
         Subject::Holder(holder) => {
             let index = runs::read_index(shelf, run).await?;

@@ -19,7 +19,7 @@ mod tests;
 pub(crate) use chores::Sizes;
 pub use contents::{Contents, Coverage};
 pub(crate) use housekeeping::{Draft, is_anything_due, sweep};
-pub use look_up::{Found, Question, Subject, look_up};
 pub(crate) use look_up::{Fold, for_each_unsealed};
+pub use look_up::{Found, Question, Subject, look_up};
 pub use shelf::{Error, HEAD, Head, Shelf, StoredPage};
 pub use transfer::{Export, import};

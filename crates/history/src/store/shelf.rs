@@ -69,16 +69,17 @@ impl Head {
     pub async fn read(shelf: &dyn Shelf) -> Result<Option<Self>, Error> {
         let Some(StoredPage { spec, uid, version }) = shelf.read(HEAD).await? else { return Ok(None) };
         check_format(&spec)?;
-        let unreadable = |why: String| Error::Unreadable(format!("{why}; to start afresh, delete the IPHistoryPage {HEAD}"));
+        let unreadable =
+            |why: String| Error::Unreadable(format!("{why}; to start afresh, delete the IPHistoryPage {HEAD}"));
         let contents = serde_json::from_value(spec.contents.unwrap_or_default());
         let contents = contents.map_err(|error| unreadable(error.to_string()))?;
         Ok(Some(Self { contents, recent: codec::decode(&spec.data).map_err(unreadable)?, uid, version: Some(version) }))
     }
 
     /// Fails with [`StoreError::Changed`] if someone else has written it since it was read.
-    pub(crate) async fn write(&self, shelf: &dyn Shelf) -> Result<(), StoreError> {
+    pub(crate) async fn write(&self, pages: &dyn Shelf) -> Result<(), StoreError> {
         let data = codec::encode(&self.recent.iter().collect::<Vec<_>>());
         let spec = IPHistoryPageSpec { contents: Some(json!(self.contents)), ..page(data) };
-        shelf.write(HEAD, self.version.as_deref(), spec).await
+        pages.write(HEAD, self.version.as_deref(), spec).await
     }
 }

@@ -83,10 +83,15 @@ async fn one_namespaces_churn_pushes_out_only_its_own_oldest_rows() {
     let Found { coverage, rows } = all(&shelf).await;
     assert_eq!(coverage.cuts.keys().collect::<Vec<_>>(), ["noisy"]);
     let cut = coverage.cuts["noisy"];
-    let count = |namespace, after| rows.iter().filter(|row| row.namespace() == namespace && row.period().until > after).count();
+    let count =
+        |namespace, after| rows.iter().filter(|row| row.namespace() == namespace && row.period().until > after).count();
     assert_eq!(count("quiet", -1), 100);
     assert!(cut < 90, "it uses the room that it has: {cut}");
-    assert_eq!(count("noisy", cut), 150 * usize::try_from(99 - cut).unwrap(), "all is there that the cut does not admit to");
+    assert_eq!(
+        count("noisy", cut),
+        150 * usize::try_from(99 - cut).unwrap(),
+        "all is there that the cut does not admit to"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -104,7 +109,9 @@ async fn old_rows_leave_the_answers_at_once_and_the_pages_soon() {
 async fn with_volumes() -> FakeShelf {
     let shelf = FakeShelf::new(0);
     let rows = (0..40_000).map(|number| brief("a", number, number.into())).collect();
-    import(&shelf, Found { coverage: Coverage { through: 40_000, ..Coverage::default() }, rows }, 40_000, false).await.unwrap();
+    import(&shelf, Found { coverage: Coverage { through: 40_000, ..Coverage::default() }, rows }, 40_000, false)
+        .await
+        .unwrap();
     shelf
 }
 
@@ -134,7 +141,10 @@ async fn a_page_that_is_lost_is_a_gap() {
 
 #[tokio::test(start_paused = true)]
 async fn an_import_adds_each_row_once_and_admits_to_the_time_between() {
-    let theirs = Found { coverage: Coverage { since: 5, through: 100, ..Coverage::default() }, rows: rows("a use 10-30, b use 40-") };
+    let theirs = Found {
+        coverage: Coverage { since: 5, through: 100, ..Coverage::default() },
+        rows: rows("a use 10-30, b use 40-"),
+    };
     let mut export = Export::default();
     Export::pages(&theirs).iter().try_for_each(|page| export.add(page)).unwrap();
     let (theirs, shelf) = (export.finish().unwrap().unwrap(), FakeShelf::new(0));
@@ -148,7 +158,8 @@ async fn an_import_adds_each_row_once_and_admits_to_the_time_between() {
 
 #[test]
 fn an_export_with_a_page_missing_is_refused() {
-    let pages = Export::pages(&Found { rows: (0..3000).map(|number| brief("a", number, 0)).collect(), ..Found::default() });
+    let pages =
+        Export::pages(&Found { rows: (0..3000).map(|number| brief("a", number, 0)).collect(), ..Found::default() });
     for (page, expected) in [(&pages[0], "has 2 pages"), (&pages[1], "first page")] {
         let mut export = Export::default();
         export.add(page).unwrap();

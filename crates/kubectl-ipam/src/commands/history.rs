@@ -17,7 +17,7 @@ use crate::{
     entry::claim_reference,
     history, manifest,
     names::OwnerName,
-    output::{self, Format, Line, Listing, Table},
+    output::{self, Format, Line, Listing, Sorting, Table},
 };
 
 const COLUMNS: [&str; 10] = ["ADDRESS", "STATE", "OWNER", "FROM", "UNTIL", "BY", "POOL", "NODE", "WORKLOAD", "UID"];
@@ -64,6 +64,8 @@ pub struct Args {
     until: Option<UnixTime>,
     #[command(flatten)]
     listing: Listing,
+    #[command(flatten)]
+    sorting: Sorting,
 }
 
 impl Args {
@@ -76,7 +78,8 @@ impl Args {
                 (Subject::Addresses([*range].into_iter().collect()), connection.only_namespace().map(String::from))
             }
             Asked::Owner(name) => {
-                let owner = name.in_namespace(connection.namespace.as_deref().unwrap_or(api.client().default_namespace()));
+                let owner =
+                    name.in_namespace(connection.namespace.as_deref().unwrap_or(api.client().default_namespace()));
                 (Subject::Holder(owner.to_string()), Some(owner.namespace().unwrap_or_default().into()))
             }
         };
@@ -86,9 +89,11 @@ impl Args {
         let mut rows = tenures(rows);
         rows.retain(|row| row.period().overlaps(period) && namespace.as_ref().is_none_or(|it| it == row.namespace()));
         rows.sort_by_key(|row| (row.from.earliest(), row.period().until));
+        let rows = self.sorting.sorted(rows, history::tenure_json)?;
 
         let judged = Period { from: self.since.unwrap_or(coverage.since), until: period.until.min(now) };
-        let doubts = doubts_about(&coverage, Period { from: judged.from.min(judged.until), ..judged }, namespace.as_deref());
+        let doubts =
+            doubts_about(&coverage, Period { from: judged.from.min(judged.until), ..judged }, namespace.as_deref());
         let notes: Vec<String> = doubts.iter().map(history::in_words).collect();
         if let Some(encoding) = self.listing.encoding() {
             let mut list = output::list_object(rows.iter().map(history::tenure_json));
@@ -102,7 +107,7 @@ impl Args {
             output::note("No records found.");
         } else {
             let columns = if self.listing.is_wide() { &COLUMNS[..] } else { &COLUMNS[..NARROW_COLUMNS] };
-            let mut table = Table::new(columns, !self.listing.no_headers);
+            let mut table = Table::new(columns, !self.listing.no_headers).with_optional(&["BY"]);
             for row in &rows {
                 table.push(cells(row));
             }

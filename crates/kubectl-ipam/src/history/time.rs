@@ -40,7 +40,9 @@ fn read(text: &str, now: UnixTime, local: Option<TimeZone>) -> Result<UnixTime, 
     let time = zone.to_ambiguous_timestamp(civil);
     match time.offset() {
         AmbiguousOffset::Unambiguous { .. } => Ok(time.unambiguous().map_err(|error| error.to_string())?.as_second()),
-        AmbiguousOffset::Gap { .. } => Err(format!("the clocks here skipped {civil}; add the offset that the log uses")),
+        AmbiguousOffset::Gap { .. } => {
+            Err(format!("the clocks here skipped {civil}; add the offset that the log uses"))
+        }
         AmbiguousOffset::Fold { before, after } => {
             Err(format!("the clocks here showed {civil} twice; add the offset {before} or {after}"))
         }

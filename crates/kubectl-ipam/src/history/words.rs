@@ -32,7 +32,11 @@ pub fn in_words(doubt: &Doubt) -> String {
             let name = |name: &String| if name.is_empty() { "the nodes".into() } else { format!("namespace {name}") };
             let more = namespaces.len().checked_sub(MOST_NAMED).filter(|more| *more > 0);
             let names = namespaces.iter().take(MOST_NAMED).map(name).chain(more.map(|more| format!("{more} more")));
-            format!("records of {} up to {} were dropped, to keep within history.maxSize", list(names), timestamp(*until))
+            format!(
+                "records of {} up to {} were dropped, to keep within history.maxSize",
+                list(names),
+                timestamp(*until)
+            )
         }
         Doubt::Start(holder, moment) => format!("the tenure of {holder} began at some time {}", between(*moment)),
         Doubt::End(holder, moment) => format!("the tenure of {holder} ended at some time {}", between(*moment)),
@@ -52,7 +56,8 @@ pub fn reach(coverage: &Coverage) -> String {
 
 pub fn coverage_json(coverage: &Coverage) -> Value {
     let gaps = coverage.gaps.iter().map(|gap| json!({"from": timestamp(gap.from), "until": timestamp(gap.until)}));
-    let cuts = coverage.cuts.iter().map(|(namespace, until)| json!({"namespace": namespace, "until": timestamp(*until)}));
+    let cuts =
+        coverage.cuts.iter().map(|(namespace, until)| json!({"namespace": namespace, "until": timestamp(*until)}));
     json!({
         "since": timestamp(coverage.since),
         "through": timestamp(coverage.through),

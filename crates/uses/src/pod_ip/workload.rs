@@ -44,9 +44,8 @@ pub(super) fn controller_of(pod: &Meta) -> Result<Option<Controller>, Refusal> {
     let Some(mut controller) = controller_in(pod, &pod.namespace)? else { return Ok(None) };
     controller.workload.stable_names = match controller.workload.kind.as_str() {
         "StatefulSet" => true,
-        "ReplicaSet" | "ReplicationController" | "DaemonSet" | "Job" | migration::INSTANCE => false,
-        // Argo names each pod itself, after a run that never comes again.
-        "Workflow" => false,
+        // Argo names a Workflow's pods itself, but after a run that never comes again.
+        "ReplicaSet" | "ReplicationController" | "DaemonSet" | "Job" | "Workflow" | migration::INSTANCE => false,
         _ => !has_generated_name(pod),
     };
     Ok(Some(controller))

@@ -34,12 +34,18 @@ fn now() -> UnixTime {
 pub fn made_up_history(count: usize) -> Found {
     let (mut random, now) = (fastrand::Rng::with_seed(0), now());
     let mut row = |number: usize| {
-        let (app, from) = (random.u32(..900), now - SPAN + SPAN * number.cast_signed() as i64 / count.cast_signed() as i64);
+        let (app, from) =
+            (random.u32(..900), now - SPAN + SPAN * number.cast_signed() as i64 / count.cast_signed() as i64);
         // Each Deployment is rolled out once a week.
-        let hash = fastrand::Rng::with_seed((i64::from(app) * 10_000 + from / (7 * 86_400)).cast_unsigned()).u64(..1 << 40);
+        let hash =
+            fastrand::Rng::with_seed((i64::from(app) * 10_000 + from / (7 * 86_400)).cast_unsigned()).u64(..1 << 40);
         let suffix: String = (0..5).map(|_| random.lowercase()).collect();
         let uid = uuid::Builder::from_random_bytes(random.u128(..).to_le_bytes()).into_uuid();
-        let details = Details { pool: "pods".into(), by: "system:kube-scheduler".into(), workload: format!("Deployment/app-{app}") };
+        let details = Details {
+            pool: "pods".into(),
+            by: "system:kube-scheduler".into(),
+            workload: format!("Deployment/app-{app}"),
+        };
         Row {
             address: std::net::IpAddr::from(Ipv4Addr::new(172, 16, random.u8(..), random.u8(..))).into(),
             holder: format!("pod/tenant-{}/app-{app}-{hash:010x}-{suffix}", app % 30).into(),
@@ -52,7 +58,10 @@ pub fn made_up_history(count: usize) -> Found {
             details: Arc::new(details),
         }
     };
-    Found { coverage: Coverage { since: now - SPAN, through: now, ..Coverage::default() }, rows: (0..count).map(&mut row).collect() }
+    Found {
+        coverage: Coverage { since: now - SPAN, through: now, ..Coverage::default() },
+        rows: (0..count).map(&mut row).collect(),
+    }
 }
 
 pub async fn import(admin: &User, history: Found) -> Result<()> {
@@ -87,13 +96,18 @@ pub async fn size(args: &Args, report: &mut Report) -> Result<()> {
     until_recorded(&admin, false).await?;
     plane.settle().await?;
 
-    let (mut bytes, request) = (0, |params: &ListParams| Request::new("/apis/ipam.cadastre.dev/v1/iphistorypages").list(params));
+    let (mut bytes, request) =
+        (0, |params: &ListParams| Request::new("/apis/ipam.cadastre.dev/v1/iphistorypages").list(params));
     let add = |json: &str| {
         bytes += json.len();
         Ok(())
     };
     for_each_listed(&admin.client(), ListParams::default(), TIMEOUT, request, add).await?;
-    report.judge("History: MiB for 1,000,000 tenures", &Series(vec![float(bytes) / MEBIBYTE * 1e6 / float(count)]), AtMost(64.0));
+    report.judge(
+        "History: MiB for 1,000,000 tenures",
+        &Series(vec![float(bytes) / MEBIBYTE * 1e6 / float(count)]),
+        AtMost(64.0),
+    );
 
     let pages = HistoryPages::new(admin.client());
     let time = async |subject: Subject, at_least: usize| {
@@ -117,13 +131,16 @@ pub async fn size(args: &Args, report: &mut Report) -> Result<()> {
 /// Two planes work at once and swap after each turn, as for the guard.
 pub async fn creates(args: &Args, report: &mut Report) -> Result<()> {
     let start = async || bursts::warmed_up(Plane::with_cadastre(1, objects::pools()).await?, Kind::Service, 0).await;
-    let (mut planes, count) = (try_join_all([start(), start()]).await?, args.scaled(500));
+    let (mut planes, count) = (try_join_all((0..2).map(|_| start())).await?, args.scaled(500));
     let (mut with, mut without) = (Series::default(), Series::default());
     for pair in 0..2 * args.rounds {
         let mut costs = Vec::new();
         for recording in 0..2 {
             let prepare = async |(place, plane): (usize, &mut Plane)| {
-                plane.cluster.request("DELETE", &format!("/api/v1/namespaces/{}/services", objects::NAMESPACE), None).await?;
+                plane
+                    .cluster
+                    .request("DELETE", &format!("/api/v1/namespaces/{}/services", objects::NAMESPACE), None)
+                    .await?;
                 configure(&plane.cluster, place == recording, false).await?;
                 if place == recording {
                     until_recorded(&plane.cluster, false).await?;

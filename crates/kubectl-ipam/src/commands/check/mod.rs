@@ -35,17 +35,15 @@ use crate::{
     editing::DryRun,
     hooks::Hooks,
     names,
-    output::{self, Encoding},
+    output::{self, Format, FormatParser},
     session::{ADDRESS_SPACE, Installed, RESTORE_CRDS, Session},
     surroundings::Surroundings,
 };
 
-#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
-enum Format {
-    Wide,
-    Json,
-    Yaml,
-}
+const FORMATS: FormatParser<Format> = FormatParser {
+    named: &[("wide", Format::Wide), ("json", Format::Json), ("yaml", Format::Yaml)],
+    template: Format::Template,
+};
 
 /// Audit the cluster's addresses, and say what to do about each fault
 ///
@@ -76,7 +74,7 @@ pub struct Args {
     #[command(flatten)]
     patience: Patience,
     /// Output format
-    #[arg(short, long, value_name = "FORMAT")]
+    #[arg(short, long, value_name = "FORMAT", value_parser = FORMATS)]
     output: Option<Format>,
 }
 
@@ -90,7 +88,7 @@ struct Audit {
 /// What `check` finds with no flags, in JSON.
 pub async fn audit(connection: &Connection) -> Result<(Session, Vec<Value>)> {
     let no_flags = <Args as clap::Args>::augment_args(clap::Command::new("check")).try_get_matches_from(["check"])?;
-    let Audit { session, found, .. } = Args::from_arg_matches(&no_flags)?.audit(connection).await?;
+    let Audit { session, found, .. } = Box::pin(Args::from_arg_matches(&no_flags)?.audit(connection)).await?;
     Ok((session, found.iter().map(Finding::to_json).collect()))
 }
 
@@ -157,20 +155,14 @@ impl Args {
     }
 
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
-        let Audit { session, found, plain_pods } = self.audit(connection).await?;
+        let Audit { session, found, plain_pods } = Box::pin(self.audit(connection)).await?;
         let index = session.index();
         let [nodes, services, pods] = Kind::ALL.map(|kind| index.live_of(kind.main_use()).count());
         let claims = index.space().iter().filter(|(_, slot)| slot.claim().is_some()).count();
         let pools = index.layout().pools().len();
         self.print(
             &found,
-            [
-                ("node", nodes),
-                ("service", services),
-                ("pod", pods + plain_pods),
-                ("pool", pools),
-                ("claim", claims),
-            ],
+            [("node", nodes), ("service", services), ("pod", pods + plain_pods), ("pool", pools), ("claim", claims)],
         )?;
         let mildest_failure = if self.strict { Severity::Warning } else { Severity::Error };
         Ok(Outcome::done_if(found.iter().all(|finding| finding.severity > mildest_failure)))
@@ -192,23 +184,19 @@ impl Args {
     fn print(&self, found: &[Finding], checked: [(&str, usize); 5]) -> Result<()> {
         let count = |severity| found.iter().filter(|finding| finding.severity == severity).count();
         let (errors, warnings, fixed) = (count(Severity::Error), count(Severity::Warning), count(Severity::Fixed));
-        let encoding = match self.output {
-            Some(Format::Json) => Encoding::Json,
-            Some(Format::Yaml) => Encoding::Yaml,
-            _ => {
-                let mut lines = finding::lines(found, self.output.is_some());
-                let checked = list(checked.map(|(noun, count)| output::count(count, noun)));
-                let fixed = if fixed > 0 { format!(", {fixed} fixed") } else { String::new() };
-                lines.push(
-                    format!(
-                        "Checked {checked}: {}, {}{fixed}.",
-                        output::count(errors, "error"),
-                        output::count(warnings, "warning")
-                    )
-                    .into(),
-                );
-                return output::print(lines);
-            }
+        let Some(encoding) = self.output.and_then(Format::encoding) else {
+            let mut lines = finding::lines(found, self.output.is_some());
+            let checked = list(checked.map(|(noun, count)| output::count(count, noun)));
+            let fixed = if fixed > 0 { format!(", {fixed} fixed") } else { String::new() };
+            lines.push(
+                format!(
+                    "Checked {checked}: {}, {}{fixed}.",
+                    output::count(errors, "error"),
+                    output::count(warnings, "warning")
+                )
+                .into(),
+            );
+            return output::print(lines);
         };
         let report = json!({
             "checked": BTreeMap::from(checked.map(|(noun, count)| (format!("{noun}s"), count))),

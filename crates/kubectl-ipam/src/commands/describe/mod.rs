@@ -80,7 +80,9 @@ async fn forecasts(session: &Session, index: &Index, pool: Option<&Pool>) -> Vec
     let sources: Vec<&Source> = index.layout().sources_of(pool.map(|pool| &pool.id)).collect();
     match history::trends(&session.api, &sources).await {
         Ok(trends) => {
-            let forecast = |(source, trend): (&&Source, &Option<_>)| history::forecast(trend.as_ref(), source.usage(index.space()));
+            let forecast = |(source, trend): (&&Source, &Option<_>)| {
+                history::forecast(trend.as_ref(), source.usage(index.space()))
+            };
             sources.iter().zip(&trends).map(forecast).collect()
         }
         Err(error) => vec![(None, format!("not known: {error}")); sources.len()],

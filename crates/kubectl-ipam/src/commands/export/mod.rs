@@ -18,14 +18,26 @@ use crate::{
     entry::{Entry, claim_json},
     history, manifest,
     names::PoolName,
-    output::{self, Encoding},
+    output::{self, Encoding, FormatParser},
     session::{ADDRESS_SPACE, Session},
 };
 
-#[derive(clap::ValueEnum, Clone, Copy)]
+const FORMATS: FormatParser<Format> = FormatParser {
+    named: &[
+        ("yaml", Format::Ours(Encoding::Yaml)),
+        ("json", Format::Ours(Encoding::Json)),
+        ("galaxy", Format::Galaxy),
+        ("load-balancer", Format::LoadBalancer),
+        ("metallb", Format::Metallb),
+        ("cilium", Format::Cilium),
+        ("calico", Format::Calico),
+    ],
+    template: |template| Format::Ours(Encoding::Template(template)),
+};
+
+#[derive(Clone, Copy)]
 enum Format {
-    Yaml,
-    Json,
+    Ours(Encoding),
     Galaxy,
     LoadBalancer,
     Metallb,
@@ -57,13 +69,13 @@ pub struct Args {
     history: bool,
     /// Output format; `galaxy` is the JSON in Galaxy's ConfigMap. `metallb`, `cilium` and `calico` are that load
     /// balancer's own pools, in manual mode, and `load-balancer` is whichever each pool delivers to
-    #[arg(short, long, value_name = "FORMAT", default_value = "yaml", alias = "format")]
+    #[arg(short, long, value_name = "FORMAT", default_value = "yaml", alias = "format", value_parser = FORMATS)]
     output: Format,
 }
 
 impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
-        let is_our_format = matches!(self.output, Format::Yaml | Format::Json);
+        let is_our_format = matches!(self.output, Format::Ours(_));
         ensure!(is_our_format || !self.history, "only the formats yaml and json can carry the history");
         let session = Session::open(connection, &ADDRESS_SPACE).await?;
         let named = self.pools.iter().map(|name| Ok(session.pool(name)?.id.clone())).collect::<Result<Vec<_>>>()?;
@@ -77,7 +89,7 @@ impl Args {
             Format::Metallb => Some(Keeper::MetalLb),
             Format::Cilium => Some(Keeper::Cilium),
             Format::Calico => Some(Keeper::Calico),
-            Format::Yaml | Format::Json | Format::Galaxy | Format::LoadBalancer => None,
+            Format::Ours(_) | Format::Galaxy | Format::LoadBalancer => None,
         };
         if keeper.is_some() || matches!(self.output, Format::LoadBalancer) {
             let wanted = Wanted { keeper, is_named: !named.is_empty(), namespace: connection.namespace.as_deref() };
@@ -97,7 +109,9 @@ impl Args {
         let objects = service_cidrs.into_iter().chain(objects).chain(claims.iter().map(claim_json));
         let objects = objects.chain(if self.history { history_pages(&session, &named).await? } else { Vec::new() });
         match self.output {
-            Format::Json => output::print_object(Encoding::Json, &output::list_object(objects))?,
+            Format::Ours(encoding) if encoding != Encoding::Yaml => {
+                output::print_object(encoding, &output::list_object(objects))?;
+            }
             _ => output::print_documents(Encoding::Yaml, objects)?,
         }
         Ok(Outcome::Done)

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use cadastre_core::{Range, RangeSet, Source, UnixTime};
 use cadastre_history::{
-    Period, Row,
+    Moment, Period, Row,
     answer::{Trend, doubts_about, tenures},
     store::Found,
 };
@@ -69,7 +69,8 @@ fn entries(index: &Index) -> Value {
     entries.sort_by_key(|entry| entry.claim.address);
     let row = |entry: &Entry| {
         let (claim, pool) = (&entry.claim, entry.pool.as_ref());
-        let place = places.get(&(pool, claim.address.family())).filter(|_| entry.is_in(index, pool) && !entry.is_unmanaged);
+        let place =
+            places.get(&(pool, claim.address.family())).filter(|_| entry.is_in(index, pool) && !entry.is_unmanaged);
         let workload = claim.placement.workload.as_ref().map(|it| format!("{}/{}", it.kind, it.name));
         let (address, state, node) = (claim.address.to_string(), entry.state.as_str(), &claim.placement.host);
         json!([address, state, entry.holder(), place, entry.claimed, node, workload, claim.note])
@@ -111,7 +112,8 @@ pub fn past(found: Option<Found>, since: Option<UnixTime>) -> Value {
     let mut rows = tenures(rows);
     rows.sort_by_key(|row| Reverse(row.period().until));
     let first_left_out = rows.iter().filter_map(|row| row.until).nth(MOST_ENDED_TENURES);
-    coverage.since = since.into_iter().chain(first_left_out.map(|end| end.latest() + 1)).fold(coverage.since, UnixTime::max);
+    coverage.since =
+        since.into_iter().chain(first_left_out.map(|end| end.latest() + 1)).fold(coverage.since, UnixTime::max);
     rows.retain(|row| row.period().until >= coverage.since);
 
     let doubts = doubts_about(&coverage, Period { from: coverage.since, until: coverage.through }, None);
@@ -120,8 +122,19 @@ pub fn past(found: Option<Found>, since: Option<UnixTime>) -> Value {
     let reach = format!("This report has the history from {since} to {through}{pods}.");
     let notes = doubts.iter().map(|doubt| format!("Not exact: {}.", history::in_words(doubt)));
     let tenure = |row: &Row| {
-        let (address, state, until) = (row.address.to_string(), row.state.as_shown().as_str(), row.until.map(|it| it.latest()));
-        json!([address, state, row.holder, row.from.earliest(), until, u8::from(row.is_exact()), row.details.by, row.node])
+        let (address, state, until) =
+            (row.address.to_string(), row.state.as_shown().as_str(), row.until.map(Moment::latest));
+        json!([
+            address,
+            state,
+            row.holder,
+            row.from.earliest(),
+            until,
+            u8::from(row.is_exact()),
+            row.details.by,
+            row.node
+        ])
     };
-    json!({"notes": [reach].into_iter().chain(notes).collect::<Value>(), "tenures": rows.iter().map(tenure).collect::<Value>()})
+    let notes: Value = [reach].into_iter().chain(notes).collect();
+    json!({"notes": notes, "tenures": rows.iter().map(tenure).collect::<Value>()})
 }

@@ -25,7 +25,7 @@ fn script() -> String {
 
 /// Only a `<` could end a script element, and JSON has none outside its strings.
 fn data(id: &str, value: &Value) -> String {
-    let json = output::escaped_json(&value.to_string()).replace('<', "\\u003c");
+    let json = output::disarmed_json(value.to_string()).replace('<', "\\u003c");
     format!("<script type=\"application/json\" id=\"{id}\">{json}</script>\n")
 }
 

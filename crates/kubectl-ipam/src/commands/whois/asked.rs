@@ -46,7 +46,8 @@ impl Asked {
 
     fn add_lines(&mut self, text: &str) {
         for (number, line) in text.lines().enumerate() {
-            let words = line.split('#').next().unwrap_or_default().split(|c: char| c.is_whitespace() || ",;\"'".contains(c));
+            let words =
+                line.split('#').next().unwrap_or_default().split(|c: char| c.is_whitespace() || ",;\"'".contains(c));
             for word in words.filter(|word| !word.is_empty()) {
                 // A log often has the port too.
                 let with_port = || word.parse::<std::net::SocketAddr>().map(|socket| socket.ip().into());

@@ -79,7 +79,9 @@ impl Args {
         let is_one = matches!(self.addresses[..], [Word::Address(_)]);
         match (self.output.and_then(Format::encoding), &answers[..]) {
             (Some(encoding), [only]) if is_one => output::print_object(encoding, &only.json)?,
-            (Some(encoding), _) => output::print_object(encoding, &output::list_object(answers.into_iter().map(|it| it.json)))?,
+            (Some(encoding), _) => {
+                output::print_object(encoding, &output::list_object(answers.into_iter().map(|it| it.json)))?;
+            }
             _ if self.output == Some(Format::Name) => output::print(answers.into_iter().flat_map(|it| it.references))?,
             _ if is_one || self.output == Some(Format::Wide) => {
                 output::print(answers.into_iter().map(|it| it.lines).collect::<Vec<_>>().join(&Line::default()))?;
@@ -114,7 +116,11 @@ async fn at_present(connection: &Connection, addresses: &[Address]) -> Result<Ve
         if session.sight == Sight::OneNamespace {
             answer.keep_to(index, &session.namespace);
         }
-        Ok(Shown { json: answer.to_json(index), references: claim_references(&answer.entries), lines: answer.lines(index) })
+        Ok(Shown {
+            json: answer.to_json(index),
+            references: claim_references(&answer.entries),
+            lines: answer.lines(index),
+        })
     });
     answers.buffered(CONCURRENT_READS).try_collect().await
 }

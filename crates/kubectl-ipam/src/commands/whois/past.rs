@@ -68,12 +68,16 @@ impl<'a> PastAnswer<'a> {
             return match tenures.len() {
                 0 if self.is_exact() => format!("At {time}, no one had {address}"),
                 0 => format!("It is not known who had {address} at {time}"),
-                count => format!("At {time}, {address} was partly used: it contained {}", output::count(count, "claim")),
+                count => {
+                    format!("At {time}, {address} was partly used: it contained {}", output::count(count, "claim"))
+                }
             };
         };
         let how = match row.state.as_shown() {
             ClaimState::InUse if self.is_exact() => {
-                let sharers = tenures.iter().filter(|it| (it.address, it.state, it.its_use) == (row.address, row.state, row.its_use));
+                let sharers = tenures
+                    .iter()
+                    .filter(|it| (it.address, it.state, it.its_use) == (row.address, row.state, row.its_use));
                 format!("in use by {}", list(sharers.map(|it| holder(it))))
             }
             ClaimState::InUse => format!("in use by {}", holder(row)),
@@ -89,7 +93,8 @@ impl<'a> PastAnswer<'a> {
 
     fn notes(&self) -> Vec<String> {
         let doubts = self.verdict.doubts.iter().map(|doubt| format!("this is not exact: {}", history::in_words(doubt)));
-        let pods = self.pods().filter(|pod| self.covering() != Some(pod)).map(|pod| format!("{} ran on it", pod.holder));
+        let pods =
+            self.pods().filter(|pod| self.covering() != Some(pod)).map(|pod| format!("{} ran on it", pod.holder));
         pods.take(MOST_DETAILED).chain(doubts).collect()
     }
 
@@ -98,7 +103,9 @@ impl<'a> PastAnswer<'a> {
         lines.extend(self.notes().into_iter().map(|note| Line::styled(Tone::Warning, "Note: ").then(note)));
         if self.verdict.tenures.len() > MOST_DETAILED {
             let time = output::timestamp(self.time);
-            lines.push(format!("See them with `kubectl ipam history {} --since {time} --until {time}`.", self.address).into());
+            lines.push(
+                format!("See them with `kubectl ipam history {} --since {time} --until {time}`.", self.address).into(),
+            );
         } else {
             lines.extend(self.verdict.tenures.iter().flat_map(|row| [vec![Line::default()], details(row)].concat()));
         }
@@ -152,7 +159,9 @@ fn details(row: &Row) -> Vec<Line> {
 fn claim_json(row: &Row) -> Value {
     let mut spec = json!({"address": row.address.to_string()});
     let Row { holder, uid, node, details, .. } = row;
-    for (field, value) in [("owner", &**holder), ("ownerUID", uid), ("node", node), ("pool", &details.pool), ("requester", &details.by)] {
+    for (field, value) in
+        [("owner", &**holder), ("ownerUID", uid), ("node", node), ("pool", &details.pool), ("requester", &details.by)]
+    {
         if !value.is_empty() {
             spec[field] = value.into();
         }
