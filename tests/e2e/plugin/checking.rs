@@ -61,6 +61,7 @@ async fn faults_are_found_and_only_the_safe_ones_fixed(scene: &mut Scene) -> Res
     }
     run_on(scene, "shop/db-0", "10.244.0.7").await?;
     run_on(scene, "shop/plain", "10.9.0.15").await?;
+    cadastre_testkit::eventually("it is adopted", async || Ok(scene.get("IPAllocation", "10.9.0.15").await?)).await?;
     scene.cadastre.kill();
     scene.delete("IPAllocation", "10.96.1.3").await?;
     let long_ago = "2020-01-01T00:00:00Z";
