@@ -163,6 +163,9 @@ async fn demo(keep: bool) -> Result<()> {
     let pod = std::net::Ipv4Addr::from_bits(network.parse::<std::net::Ipv4Addr>()?.to_bits() + 7);
     kubectl(&cluster, &format!("ipam whois {pod}"), "").await?;
 
+    say("It also remembers who had an address before.");
+    kubectl(&cluster, "ipam history 10.9.0.10 -o wide", "").await?;
+
     if keep {
         say("The cluster stays up until Ctrl-C. To use it from another terminal:");
         let tools = tools::fetch(Program::Kubectl).await?.with_file_name("");

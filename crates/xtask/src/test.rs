@@ -172,7 +172,7 @@ fn lint_the_page() -> Result<bool> {
     }
     let Some(npx) = tools::on_path("npx") else { return Ok(false) };
     foreground(Command::new(&npx).args(["--yes", "--package=typescript@5.9.3", "tsc", "--project", PAGE]))?;
-    let biome = ["--yes", "@biomejs/biome@2.6.12", "check", "--error-on-warnings", "--config-path", PAGE, PAGE];
+    let biome = ["--yes", "@biomejs/biome@2.6.12", "check", "--error-on-warnings", PAGE];
     foreground(Command::new(npx).args(biome))?;
     Ok(true)
 }

@@ -25,7 +25,7 @@ async fn an_export_carries_the_history_on_request() -> Result<()> {
 
     let new = start(1, json!({})).await?;
     let ipam = ipam(&new);
-    ipam.fed(export.replace("data: ", "data: AAAA"), "import -f -", 1, &["damaged"]).await?;
+    ipam.fed(export.replace("data: ", "data: AAAA"), "import -f -", 1, &["line ", "cannot be read"]).await?;
     for (line, added) in
         [("import -f - --dry-run", "2 records"), ("import -f -", "2 records"), ("import -f -", "0 records")]
     {

@@ -43,7 +43,7 @@ async fn populate(scene: &Scene) -> Result<()> {
     scene.add_pool(&nodes).await?;
     let small = json!({"description": HOSTILE, "releasePolicy": "Never", "quota": {"perNamespace": 5}});
     scene.add_pool(&service_pool("small", "10.96.1.0/28").spec(small)).await?;
-    scene.create(&node("worker")).await?;
+    scene.create(&node_at("worker", "10.8.3.5")).await?;
     for (name, address) in [("shop/web", "10.96.1.1"), ("shop/old", "10.96.1.2"), ("db", "10.96.1.3")] {
         scene.create(&service_at(name, address)).await?;
     }
@@ -85,21 +85,14 @@ async fn the_report_shows_the_plan_and_works_by_keyboard() -> Result<()> {
     let browser = Browser::start(&scene).await?;
     browser.open(&file).await?;
 
-    browser.until_shown("#plan", &["10.0.0.0/8", "ServiceIPPool small", "fd00:244::/40", "Not planned"]).await?;
+    browser
+        .until_shown("#plan", &["10.0.0.0/8", "ServiceIPPool small", "fd00:244::/40", "10.8.3.0/24", "Not planned"])
+        .await?;
     browser.until_shown("#pools", &[HOSTILE, "4 of 16 addresses"]).await?;
-    browser.until_shown("#free", &["16,777,215 /64 blocks", "10.96.1.5-10.96.1.15", "full on 20"]).await?;
+    browser.until_shown("#free", &["16,777,215 blocks of /64", "10.96.1.5-10.96.1.15", "full on 20"]).await?;
     browser.until_shown("#namespaces", &["shop/", "2 of its quota of 5"]).await?;
     browser.until_shown("#findings", &["error", "service/default/thief"]).await?;
     assert_eq!(browser.evaluate("document.querySelectorAll('img, b').length").await?, 0);
-
-    // The IPv6 pool is too large for one grid.
-    tab_to(&browser, "fd00:244::/48: 1 in-use").await?;
-    browser.press(keys::ENTER).await?;
-    assert_says(&focused(&browser).await?, &["fd00:244::/64 is in use by node/worker"]);
-    browser.press(keys::RIGHT).await?;
-    assert_eq!(focused(&browser).await?, "fd00:244:0:1::/64 is free");
-    browser.press(keys::ESCAPE).await?;
-    assert_says(&focused(&browser).await?, &["fd00:244::/48"]);
 
     // States and tenants differ by more than their colour.
     tab_to(&browser, "10.96.1.1 is in use").await?;
@@ -113,6 +106,15 @@ async fn the_report_shows_the_plan_and_works_by_keyboard() -> Result<()> {
         marks(&browser).await?,
         json!(["cell tenant-0:A", "cell tenant-0:A", "cell tenant-1:B", "cell other:", "cell free:"])
     );
+
+    // The IPv6 pool is too large for one grid.
+    tab_to(&browser, "fd00:244::/48: 1 in-use").await?;
+    browser.press(keys::ENTER).await?;
+    assert_says(&focused(&browser).await?, &["fd00:244::/64 is in use by node/worker"]);
+    browser.press(keys::RIGHT).await?;
+    assert_eq!(focused(&browser).await?, "fd00:244:0:1::/64 is free");
+    browser.press(keys::ESCAPE).await?;
+    assert_says(&focused(&browser).await?, &["fd00:244::/48"]);
 
     for (query, words) in [
         ("10.244.9.77", &["Free, in nodes", "node/gone", "has the history from"][..]),

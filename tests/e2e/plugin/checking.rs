@@ -100,6 +100,7 @@ async fn faults_are_found_and_only_the_safe_ones_fixed(scene: &mut Scene) -> Res
         "10.244.0.0/24",
         "10.9.0.10",
         "10.9.0.11",
+        "10.9.0.15",
         "10.96.1.2",
         "10.96.1.3",
         "10.96.1.5",

@@ -49,7 +49,8 @@ impl Trend {
 
     /// `None` if its use does not grow, or too slowly to say.
     pub fn full_at(&self, free: u128, now: UnixTime) -> Option<UnixTime> {
-        let has_grown = self.samples.last()?.1 > self.samples.first()?.1 && self.per_day > 0.0;
+        // A pool that was filled once, and has stayed as it is since, has a slope too.
+        let has_grown = self.samples.last()?.1 > self.samples.get(self.samples.len() / 2)?.1 && self.per_day > 0.0;
         let seconds = free as f64 / self.per_day * 86_400.0;
         (has_grown && seconds <= FURTHEST_FORECAST).then(|| now.saturating_add(seconds as UnixTime))
     }
@@ -97,6 +98,7 @@ mod tests {
         assert_eq!((growing.full_at(100, 20 * DAY).unwrap() + DAY / 2) / DAY, 120);
         assert_eq!(growing.full_at(u128::MAX, 20 * DAY), None);
         assert_eq!(trend(Some(1), 20 * DAY).unwrap().full_at(100, 20 * DAY), None);
+        assert_eq!(trend(None, 45 * DAY).unwrap().full_at(100, 45 * DAY), None);
         assert_eq!(trend(None, 30), None);
     }
 }

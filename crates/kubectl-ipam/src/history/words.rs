@@ -110,7 +110,7 @@ pub fn forecast(trend: Option<&Trend>, usage: Usage) -> (Option<UnixTime>, Strin
     };
     let (full_at, basis) = (trend.full_at(usage.free, now), output::age(now - trend.basis()));
     let words = full_at.map_or_else(
-        || format!("not full in ten years, at the rate of the last {basis}"),
+        || format!("not filling up, going by the last {basis}"),
         |time| {
             let date = timestamp(time).split('T').next().unwrap_or_default().to_owned();
             format!("full on {date} (in {}), at the rate of the last {basis}", output::time_left(time))

@@ -89,8 +89,7 @@ fn quotas(index: &Index) -> Value {
 
 pub fn present(session: &Session, title: &str, found: Option<&Found>, findings: &[Value]) -> Value {
     let index = session.index();
-    let everything = ["0.0.0.0/0", "::/0"].into_iter().filter_map(|range| range.parse::<Range>().ok());
-    let nodes = everything.flat_map(|range| index.uses.nodes.at(range));
+    let nodes = plan::node_addresses(&index);
     json!({
         "title": title,
         "writtenAt": output::now(),

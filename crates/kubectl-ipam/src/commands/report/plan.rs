@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use cadastre_core::{Family, PoolId, Range, RangeSet};
+use cadastre_core::{Address, Family, Owner, PoolId, Range, RangeSet};
 use cadastre_uses::Index;
 use serde_json::{Value, json};
 
@@ -21,6 +21,7 @@ enum Kind {
     Space,
     Network,
     Pool,
+    Nodes,
     Excluded,
 }
 
@@ -30,6 +31,11 @@ struct Part {
     label: String,
     /// The place of its source in the layout.
     source: Option<usize>,
+}
+
+pub fn node_addresses(index: &Index) -> impl Iterator<Item = (&Address, &Owner)> {
+    let everything = ["0.0.0.0/0", "::/0"].into_iter().filter_map(|range| range.parse::<Range>().ok());
+    everything.flat_map(|range| index.uses.nodes.at(range)).map(|(address, node)| (address, node))
 }
 
 fn parts(index: &Index) -> Vec<Part> {
@@ -54,6 +60,12 @@ fn parts(index: &Index) -> Vec<Part> {
         for range in pool.exclude.intersection(&pool.ranges).iter() {
             add(range, Kind::Excluded, format!("Excluded by {}", pool.id), None);
         }
+    }
+    // Their subnets are not known, but whoever plans a new range must keep clear of them.
+    let around = |address: &Address| address.range().widened_to(if address.family() == Family::V4 { 24 } else { 64 });
+    let near_nodes: RangeSet = node_addresses(index).map(|(address, _)| around(address)).collect();
+    for range in near_nodes.iter() {
+        add(range, Kind::Nodes, "Nodes have their own addresses here".into(), None);
     }
     for (space, label) in SPACES {
         let range = space.parse::<Range>().ok().filter(|space| parts.iter().any(|part| space.contains(part.range)));

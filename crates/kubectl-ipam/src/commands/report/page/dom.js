@@ -59,7 +59,9 @@ export function table(label, header, rows) {
 /** @param {bigint | number | string} count */
 export function number(count) {
   const exact = BigInt(count);
-  return exact < 10n ** 12n ? exact.toLocaleString("en") : Number(exact).toExponential(1).replace("e+", " × 10^");
+  if (exact < 10n ** 12n) return exact.toLocaleString("en");
+  const [digits, power = ""] = Number(exact).toExponential(1).split("e+");
+  return `${digits} × 10${[...power].map((digit) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[Number(digit)]).join("")}`;
 }
 
 /**

@@ -162,10 +162,11 @@ export class Grid {
    */
   drawCell(cell, place) {
     const [kind, mark] = this.look(cell);
-    const share = cell.usable > cell.taken ? Math.max(15, Math.min(90, (100 * cell.taken) / Number(cell.usable))) : 100;
+    const isPartly = cell.taken > 0 && cell.usable > cell.taken;
+    const share = isPartly ? Math.max(15, Math.min(90, (100 * cell.taken) / Number(cell.usable))) : 100;
     const label = html("span", {}, ...this.describe(cell)).textContent;
     const attributes = { role: "gridcell", tabindex: "-1", "aria-label": label, style: `--share:${share}%` };
-    const button = html("div", { class: `cell ${kind}${share < 100 ? " partly" : ""}`, ...attributes }, mark);
+    const button = html("div", { class: `cell ${kind}${isPartly ? " partly" : ""}`, ...attributes }, mark);
     const show = () => this.caption.replaceChildren(...this.describe(cell));
     button.addEventListener("focus", show);
     button.addEventListener("pointerenter", () => this.board.contains(document.activeElement) || show());

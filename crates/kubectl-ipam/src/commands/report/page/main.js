@@ -1,7 +1,7 @@
 // Reads the data, draws each section, and ties the search to its field and to the page's links.
 
 import { spanOf } from "./addresses.js";
-import { byId, counted, html, time } from "./dom.js";
+import { byId, counted, html, number, time } from "./dom.js";
 import { drawPlan } from "./plan.js";
 import { drawPools } from "./pools.js";
 import { Search } from "./search.js";
@@ -28,7 +28,7 @@ function summary({ pools, entries, findings }) {
   const tile = (target, figure, words) => html("a", { href: target }, html("strong", {}, figure), words);
   return [
     tile("#pools", counted(names.size, "pool"), full ? `${full} full` : "none is full"),
-    tile("#namespaces", counted(entries.length, "record"), "of addresses and blocks that are taken"),
+    tile("#namespaces", `${number(new Set(entries.map(([address]) => address)).size)} taken`, "addresses and blocks"),
     next
       ? tile("#free", time(next.fullAt ?? 0).slice(0, 10), `${next.name} is the next to fill up`)
       : tile("#free", "No date", "on which a pool will be full"),

@@ -1,7 +1,7 @@
 // The plan: every range under the one that contains it, with what is left between them.
 
 import { hostBitsOf, sizeOf, spanOf } from "./addresses.js";
-import { counted, html, meter, table } from "./dom.js";
+import { html, meter, number, table } from "./dom.js";
 
 /**
  * IPv6 is planned in /64s, so a large range is told in those.
@@ -9,7 +9,7 @@ import { counted, html, meter, table } from "./dom.js";
  */
 function sizeInWords(range) {
   const span = spanOf(range);
-  return hostBitsOf(span) > 64 ? `${counted(sizeOf(span) >> 64n, "network")} of /64` : counted(sizeOf(span), "address");
+  return hostBitsOf(span) > 64 ? `${number(sizeOf(span) >> 64n)} × /64` : number(sizeOf(span));
 }
 
 /**
@@ -56,5 +56,5 @@ export function drawPlan({ plan, pools }) {
     }
   }
   add(null, plan, 0);
-  return table("The plan", ["Range", "What it is", "Place in the range above", "#Size", "Pool in use"], rows);
+  return table("The plan", ["Range", "What it is", "Where it lies", "#Addresses", "Pool in use"], rows);
 }

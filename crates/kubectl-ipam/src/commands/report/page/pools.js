@@ -4,9 +4,12 @@ import { counted, html, meter, number } from "./dom.js";
 import { Grid } from "./grid.js";
 import { drawTrend } from "./trend.js";
 
-/** @param {Pool} pool */
-export function unitOf(pool) {
-  return pool.blockSize === null ? "address" : `/${pool.blockSize} block`;
+/**
+ * @param {string} count
+ * @param {Pool} pool
+ */
+export function inUnits(count, pool) {
+  return pool.blockSize === null ? counted(count, "address") : `${counted(count, "block")} of /${pool.blockSize}`;
 }
 
 /**
@@ -22,7 +25,7 @@ function facts(pool) {
   const runs = pool.freeRuns.map(({ range, count }) =>
     html("li", {}, html("span", { class: "range" }, range), html("span", { class: "faint" }, number(count))),
   );
-  const usage = `${number(pool.used)} of ${counted(pool.capacity, unitOf(pool))}`;
+  const usage = `${number(pool.used)} of ${inUnits(pool.capacity, pool)}`;
   return html(
     "div",
     { class: "facts" },
@@ -46,7 +49,8 @@ export function drawPools(pools, entries, choice) {
   choice.addEventListener("change", () => {
     for (const grid of grids) grid.draw();
   });
-  return pools.map((pool, place) => {
+  const busiestFirst = [...pools.entries()].sort(([, one], [, other]) => Number(other.used) - Number(one.used));
+  return busiestFirst.map(([place, pool]) => {
     const body = html("div", { class: "body" }, facts(pool));
     const card = html(
       "article",

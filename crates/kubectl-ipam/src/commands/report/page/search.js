@@ -40,9 +40,9 @@ export class Search {
   locate(span, isTaken) {
     const node = this.present.nodeAddresses.find(([address]) => overlapsAny(spanOf(address), [span]));
     const around = [...this.present.pools.entries()].filter(([, pool]) => overlapsAny(span, pool.ranges.map(spanOf)));
-    const places = around.map(([place, pool]) => {
-      const isGiven = overlapsAny(span, pool.usable.map(spanOf));
-      const how = isTaken ? "In " : isGiven ? "Free, in " : "Not given out by ";
+    const givers = around.filter(([, pool]) => overlapsAny(span, pool.usable.map(spanOf)));
+    const places = (givers.length > 0 ? givers : around).map(([place, pool]) => {
+      const how = isTaken ? "In " : givers.length > 0 ? "Free, in " : "Not given out by ";
       return html("p", {}, how, poolLink(pool, place), ` (${pool.kind}).`);
     });
     if (node) places.unshift(html("p", {}, `${node[0]} is the own address of `, searchLink(node[1]), "."));

@@ -1,7 +1,7 @@
 // The parts of the page that are plain tables.
 
-import { counted, html, meter, number, searchLink, table } from "./dom.js";
-import { poolLink, unitOf } from "./pools.js";
+import { html, meter, number, searchLink, table } from "./dom.js";
+import { inUnits, poolLink } from "./pools.js";
 
 const MOST_FINDINGS_OF_A_REASON = 200;
 
@@ -17,9 +17,9 @@ export function drawFreeSpace(pools) {
     poolLink(pool, place),
     `${pool.kind}, ${pool.family}`,
     meter(pool.used, pool.capacity),
-    counted(pool.free, unitOf(pool)),
+    inUnits(pool.free, pool),
     html("span", { class: "range" }, pool.freeRuns[0]?.range ?? ""),
-    html("span", { class: pool.fullAt === null && pool.free !== "0" ? "faint" : "" }, pool.forecast),
+    html("span", { class: pool.fullAt === null && pool.free !== "0" ? "faint sentence" : "sentence" }, pool.forecast),
   ]);
   return table("Free space", ["Pool", "Kind", "In use", "#Free", "Largest free run", "Forecast"], rows);
 }

@@ -4,7 +4,7 @@ type State = "in-use" | "held" | "reserved" | "pending";
 
 interface PlanNode {
   range: string;
-  kind: "space" | "network" | "pool" | "excluded";
+  kind: "space" | "network" | "pool" | "nodes" | "excluded";
   label: string;
   /** A place in `pools`. */
   pool: number | null;
