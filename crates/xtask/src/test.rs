@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use cadastre_testkit::released::{NoHistory, Released};
 use cadastre_testkit::tools::{self, HELM_3, KUBERNETES_VARIABLE, OLDEST_KUBERNETES, Program};
-use cadastre_testkit::{metallb, multus, real_nodes, workspace};
+use cadastre_testkit::{browser, metallb, multus, real_nodes, workspace};
 use clap::ValueEnum;
 
 use crate::cargo::{self, run as foreground};
@@ -17,11 +17,14 @@ const THREADS_VARIABLE: &str = "RUST_TEST_THREADS";
 /// Bounds the memory used on a machine with many cores.
 const MOST_CONTROL_PLANES: usize = 8;
 /// The version of Kubernetes makes no difference to these end-to-end tests, so they run on one only.
-const ALIKE_ON_EVERY_VERSION: [&str; 13] = [
+const ALIKE_ON_EVERY_VERSION: [&str; 16] = [
     "api_servers",
     "certificates",
     "demo",
     "harness",
+    "history::answers",
+    "history::moving",
+    "history::report",
     "logging",
     "monitoring",
     "on_call",
@@ -204,7 +207,11 @@ async fn api_server(version: &str, test_args: &[String]) -> Result<Outcome> {
     if in_ci() && ["nft", "ipset"].iter().any(|program| tools::on_path(program).is_none()) {
         install_debian_packages(&["ipset", "nftables", "util-linux"])?;
     }
+    if in_ci() && !browser::is_installed() {
+        install_debian_packages(browser::DEBIAN_PACKAGES)?;
+    }
     let needs = [
+        ("history::report", "chromium and chromedriver", browser::is_installed()),
         ("certificates::recipes", "openssl", tools::on_path("openssl").is_some()),
         ("plugin::firewalls::nftables", "nft in a network namespace", works_in_a_namespace("nft add table inet trial")),
         (

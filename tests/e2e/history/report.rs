@@ -108,7 +108,7 @@ async fn the_report_shows_the_plan_and_works_by_keyboard() -> Result<()> {
     );
 
     // The IPv6 pool is too large for one grid.
-    tab_to(&browser, "fd00:244::/48: 1 in-use").await?;
+    tab_to(&browser, "fd00:244::/48: 1 nodes, 65,535 blocks free").await?;
     browser.press(keys::ENTER).await?;
     assert_says(&focused(&browser).await?, &["fd00:244::/64 is in use by node/worker"]);
     browser.press(keys::RIGHT).await?;

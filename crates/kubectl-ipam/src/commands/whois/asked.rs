@@ -5,8 +5,9 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use cadastre_core::Address;
+use clap::error::ErrorKind;
 
 use crate::{files, names};
 
@@ -40,7 +41,9 @@ impl Asked {
                 }
             }
         }
-        ensure!(!asked.addresses.is_empty() || !asked.problems.is_empty(), "name an address, or pipe in some");
+        if words.is_empty() && asked.addresses.is_empty() && asked.problems.is_empty() {
+            clap::Error::raw(ErrorKind::MissingRequiredArgument, "name an <ADDRESS>, or pipe in some\n").exit();
+        }
         Ok(asked)
     }
 
