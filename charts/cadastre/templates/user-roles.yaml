@@ -10,10 +10,10 @@ rules:
   - apiGroups: [ipam.cadastre.dev]
     resources: [ipallocations, nodecidrpools, serviceippools, podippools, loadbalancerippools]
     verbs: [get, list, watch{{ if eq $role "editor" }}, create, update, patch, delete{{ end }}]
-  # An editor can import a history.
+  # An editor can import a history, or erase it.
   - apiGroups: [ipam.cadastre.dev]
     resources: [iphistorypages]
-    verbs: [get{{ if eq $role "editor" }}, create, update, delete{{ end }}]
+    verbs: [get, list, watch{{ if eq $role "editor" }}, create, update, delete{{ end }}]
   # For someone who has this role in one namespace alone.
   - apiGroups: [ipam.cadastre.dev]
     resources: [ipnamespacesummaries]

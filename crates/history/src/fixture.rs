@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Moment, Row, State,
+    Moment, Role, Row, State,
     store::{Shelf, StoredPage},
 };
 
@@ -35,7 +35,11 @@ pub fn rows(text: &str) -> Vec<Row> {
             holder: format!("pod/shop/{name}").into(),
             uid: "".into(),
             state: STATES.iter().find(|(word, _)| *word == state).unwrap().1,
-            its_use: Some(PoolKind::Pod),
+            role: match name {
+                "listed" => Role::Listed,
+                "lb" => Role::For(PoolKind::LoadBalancer),
+                _ => Role::For(PoolKind::Pod),
+            },
             from: moment(from).unwrap(),
             until: moment(until),
             node: "".into(),

@@ -17,5 +17,5 @@ pub mod store;
 #[cfg(test)]
 mod fixture;
 
-pub use row::{Details, Moment, Period, Row, State};
+pub use row::{Details, Moment, Period, Role, Row, State};
 pub use settings::Settings;

@@ -6,7 +6,7 @@ use cadastre_core::{Address, ClaimState, PoolKind, UnixTime};
 use serde::{Deserialize, Serialize};
 
 /// When something happened, as closely as that is known. It is small, since a replica may keep one for every pod.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Moment {
     earliest: u32,
     latest: u32,
@@ -81,6 +81,21 @@ impl State {
     }
 }
 
+/// What the address is to its holder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Role {
+    /// It is reserved for no one.
+    Unstated,
+    /// It is what pools of this kind give, whoever gave it.
+    For(PoolKind),
+    /// A pod's status shows it, and it is not a floating IP.
+    OrdinaryPod,
+    /// A Service has it only in its `externalIPs`, where a tenant can write anything.
+    Listed,
+    /// It is a node's own address.
+    NodeAddress,
+}
+
 /// What many rows have in common. An empty text means that there is none.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Details {
@@ -99,8 +114,7 @@ pub struct Row {
     /// Empty unless the address was in use.
     pub uid: Box<str>,
     pub state: State,
-    /// `None` for an ordinary pod, and in a reservation for no one.
-    pub its_use: Option<PoolKind>,
+    pub role: Role,
     pub from: Moment,
     /// `None` while the row is open.
     pub until: Option<Moment>,
@@ -111,8 +125,8 @@ pub struct Row {
 
 impl Row {
     /// What tells an open row from the others. A later row with this key replaces it.
-    pub fn key(&self) -> (Address, &str, &str, State) {
-        (self.address, &self.holder, &self.uid, self.state)
+    pub fn key(&self) -> (Address, &str, &str, State, Role) {
+        (self.address, &self.holder, &self.uid, self.state, self.role)
     }
 
     /// Empty for a node, and for what no namespace has.

@@ -22,11 +22,13 @@ async fn every_kind_of_tenure_is_found_at_its_time() -> Result<()> {
     let empty = a_quiet_second().await?;
 
     scene.add_pool(&service_pool("kept", "10.96.1.10-10.96.1.11").spec(json!({"releasePolicy": "Never"}))).await?;
-    scene.create(&node("first")).await?;
+    scene.create(&node_at("first", "172.20.0.5")).await?;
     let web = scene.create(&service("web")).await?;
     ipam.done("reserve 10.96.2.1 --for service/default/later", &[]).await?;
     scene.create(&reservation("10.96.2.2", None)).await?;
-    scene.create(&service("edge").spec(json!({"clusterIP": "None", "externalIPs": ["192.0.2.9"]}))).await?;
+    scene
+        .create(&service("edge").spec(json!({"clusterIP": "None", "externalIPs": ["192.0.2.9", "172.20.0.5"]})))
+        .await?;
     let early = a_quiet_second().await?;
 
     for (kind, name) in [("Node", "first"), ("Service", "web"), ("Service", "edge"), ("IPAllocation", "10.96.2.2")] {
@@ -47,6 +49,7 @@ async fn every_kind_of_tenure_is_found_at_its_time() -> Result<()> {
         ("10.96.2.1", late, "in-use service/default/later"),
         ("10.96.2.2", early, "reserved "),
         ("10.96.2.2", late, "free "),
+        ("172.20.0.5", early, "node-address node/first"),
         ("192.0.2.9", early, "in-use service/default/edge"),
     ] {
         let answer = ipam.json(&format!("whois {address} --at {time}"), 0).await?;
@@ -68,6 +71,9 @@ async fn every_kind_of_tenure_is_found_at_its_time() -> Result<()> {
     let local = early.to_zoned(jiff::tz::Offset::constant(9).to_time_zone()).datetime();
     let in_tokyo = ipam.run(&format!("whois 10.96.1.11 --at {local}")).env("TZ", "JST-9").ok().await?;
     assert_says(&in_tokyo, &["was in use by service/default/web", "goes back to"]);
+    ipam.done(&format!("whois 192.168.7.7 --at {early}"), &["not known", "history.pods"]).await?;
+    ipam.done("history pod/plain", &["No records", "history.pods"]).await?;
+    ipam.refused("history 10.96.1.11 --since 2999-01-01", &["in the future"]).await?;
     ipam.done("whois 10.96.1.11 --at 2h", &["not known", "goes back only to"]).await?;
     ipam.refused("whois 10.96.1.11 --at 2999-01-01T00:00:00Z", &["in the future"]).await?;
     let input = "10.244.0.5:443\r\nnonsense\r\n192.0.2.9\r\n";
@@ -140,6 +146,7 @@ async fn the_oldest_records_of_the_noisiest_namespace_go_first() -> Result<()> {
         Ok(())
     })
     .await?;
-    assert_eq!(ipam.json("history svc/quiet", 0).await?["exact"], true);
+    assert_eq!(ipam.json("history svc/quiet", 0).await?["items"].as_array().map(Vec::len), Some(1));
+    assert!(!ipam.done("history svc/quiet", &[]).await?.stderr.contains("dropped"));
     ipam.done("history svc/noisy/s0", &["namespace noisy", "history.maxSize"]).await.map(drop)
 }

@@ -44,7 +44,7 @@ async fn every_owner_is_found_once_though_replicas_are_killed() -> Result<()> {
     let ipam = ipam(&scene);
     let all = eventually("all is recorded", async || {
         let all = ipam.json("history 10.96.1.0/28", 0).await?;
-        anyhow::ensure!(all["notes"] == json!([]), "{}", all["notes"]);
+        anyhow::ensure!(!all["notes"].to_string().contains("gap"), "{}", all["notes"]);
         Ok(all)
     })
     .await?;

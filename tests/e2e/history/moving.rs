@@ -21,6 +21,11 @@ async fn an_export_carries_the_history_on_request() -> Result<()> {
     assert!(!ipam(&old).done("export", &[]).await?.stdout.contains("IPHistoryPage"));
     let export = ipam(&old).done("export --history", &["IPHistoryPage"]).await?.stdout;
     ipam(&old).fed(export.clone(), "import -f -", 0, &["0 records added"]).await?;
+    old.kubectl(["delete", "iphistorypages", "--all"]).ok().await?;
+    ipam(&old).fed(export.clone(), "import -f -", 0, &[]).await?;
+    old.create(&service("later")).await?;
+    assert_eq!(tenures(&ipam(&old), "svc/later").await?.len(), 1);
+    assert_eq!(tenures(&ipam(&old), "10.96.0.1").await?, ["in-use service/default/kubernetes"], "it is one tenure");
     drop(old);
 
     let new = start(1, json!({})).await?;

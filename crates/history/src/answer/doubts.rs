@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use cadastre_core::{Address, ClaimState, PoolKind, UnixTime};
 
-use crate::{Moment, Period, Row, State, store::Coverage};
+use crate::{Moment, Period, Role, Row, State, store::Coverage};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Doubt {
@@ -20,13 +20,16 @@ pub enum Doubt {
     End(String, Moment),
     /// The address changed hands or state in that very second.
     Change,
+    /// An ordinary pod may have had it, and those were not recorded then.
+    OrdinaryPods,
 }
 
 /// What may be missing from the rows for this period. `namespace` narrows that to one namespace's rows.
 pub fn doubts_about(coverage: &Coverage, period: Period, namespace: Option<&str>) -> Vec<Doubt> {
     let mut doubts = Vec::new();
     doubts.extend((period.from < coverage.since).then_some(Doubt::Before(coverage.since)));
-    let is_cut = |(name, cut): &(&String, &UnixTime)| period.from <= **cut && namespace.is_none_or(|it| it == *name);
+    let is_about_it = |name: &str| namespace.is_none_or(|it| it == name) || name == Coverage::OTHER_NAMESPACES;
+    let is_cut = |(name, cut): &(&String, &UnixTime)| period.from <= **cut && is_about_it(name);
     let cuts = || coverage.cuts.iter().filter(is_cut);
     let last_cut = cuts().map(|(_, cut)| *cut).max();
     doubts.extend(last_cut.map(|cut| Doubt::Cut(cuts().map(|(name, _)| name.clone()).collect(), cut)));
@@ -57,11 +60,8 @@ impl<'a> Verdict<'a> {
             |row: &&Row| row.address.range().overlaps(address) && row.period().overlaps(Period::at(time));
         let mut tenures: Vec<&Row> = tenures.iter().filter(is_candidate).collect();
         tenures.sort_by_key(|row| {
-            // A tenant can write any external address on a Service, so that is the last to be believed.
-            let is_only_listed = row.its_use == Some(PoolKind::LoadBalancer) && row.details.pool.is_empty();
-            let is_ordinary_pod = row.its_use.is_none() && row.state == State::InUse;
             let standing = (!row.address.range().contains(address), row.state.as_shown() != ClaimState::InUse);
-            let rank = (is_only_listed, is_ordinary_pod, row.address.range().size());
+            let rank = (row.role == Role::Listed, row.role == Role::OrdinaryPod, row.address.range().size());
             (standing, rank, doubt_at(row, time).is_some(), Reverse(row.from.earliest()))
         });
 
@@ -73,10 +73,12 @@ impl<'a> Verdict<'a> {
         let changes = tenures.iter().any(|old| tenures.iter().any(|new| follows(old, new)));
         doubts.extend(changes.then_some(Doubt::Change));
 
-        // An object that had the address before a gap and after it had it all along, and so no one else did.
-        let has_pods = coverage.pods_since.is_some_and(|since| since <= time);
+        // An object that had the address before a gap and after it had it all along. Unless it is one that several
+        // Services may have, no one else did.
+        let has_pods = coverage.has_pods(Period::at(time));
         let settles_it = |row: &&Row| {
             row.state == State::InUse
+                && !matches!(row.role, Role::Listed | Role::For(PoolKind::LoadBalancer))
                 && row.address.range().contains(address)
                 && (row.address == address || !has_pods)
                 && doubt_at(row, time).is_none()
@@ -86,6 +88,13 @@ impl<'a> Verdict<'a> {
             doubts.extend(doubts_about(coverage, Period::at(time), None));
         }
         Self { tenures, doubts }
+    }
+
+    /// Whether this tenure surely covers the time, whatever else may be missing.
+    pub fn is_certain(row: &Row, coverage: &Coverage, time: UnixTime) -> bool {
+        let is_past_the_end = row.until.is_none() && time > coverage.through;
+        let is_watched = !coverage.gaps.iter().any(|gap| gap.overlaps(Period::at(time)));
+        doubt_at(row, time).is_none() && !is_past_the_end && (is_watched || row.state == State::InUse)
     }
 }
 
@@ -101,13 +110,16 @@ mod tests {
             through: 900,
             gaps: vec![Period { from: 400, until: 500 }],
             cuts: [("noisy".into(), 150)].into(),
-            pods_since: None,
+            ..Coverage::default()
         };
         for (stored, time, expected) in [
             ("a use 200-300", 250, "a:"),
             ("a use 200-300", 350, ":"),
             ("a use 200-300", 450, ": Gap"),
             ("a use 200-600", 450, "a:"),
+            ("listed use 200-600", 450, "listed: Gap"),
+            ("lb use 200-600", 450, "lb: Gap"),
+            ("lb use 200-, listed use 210-", 250, "lb listed:"),
             ("a held 200-600", 450, "a: Gap"),
             ("a use 200-400~500", 450, "a: End Gap"),
             ("a use 200-400~500", 400, "a:"),

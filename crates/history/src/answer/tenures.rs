@@ -29,8 +29,23 @@ fn without_uses(kept: &Row, uses: &[&Row]) -> Vec<Row> {
     pieces
 }
 
+/// Joins two rows of one tenure, such as an imported one and this cluster's own. Each knows one end better.
+fn join(later: &mut Row, earlier: &mut Row) -> bool {
+    let are_one = later.key() == earlier.key() && later.period().overlaps(earlier.period());
+    if are_one {
+        earlier.from = std::cmp::min_by_key(earlier.from, later.from, |from| from.latest());
+        earlier.until = earlier.until.zip(later.until).map(|(one, other)| one.max(other));
+        if earlier.details.by.is_empty() {
+            earlier.details = later.details.clone();
+        }
+    }
+    are_one
+}
+
 /// In the order of their addresses, and then of time.
 pub fn tenures(mut rows: Vec<Row>) -> Vec<Row> {
+    rows.sort_by(|one, other| (one.key(), one.from).cmp(&(other.key(), other.from)));
+    rows.dedup_by(join);
     rows.sort_by(|one, other| (one.address, &one.holder, one.from).cmp(&(other.address, &other.holder, other.from)));
     let mut tenures = Vec::with_capacity(rows.len());
     for rows in rows.chunk_by(|one, other| one.address == other.address && one.holder == other.holder) {
@@ -55,6 +70,7 @@ mod tests {
             ("a held 11-31, a use 10-30", "a use 10-30"),
             ("a reserved 10-, b use 20-30", "a reserved 10-, b use 20-30"),
             ("a reserved 10-10", "a reserved 10-10"),
+            ("a use 10-40~60, a use 5~60-", "a use 10-"),
             ("a found 12-40, a use 10-30", "a use 10-30"),
             ("a held 0~50-, a use 0~50-", "a use 0~50-"),
             ("a held 10-, a use 10-20~60", "a use 10-20~60, a held 20~60-"),

@@ -4,7 +4,10 @@
 
 use cadastre_core::{Source, UnixTime};
 
-use crate::{Period, Row, store::Found};
+use crate::{
+    Period, Role, Row,
+    store::{Coverage, Found},
+};
 
 const SAMPLES: i64 = 60;
 const SHORTEST_BASIS: UnixTime = 60;
@@ -24,7 +27,8 @@ impl Trend {
 
     /// `None` while the history is too short. `found` must have the source's addresses.
     pub fn of(found: &Found, source: &Source) -> Option<Self> {
-        let is_counted = |row: &&Row| row.address.is_block() == source.block_size.is_some();
+        let is_counted =
+            |row: &&Row| row.role != Role::NodeAddress && row.address.is_block() == source.block_size.is_some();
         let in_range = |range| {
             let start = found.rows.partition_point(|row| row.address.ip() < cadastre_core::Range::first_ip(range));
             found.rows[start..].iter().take_while(move |row| row.address.ip() <= range.last_ip())
@@ -32,7 +36,8 @@ impl Trend {
         let rows: Vec<&Row> = source.usable.iter().flat_map(in_range).filter(is_counted).collect();
         // Rows that were dropped would look like growth.
         let coverage = &found.coverage;
-        let cuts = rows.iter().filter_map(|row| coverage.cuts.get(row.namespace())).copied();
+        let namespaces = rows.iter().map(|row| row.namespace()).chain([Coverage::OTHER_NAMESPACES]);
+        let cuts = namespaces.filter_map(|namespace| coverage.cuts.get(namespace)).copied();
         let from = cuts.fold(coverage.since.max(coverage.through.saturating_sub(Self::BASIS)), UnixTime::max);
         let length = coverage.through.saturating_sub(from);
         if length < SHORTEST_BASIS {
@@ -75,7 +80,7 @@ mod tests {
     use cadastre_core::{Family, Range};
 
     use super::*;
-    use crate::{Moment, fixture::rows, store::Coverage};
+    use crate::{Moment, fixture::rows};
 
     const DAY: UnixTime = 86_400;
 

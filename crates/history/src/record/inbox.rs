@@ -14,7 +14,7 @@ use crate::{Moment, Period, Settings};
 /// How long a working watch may take to deliver an event.
 const LATENCY_MILLISECONDS: i64 = 250;
 /// If the clock has not been read for this long, the process was stopped, and so were its watches.
-const LONGEST_TICK: UnixTime = 3;
+const LONGEST_TICK_MILLISECONDS: i64 = 1500;
 /// While nothing can be stored, more than this are dropped, and become a gap.
 const MOST_ITEMS: usize = 100_000;
 const PODS: usize = 3;
@@ -73,22 +73,25 @@ impl Stream {
 struct State {
     settings: Option<Settings>,
     streams: [Stream; FEEDS.len()],
-    last_tick: Option<UnixTime>,
+    /// In milliseconds.
+    last_tick: Option<i64>,
     /// The last time for which the process was stopped.
     pause: Option<Period>,
     is_asked: bool,
 }
 
 impl State {
-    fn tick(&mut self, now: UnixTime) {
-        if let Some(last) = self.last_tick.replace(now).filter(|last| now - last > LONGEST_TICK) {
-            self.pause = Some(Period { from: last, until: now });
+    fn tick(&mut self, milliseconds: i64) {
+        let last = self.last_tick.replace(milliseconds);
+        if let Some(last) = last.filter(|last| milliseconds - last > LONGEST_TICK_MILLISECONDS) {
+            self.pause = Some(Period { from: last / 1000, until: milliseconds / 1000 });
         }
     }
 
     /// Since when this feed's events may be late.
     fn late_since(&self, feed: usize, now: UnixTime) -> Option<UnixTime> {
-        let paused = self.pause.filter(|pause| now <= pause.until + LONGEST_TICK).map(|pause| pause.from);
+        // The watches take a moment to deliver what came meanwhile.
+        let paused = self.pause.filter(|pause| now <= pause.until + 1).map(|pause| pause.from);
         self.streams[feed].interrupted.into_iter().chain(paused).min()
     }
 }
@@ -131,6 +134,7 @@ impl Inbox {
     pub fn configure(&self, settings: Option<Settings>) {
         let (mut state, now) = (self.state.lock(), self.now());
         let old = std::mem::replace(&mut state.settings, settings);
+        state.is_asked |= old != settings;
         for (feed, stream) in state.streams.iter_mut().enumerate() {
             let shape = |settings: Option<Settings>| settings.map(|it| it.pods && feed == PODS);
             if shape(old) != shape(settings) {
@@ -149,7 +153,7 @@ impl Inbox {
     pub fn note_interruption(&self, feed: Feed, silence: Duration) {
         let Some(feed) = place_of(feed) else { return };
         let (mut state, now) = (self.state.lock(), self.now());
-        state.tick(now);
+        state.tick((self.clock)());
         let since = now.saturating_sub_unsigned(silence.as_secs());
         state.streams[feed].interrupted = Some(state.late_since(feed, now).map_or(since, |late| late.min(since)));
     }
@@ -185,7 +189,7 @@ impl Inbox {
         let Some(feed) = place_of(feed) else { return };
         let (mut state, milliseconds) = (self.state.lock(), (self.clock)());
         let now = milliseconds / 1000;
-        state.tick(now);
+        state.tick(milliseconds);
         let earliest = state.late_since(feed, now).unwrap_or((milliseconds - LATENCY_MILLISECONDS) / 1000);
         let (settings, stream) = (state.settings, &mut state.streams[feed]);
         stream.reached = stream.reached.max(revision);
@@ -210,9 +214,9 @@ impl Inbox {
         }
     }
 
-    /// Must be called every second, so that a longer silence shows that the process was stopped.
+    /// Must be called twice a second, so that a longer silence shows that the process was stopped.
     pub(super) fn tick(&self) {
-        self.state.lock().tick(self.now());
+        self.state.lock().tick((self.clock)());
     }
 
     pub(super) fn take_question(&self) -> bool {

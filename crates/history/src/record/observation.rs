@@ -9,7 +9,7 @@ use cadastre_core::{Address, Claim, Evidence, Live, Origin, Placement, Policy, T
 use cadastre_ledger::Stored;
 use cadastre_uses::feed::Record;
 
-use crate::{Details, Moment, Row, State};
+use crate::{Details, Moment, Role, Row, State};
 
 /// The object or the claim that a set of open rows comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -72,7 +72,7 @@ fn row_of_claim(Stored { claim, created, .. }: &Stored) -> Option<Row> {
         holder: claim.holder_in_one_word().unwrap_or_default().into(),
         uid: of_pod(&claim.owner_uid).into(),
         state,
-        its_use: claim.kind(),
+        role: claim.kind().map_or(Role::Unstated, Role::For),
         from: Moment::at(*created),
         until: None,
         node: of_pod(&claim.placement.host).into(),
@@ -80,21 +80,32 @@ fn row_of_claim(Stored { claim, created, .. }: &Stored) -> Option<Row> {
     })
 }
 
+fn roles(live: &Live, with_ordinary_pods: bool) -> impl Iterator<Item = (Address, Role)> {
+    let is_only_listed = |address: &Address| {
+        live.balancer().is_some_and(|facts| !facts.assigned.contains(address) && !facts.ingress.contains(address))
+    };
+    let role = move |address: &Address| match live.evidence(*address) {
+        None if is_only_listed(address) => Some(Role::Listed),
+        None => Some(Role::For(live.kind())),
+        Some(Evidence::Status) => with_ordinary_pods.then_some(Role::OrdinaryPod),
+        Some(Evidence::Annotation) => None,
+    };
+    let own = live.node().into_iter().flat_map(|node| &node.own_ips).map(|address| (*address, Role::NodeAddress));
+    live.addresses.iter().filter_map(move |address| Some((*address, role(address)?))).chain(own)
+}
+
 fn rows_of_object(holder: &Arc<str>, uses: &[Arc<Live>], with_ordinary_pods: bool) -> Vec<Row> {
     let mut rows: Vec<Row> = Vec::new();
-    for (live, address) in uses.iter().flat_map(|live| live.addresses.iter().map(move |address| (live, *address))) {
-        let its_use = match live.evidence(address) {
-            None => Some(live.kind()),
-            Some(Evidence::Status) if with_ordinary_pods => None,
-            Some(_) => continue,
-        };
+    for (live, (address, role)) in
+        uses.iter().flat_map(|live| roles(live, with_ordinary_pods).map(move |it| (live, it)))
+    {
         if rows.iter().all(|row| row.address != address) {
             rows.push(Row {
                 address,
                 holder: holder.clone(),
                 uid: live.uid.as_str().into(),
                 state: State::InUse,
-                its_use,
+                role,
                 from: Moment::at(live.created),
                 until: None,
                 node: live.placement.host.as_deref().unwrap_or_default().into(),

@@ -10,7 +10,7 @@ use cadastre_ledger::{Revision, StoreError};
 use cadastre_uses::Feed;
 use futures::future::try_join_all;
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     FEEDS, Inbox, Past,
@@ -33,6 +33,8 @@ const SHORT_PATIENCE: UnixTime = 2;
 /// With nothing to record, the head is still written this often. A gap begins at the last such write, and the cursors
 /// must stay within what the API server remembers, which is 75 s on a busy resource.
 const HEARTBEAT: UnixTime = 20;
+/// Two clocks that differ by more than this are not merely out of step.
+const MOST_SKEW: UnixTime = 60;
 const SWEEP_INTERVAL: UnixTime = 3600;
 
 type Cursors = [Option<Revision>; FEEDS.len()];
@@ -57,6 +59,8 @@ pub struct Recorder<'a> {
     /// Since when a chore has been seen to be due.
     chore_due: Option<UnixTime>,
     last_sweep: Option<UnixTime>,
+    /// When it began, by the wall clock and by the monotonic one.
+    began: (UnixTime, Instant),
 }
 
 fn cursors_of(head: &Head, settings: &Settings) -> Cursors {
@@ -82,7 +86,8 @@ impl<'a> Recorder<'a> {
         claims: Claims<'a>,
         progress: &'a Mutex<Option<Progress>>,
     ) -> Self {
-        Self { inbox, shelf, past, claims, progress, memory: None, asked: None, chore_due: None, last_sweep: None }
+        let ((memory, asked, chore_due, last_sweep), began) = (Default::default(), (inbox.now(), Instant::now()));
+        Self { inbox, shelf, past, claims, progress, memory, asked, chore_due, last_sweep, began }
     }
 
     /// Never returns.
@@ -91,7 +96,7 @@ impl<'a> Recorder<'a> {
         let keep_time = async {
             loop {
                 inbox.tick();
-                sleep(TICK).await;
+                sleep(TICK / 2).await;
             }
         };
         let record = async {
@@ -160,6 +165,10 @@ impl<'a> Recorder<'a> {
         let Some(Post { settings, .. }) = self.inbox.post() else { return Ok(()) };
         let mut head = self.read_head().await?;
         self.note_progress(&head);
+        // A replica's clock was wrong. Left like this, the history would seem complete through any outage.
+        if head.contents.coverage.through > self.inbox.now() + MOST_SKEW {
+            head.contents.coverage.through = self.inbox.now() - HEARTBEAT;
+        }
         self.memory.take_if(|(edition, _)| *edition != head.contents.edition);
         let cursors = cursors_of(&head, &settings);
         self.inbox.follow(cursors);
@@ -167,7 +176,7 @@ impl<'a> Recorder<'a> {
         let Some(post) = self.inbox.post().filter(|post| post.settings == settings) else { return Ok(()) };
 
         let (now, through) = (self.inbox.now(), head.contents.coverage.through);
-        head.contents.coverage.forget_before(now.saturating_sub(settings.keep_seconds()));
+        head.contents.coverage.forget_before(self.steady_now().saturating_sub(settings.keep_seconds()));
         self.chore_due = store::is_anything_due(&head, Sizes::of(&settings)).then(|| self.chore_due.unwrap_or(now));
         let is_unattended = cursors.contains(&None) || now - through > 2 * HEARTBEAT;
         let mut waiting = post.items.iter().map(|item| item.arrived).chain(self.chore_due);
@@ -205,6 +214,12 @@ impl<'a> Recorder<'a> {
             self.chore_due = store::is_anything_due(&head, Sizes::of(&settings)).then_some(now);
         }
         Ok(())
+    }
+
+    /// The time, as far as the monotonic clock bears it out. A wall clock that jumps ahead must not erase the history.
+    fn steady_now(&self) -> UnixTime {
+        let (wall, monotonic) = self.began;
+        self.inbox.now().min(wall.saturating_add_unsigned(monotonic.elapsed().as_secs()) + MOST_SKEW)
     }
 
     fn note_progress(&self, head: &Head) {
@@ -288,6 +303,12 @@ impl<'a> Recorder<'a> {
         // What was there before it was first recorded may be as old as its object.
         let is_first = head.contents.home.is_empty();
         let gains_pods = is_of_pods && post.settings.pods && coverage.pods_since.is_none();
+        let lost_pods = coverage.pods_since.filter(|_| is_of_pods && !post.settings.pods);
+        if let Some(from) = lost_pods {
+            coverage.add_earlier_pods(Period { from, until: gap.from });
+            // Their rows end here though the pods run on, so that end must not look exact.
+            gap.from = gap.from.min(gap.until - 2);
+        }
         let start = Moment::between(if is_first || gains_pods { 0 } else { gap.from }, gap.until);
         let kind = if let Feed::Owners(kind) = feed { Some(kind.as_str()) } else { None };
         let mut unlisted = tracker.sources(kind);

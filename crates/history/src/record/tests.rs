@@ -248,3 +248,33 @@ async fn lost_pages_cost_their_own_rows_and_orphans_are_swept() {
     assert_eq!(rows.iter().filter(|row| row.until.is_none()).count(), 5);
     assert!(!world.shelf.pages.lock().contains_key(&lost.index_name()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_head_from_the_future_is_brought_back() {
+    let world = World::new(0);
+    let _replica = world.start_a_replica();
+    sleep(Duration::from_secs(5)).await;
+    let mut head = Head::read(&world.shelf).await.unwrap().unwrap();
+    head.contents.coverage.through += 1_000_000;
+    head.write(&world.shelf).await.unwrap();
+    assert!(world.check().await.coverage.through <= world.shelf.clock.now());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_follows_a_pause_is_dated_to_all_of_it() {
+    let world = World::new(0);
+    let clock = world.shelf.clock;
+    let inbox = Inbox::new(move || clock.milliseconds());
+    inbox.configure(Some(SETTINGS));
+    for (feed, _) in FEEDS {
+        inbox.note_list(feed, EMPTY, Duration::ZERO, true);
+        inbox.note_current(feed);
+    }
+    inbox.tick();
+    world.write(0, Verb::Deleted);
+    sleep(Duration::from_millis(2600)).await;
+    let (feed, event) = world.events(EMPTY, world.revision()).remove(1);
+    inbox.note_event(feed, event.revision, Some((event.verb, &event.record)));
+    let news = inbox.post().unwrap().items.pop().unwrap().news;
+    assert!(matches!(news, super::inbox::News::Seen { when, .. } if !when.is_exact()), "{news:?}");
+}

@@ -12,14 +12,22 @@ use flate2::{Compression, read::ZlibDecoder, write::ZlibEncoder};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
-use crate::{Details, Moment, Row, State};
+use crate::{Details, Moment, Role, Row, State};
 
 /// A real page is far smaller. This keeps a crafted one from filling the memory.
 const MOST_UNPACKED: u64 = 32 << 20;
-/// A row's state and use are stored as their places in these.
+/// A row's state and role are stored as their places in these.
 const STATES: [State; 4] = [State::InUse, State::Found, State::Held, State::Reserved];
-const USES: [Option<PoolKind>; 5] =
-    [None, Some(PoolKind::Node), Some(PoolKind::Service), Some(PoolKind::Pod), Some(PoolKind::LoadBalancer)];
+const ROLES: [Role; 8] = [
+    Role::Unstated,
+    Role::For(PoolKind::Node),
+    Role::For(PoolKind::Service),
+    Role::For(PoolKind::Pod),
+    Role::For(PoolKind::LoadBalancer),
+    Role::OrdinaryPod,
+    Role::Listed,
+    Role::NodeAddress,
+];
 
 pub fn pack(value: &impl Serialize) -> String {
     let deflate = || {
@@ -92,7 +100,7 @@ pub fn encode(rows: &[&Row]) -> String {
         let (from, (start, rest)) = (row.from.earliest(), split_holder(row));
         columns.address.push(row.address.to_string());
         columns.state.extend(STATES.iter().position(|state| *state == row.state));
-        columns.r#use.extend(USES.iter().position(|its_use| *its_use == row.its_use));
+        columns.r#use.extend(ROLES.iter().position(|role| *role == row.role));
         columns.from.push(from - std::mem::replace(&mut before, from));
         columns.from_doubt.push(doubt(row.from));
         columns.length.push(row.until.map(|until| seconds(from, until.earliest())));
@@ -129,7 +137,7 @@ pub fn decode(text: &str) -> Result<Vec<Row>, String> {
             holder: format!("{start}{}", columns.holder.get(place)?).into(),
             uid: unpack_uid(columns.uid.get(place)?)?,
             state: *STATES.get(*columns.state.get(place)?)?,
-            its_use: *USES.get(*columns.r#use.get(place)?)?,
+            role: *ROLES.get(*columns.r#use.get(place)?)?,
             from: moment(from, columns.from_doubt.get(place)?),
             until: columns.length.get(place)?.map(|length| moment(from.saturating_add(length.into()), until_doubt)),
             node: nodes.get(*columns.node.get(place)?)?.clone(),

@@ -10,6 +10,7 @@ use crate::Period;
 
 const MOST_GAPS: usize = 256;
 const MOST_CUTS: usize = 256;
+const MOST_PERIODS_WITH_PODS: usize = 64;
 
 /// For which times nothing is missing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +20,8 @@ pub struct Coverage {
     pub through: UnixTime,
     /// Since when ordinary pods are recorded, if they are.
     pub pods_since: Option<UnixTime>,
+    /// When they were before that.
+    pub earlier_pods: Vec<Period>,
     /// When no one was watching, in order.
     pub gaps: Vec<Period>,
     /// For each namespace that has lost rows to the limit on size, when the last of those ended.
@@ -26,6 +29,22 @@ pub struct Coverage {
 }
 
 impl Coverage {
+    /// Stands in `cuts` for the namespaces that are too many to list.
+    pub const OTHER_NAMESPACES: &str = "*";
+
+    /// Whether ordinary pods were recorded for all of this time.
+    pub fn has_pods(&self, period: Period) -> bool {
+        let now = self.pods_since.map(|from| Period { from, ..Period::ALWAYS });
+        self.earlier_pods.iter().copied().chain(now).any(|it| it.from <= period.from && period.until <= it.until)
+    }
+
+    pub(crate) fn add_earlier_pods(&mut self, period: Period) {
+        self.earlier_pods.push(period);
+        self.earlier_pods.sort();
+        self.earlier_pods.dedup();
+        self.earlier_pods.drain(..self.earlier_pods.len().saturating_sub(MOST_PERIODS_WITH_PODS));
+    }
+
     pub(crate) fn add_gap(&mut self, gap: Period) {
         self.gaps.push(Period { from: gap.from, until: gap.until.max(gap.from) });
         self.gaps.sort();
@@ -47,15 +66,19 @@ impl Coverage {
     pub(crate) fn add_cut(&mut self, namespace: &str, time: UnixTime) {
         let cut = self.cuts.entry(namespace.into()).or_insert(time);
         *cut = time.max(*cut);
-        // With that many namespaces cut, the history as a whole goes back no further than the oldest of them.
-        if let Some(oldest) = self.cuts.values().min().copied().filter(|_| self.cuts.len() > MOST_CUTS) {
-            self.forget_before(oldest.saturating_add(1));
+        if self.cuts.len() > MOST_CUTS {
+            let named = self.cuts.iter().filter(|(name, _)| *name != Self::OTHER_NAMESPACES);
+            let oldest = named.min_by_key(|(_, cut)| **cut).map(|(name, _)| name.clone());
+            if let Some(cut) = oldest.and_then(|name| self.cuts.remove(&name)) {
+                self.add_cut(Self::OTHER_NAMESPACES, cut);
+            }
         }
     }
 
     pub(crate) fn forget_before(&mut self, time: UnixTime) {
         self.since = self.since.max(time);
         self.gaps.retain(|gap| gap.until >= self.since);
+        self.earlier_pods.retain(|period| period.until >= self.since);
         self.cuts.retain(|_, cut| *cut >= self.since);
     }
 }

@@ -6,21 +6,24 @@ use cadastre_core::{Address, Range, RangeSet};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Coverage, Error, Head, Shelf, contents::Run, runs};
-use crate::{Period, Row, State};
+use crate::{Period, Role, Row, State};
 
 const CONCURRENT_READS: usize = 8;
+
+/// [`Row::key`], owned.
+type Key = (Address, Arc<str>, Box<str>, State, Role);
 
 /// The outcome of several batches of rows, of which each later one overrides the open rows of the earlier.
 #[derive(Default)]
 pub struct Fold {
     closed: Vec<Row>,
-    open: HashMap<(Address, Arc<str>, Box<str>, State), Row>,
+    open: HashMap<Key, Row>,
 }
 
 impl Fold {
     /// Within a batch, an open row came after any closed one with its key.
     pub fn add(&mut self, rows: Vec<Row>) {
-        let key = |row: &Row| (row.address, row.holder.clone(), row.uid.clone(), row.state);
+        let key = |row: &Row| (row.address, row.holder.clone(), row.uid.clone(), row.state, row.role);
         let (closed, open): (Vec<Row>, Vec<Row>) = rows.into_iter().partition(|row| row.until.is_some());
         for row in &closed {
             self.open.remove(&key(row));
@@ -116,13 +119,19 @@ async fn read_under(shelf: &dyn Shelf, head: &Head, question: &Question) -> Resu
     }
     fold.add(head.recent.iter().filter(|row| question.is_about(row)).cloned().collect());
     let mut rows = fold.into_rows();
-    // Rows outstay their time on the pages, but not in an answer.
-    rows.retain(|row| row.period().overlaps(question.period) && row.period().until >= contents.coverage.since);
+    rows.retain(|row| row.period().overlaps(question.period));
     Ok(Found { coverage: contents.coverage.clone(), rows })
 }
 
 /// `None` if no history has been recorded.
 pub async fn look_up(shelf: &dyn Shelf, question: &Question) -> Result<Option<Found>, Error> {
+    let Some(Found { coverage, mut rows }) = look_up_stored(shelf, question).await? else { return Ok(None) };
+    rows.retain(|row| row.period().until >= coverage.since);
+    Ok(Some(Found { coverage, rows }))
+}
+
+/// The same with the rows that have outstayed their time on the pages.
+pub(super) async fn look_up_stored(shelf: &dyn Shelf, question: &Question) -> Result<Option<Found>, Error> {
     let mut lost: Vec<String> = Vec::new();
     loop {
         let Some(mut head) = Head::read(shelf).await? else { return Ok(None) };

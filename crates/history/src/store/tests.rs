@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::*;
 use crate::{
-    Details, Moment, Period, Row, Settings,
+    Details, Moment, Period, Role, Row, Settings,
     fixture::{FakeShelf, rows, shown},
 };
 
@@ -48,7 +48,8 @@ fn of_every_shape() -> Vec<Row> {
     let details = Details { pool: "net".into(), by: "Zoë \"\n".into(), workload: "Deployment/web".into() };
     rows[0] = Row { details: details.into(), node: "n".into(), ..brief("shop", 7, 10) };
     rows[1].uid = "=Not-A-UUID".into();
-    rows[2] = Row { address: "fd00:1::/64".parse().unwrap(), holder: "".into(), its_use: None, ..rows[2].clone() };
+    rows[2] =
+        Row { address: "fd00:1::/64".parse().unwrap(), holder: "".into(), role: Role::Unstated, ..rows[2].clone() };
     rows[3].uid = "0A0B0C0D-0000-4000-8000-000000000000".into();
     rows
 }
@@ -151,6 +152,10 @@ async fn an_import_adds_each_row_once_and_admits_to_the_time_between() {
     for (is_dry_run, added) in [(true, 2), (false, 2), (false, 0)] {
         assert_eq!(import(&shelf, theirs.clone(), 200, is_dry_run).await.unwrap(), added);
     }
+    let mut later = Head::read(&shelf).await.unwrap().unwrap();
+    later.contents.coverage.forget_before(50);
+    later.write(&shelf).await.unwrap();
+    assert_eq!(import(&shelf, theirs, 200, false).await.unwrap(), 0, "a row that is past its time is still there");
     let Found { coverage, rows } = all(&shelf).await;
     assert_eq!(shown(&rows), "a use 10-30, b use 40-100~200");
     assert_eq!((coverage.since, coverage.gaps), (5, vec![Period { from: 100, until: 200 }]));
@@ -174,9 +179,11 @@ fn gaps_and_cuts_stay_few_and_never_admit_to_less() {
         coverage.add_gap(Period::at(10_000 + number * 10));
         coverage.add_cut(&number.to_string(), number);
     }
-    assert!(coverage.gaps.len() <= 256 && coverage.cuts.len() <= 256);
+    assert!(coverage.gaps.len() <= 256 && coverage.cuts.len() <= 256 && coverage.since == 0);
     for number in 0..1000 {
         assert!(coverage.gaps.iter().any(|gap| gap.overlaps(Period::at(10_000 + number * 10))));
-        assert!(coverage.since > number || coverage.cuts[&number.to_string()] == number);
+        assert!(
+            *coverage.cuts.get(&number.to_string()).unwrap_or(&coverage.cuts[Coverage::OTHER_NAMESPACES]) >= number
+        );
     }
 }

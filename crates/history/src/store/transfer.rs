@@ -1,6 +1,6 @@
 //! Carrying the history to another cluster, or back into this one.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use cadastre_api::IPHistoryPageSpec;
 use cadastre_core::UnixTime;
@@ -8,7 +8,9 @@ use cadastre_ledger::StoreError;
 use serde_json::json;
 
 use super::{
-    Coverage, Error, Found, Head, Question, Shelf, codec, look_up, runs,
+    Coverage, Error, Found, Head, Question, Shelf, codec,
+    look_up::look_up_stored,
+    runs,
     shelf::{check_format, page},
 };
 use crate::{Moment, Period, Row};
@@ -71,16 +73,10 @@ impl Export {
 
 /// The rows that `here` lacks. One that was open ended, for all we know, before this cluster's history began.
 fn new_rows(theirs: Found, here: &Found) -> Vec<Row> {
-    let mut known = HashMap::<_, Vec<Period>>::new();
-    for row in &here.rows {
-        known.entry(row.key()).or_default().push(row.period());
-    }
+    let known: HashSet<_> = here.rows.iter().map(|row| (row.key(), row.from)).collect();
     let end = Moment::between(theirs.coverage.through, here.coverage.since);
     let closed = theirs.rows.into_iter().map(|row| if row.until.is_none() { row.closed(end) } else { row });
-    let is_known = |row: &Row| {
-        known.get(&row.key()).is_some_and(|periods| periods.iter().any(|period| period.from == row.period().from))
-    };
-    closed.filter(|row| !is_known(row)).collect()
+    closed.filter(|row| !known.contains(&(row.key(), row.from))).collect()
 }
 
 /// Only the time before this cluster's own history is taken from theirs. They may have run side by side.
@@ -91,6 +87,10 @@ fn extend(here: &mut Coverage, theirs: &Coverage) {
     for gap in theirs.gaps.iter().chain([&between]).filter(|gap| gap.from < began) {
         here.add_gap(Period { from: gap.from, until: gap.until.min(began) });
     }
+    let with_pods = theirs.pods_since.map(|from| Period { from, until: theirs.through });
+    for period in theirs.earlier_pods.iter().copied().chain(with_pods).filter(|period| period.from < began) {
+        here.add_earlier_pods(Period { until: period.until.min(began), ..period });
+    }
     for (namespace, cut) in &theirs.cuts {
         here.add_cut(namespace, *cut);
     }
@@ -99,7 +99,7 @@ fn extend(here: &mut Coverage, theirs: &Coverage) {
 /// Adds the rows that the stored history lacks, and returns how many those are.
 pub async fn import(shelf: &dyn Shelf, theirs: Found, now: UnixTime, is_dry_run: bool) -> Result<usize, Error> {
     let empty = Coverage { since: now, through: now, ..Coverage::default() };
-    let here = look_up(shelf, &Question::EVERYTHING).await?;
+    let here = look_up_stored(shelf, &Question::EVERYTHING).await?;
     let coverage = theirs.coverage.clone();
     let mut rows = new_rows(theirs, &here.unwrap_or_else(|| Found { coverage: empty.clone(), rows: Vec::new() }));
     if is_dry_run {

@@ -5,8 +5,8 @@ use std::str::FromStr;
 use anyhow::{Result, ensure};
 use cadastre_core::{Range, UnixTime};
 use cadastre_history::{
-    Period, Row,
-    answer::{doubts_about, tenures},
+    Period, Role, Row,
+    answer::{Doubt, doubts_about, tenures},
     store::{Found, Question, Subject},
 };
 use serde_json::Value;
@@ -72,6 +72,7 @@ impl Args {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let period = Period { from: self.since.unwrap_or(UnixTime::MIN), until: self.until.unwrap_or(UnixTime::MAX) };
         ensure!(period.from <= period.until, "--since is later than --until; swap them");
+        self.since.map_or(Ok(()), history::require_past)?;
         let (api, now) = (connection.open().await?, output::now());
         let (subject, namespace) = match &self.subject {
             Asked::Range(range) => {
@@ -88,16 +89,26 @@ impl Args {
         let Found { coverage, rows } = history::read(&api, &question).await?;
         let mut rows = tenures(rows);
         rows.retain(|row| row.period().overlaps(period) && namespace.as_ref().is_none_or(|it| it == row.namespace()));
+        // As in `list`, a node's own addresses are not among those that it was given.
+        rows.retain(|row| row.role != Role::NodeAddress || matches!(self.subject, Asked::Range(_)));
         rows.sort_by_key(|row| (row.from.earliest(), row.period().until));
         let rows = self.sorting.sorted(rows, history::tenure_json)?;
 
         let judged = Period { from: self.since.unwrap_or(coverage.since), until: period.until.min(now) };
-        let doubts =
-            doubts_about(&coverage, Period { from: judged.from.min(judged.until), ..judged }, namespace.as_deref());
-        let notes: Vec<String> = doubts.iter().map(history::in_words).collect();
+        let judged = Period { from: judged.from.min(judged.until), ..judged };
+        let mut doubts = doubts_about(&coverage, judged, namespace.as_deref());
+        let is_of_a_pod = matches!(&question.subject, Subject::Holder(holder) if holder.starts_with("pod/"));
+        let is_ordinary = is_of_a_pod && rows.iter().all(|row| row.role == Role::OrdinaryPod);
+        doubts.extend((is_ordinary && !coverage.has_pods(judged)).then_some(Doubt::OrdinaryPods));
+        let mut notes: Vec<String> = doubts.iter().map(history::in_words).collect();
+        let inexact = rows.iter().filter(|row| !row.is_exact()).count();
+        notes.extend(
+            (inexact > 0)
+                .then(|| format!("the start or end of {} is not known exactly", output::count(inexact, "tenure"))),
+        );
         if let Some(encoding) = self.listing.encoding() {
             let mut list = output::list_object(rows.iter().map(history::tenure_json));
-            list["exact"] = (notes.is_empty() && rows.iter().all(Row::is_exact)).into();
+            list["exact"] = notes.is_empty().into();
             (list["notes"], list["history"]) = (Value::from(notes), history::coverage_json(&coverage));
             return output::print_object(encoding, &list).map(|()| Outcome::Done);
         }

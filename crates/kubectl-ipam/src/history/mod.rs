@@ -5,7 +5,7 @@ mod words;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use cadastre_cluster::HistoryPages;
 use cadastre_core::{RangeSet, Source, UnixTime};
 use cadastre_history::{
@@ -31,6 +31,8 @@ const TIME_TO_CATCH_UP: Duration = Duration::from_secs(6);
 const POLL: Duration = Duration::from_millis(150);
 /// A running replica writes the head more often than this.
 const ABANDONED_AFTER: UnixTime = 120;
+/// The clock of the machine that wrote a log may be ahead of ours.
+const CLOCK_SKEW: UnixTime = 5;
 const NONE_RECORDED: &str = "this cluster has no history; it is recorded once a replica of Cadastre runs with the \
     chart's history.enabled, and `kubectl ipam check` shows whether one does";
 
@@ -53,7 +55,11 @@ async fn catch_up(api: &Api, until: UnixTime) -> Result<(), Error> {
     let (pages, now) = (pages(api), output::now());
     let through = async || Ok::<_, Error>(Head::read(&pages).await?.map(|head| head.contents.coverage.through));
     let before = through().await?;
-    if before.is_some_and(|through| through > until) || !probe::send(api).await.is_from_a_replica() {
+    let is_ahead = before.is_some_and(|through| through > now + ABANDONED_AFTER);
+    if is_ahead {
+        output::warn("the history is dated in the future, so this machine's clock or a replica's is wrong");
+    }
+    if before.is_some_and(|through| through > until && !is_ahead) || !probe::send(api).await.is_from_a_replica() {
         return Ok(());
     }
     // History may be switched off, so only a replica that has just started is worth a short wait then.
@@ -65,6 +71,15 @@ async fn catch_up(api: &Api, until: UnixTime) -> Result<(), Error> {
         Ok(())
     };
     timeout(if is_abandoned { TIME_TO_CATCH_UP / 2 } else { TIME_TO_CATCH_UP }, caught_up).await.unwrap_or(Ok(()))
+}
+
+pub fn require_past(time: UnixTime) -> Result<()> {
+    let written = output::timestamp(time);
+    ensure!(
+        time <= output::now() + CLOCK_SKEW,
+        "{written} is in the future; if the time is from another zone, add its offset"
+    );
+    Ok(())
 }
 
 /// `None` if the cluster has no history.

@@ -30,6 +30,17 @@ fn read(text: &str, now: UnixTime, local: Option<TimeZone>) -> Result<UnixTime, 
     if let Ok(ago) = humantime::parse_duration(text.trim_end_matches("ago").trim_start_matches('-').trim()) {
         return Ok(now.saturating_sub_unsigned(ago.as_secs()).max(0));
     }
+    // Seconds since 1970 have had ten digits since 2001, so a shorter number is more likely a duration without its unit.
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    if let Ok(seconds) = whole.parse::<u32>()
+        && whole.len() == 10
+        && fraction.bytes().all(|byte| byte.is_ascii_digit())
+    {
+        return Ok(seconds.into());
+    }
+    if let Ok(time) = Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", text.trim_matches(['[', ']'])) {
+        return Ok(time.as_second());
+    }
     let in_utc = text.strip_suffix("UTC").map(|rest| format!("{}Z", rest.trim_end()));
     let with_offset = in_utc.as_deref().unwrap_or(text).parse::<Timestamp>();
     if let Ok(time) = with_offset.or_else(|_| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text)) {
@@ -69,6 +80,9 @@ mod tests {
             "Tue, 17 Mar 2026 13:00:00 +0100",
             "2026-03-17 13:00",
             " 2026-03-17T13:00:00 ",
+            "1773748800",
+            "1773748800.250",
+            "[17/Mar/2026:13:00:00 +0100]",
             "2h",
             "2h ago",
             "1h60m",

@@ -2,7 +2,7 @@
 
 use cadastre_core::{UnixTime, Usage, list};
 use cadastre_history::{
-    Moment, Row,
+    Moment, Role, Row,
     answer::{Doubt, Trend},
     store::Coverage,
 };
@@ -29,7 +29,11 @@ pub fn in_words(doubt: &Doubt) -> String {
             timestamp(gap.until)
         ),
         Doubt::Cut(namespaces, until) => {
-            let name = |name: &String| if name.is_empty() { "the nodes".into() } else { format!("namespace {name}") };
+            let name = |name: &String| match name.as_str() {
+                "" => "the nodes".into(),
+                Coverage::OTHER_NAMESPACES => "namespaces too many to name".into(),
+                name => format!("namespace {name}"),
+            };
             let more = namespaces.len().checked_sub(MOST_NAMED).filter(|more| *more > 0);
             let names = namespaces.iter().take(MOST_NAMED).map(name).chain(more.map(|more| format!("{more} more")));
             format!(
@@ -40,6 +44,9 @@ pub fn in_words(doubt: &Doubt) -> String {
         }
         Doubt::Start(holder, moment) => format!("the tenure of {holder} began at some time {}", between(*moment)),
         Doubt::End(holder, moment) => format!("the tenure of {holder} ended at some time {}", between(*moment)),
+        Doubt::OrdinaryPods => {
+            "ordinary pods are recorded only while the chart's history.pods is on, and it was not".into()
+        }
         Doubt::Change => "the address changed hands or state within that very second".into(),
     }
 }
@@ -47,7 +54,8 @@ pub fn in_words(doubt: &Doubt) -> String {
 /// How far back the history goes, as a sentence.
 pub fn reach(coverage: &Coverage) -> String {
     let pods = match coverage.pods_since {
-        None => ", without ordinary pods".into(),
+        None if coverage.earlier_pods.is_empty() => ", without ordinary pods".into(),
+        None => ", with ordinary pods for only a part of that time".into(),
         Some(since) if since > coverage.since => format!(", and for ordinary pods to {}", timestamp(since)),
         Some(_) => String::new(),
     };
@@ -83,7 +91,13 @@ pub fn tenure_json(row: &Row) -> Value {
         "exact": row.is_exact(),
         "fromAtLatest": inner(row.from, row.from.latest()),
         "untilAtEarliest": row.until.and_then(|until| inner(until, until.earliest())),
-        "kind": row.its_use.map(|its_use| its_use.to_string()),
+        "kind": match row.role {
+            Role::Unstated => None,
+            Role::For(kind) => Some(kind.to_string()),
+            Role::OrdinaryPod => text("ordinary-pod"),
+            Role::Listed => text("external-ip"),
+            Role::NodeAddress => text("node-address"),
+        },
         "namespace": text(row.namespace()),
         "workload": text(&row.details.workload),
         "node": text(&row.node),

@@ -7,7 +7,7 @@ use cadastre_api::keys;
 use cadastre_cluster::{HistoryPages, TIMEOUT, for_each_listed};
 use cadastre_core::{PoolKind, UnixTime};
 use cadastre_history::{
-    Details, Moment, Period, Row, State,
+    Details, Moment, Period, Role, Row, State,
     store::{self, Coverage, Found, Head, Question, Subject},
 };
 use cadastre_testkit::{User, eventually_within};
@@ -51,7 +51,7 @@ pub fn made_up_history(count: usize) -> Found {
             holder: format!("pod/tenant-{}/app-{app}-{hash:010x}-{suffix}", app % 30).into(),
             uid: uid.to_string().into(),
             state: State::InUse,
-            its_use: Some(PoolKind::Pod),
+            role: Role::For(PoolKind::Pod),
             from: Moment::at(from),
             until: Some(Moment::at(now.min(from + random.i64(..86_400)))),
             node: format!("worker-{}", random.u32(..1000)).into(),

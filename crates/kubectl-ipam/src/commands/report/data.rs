@@ -116,7 +116,7 @@ pub fn past(found: Option<Found>, since: Option<UnixTime>) -> Value {
     rows.retain(|row| row.period().until >= coverage.since);
 
     let doubts = doubts_about(&coverage, Period { from: coverage.since, until: coverage.through }, None);
-    let pods = if coverage.pods_since.is_some() { "" } else { ", without ordinary pods" };
+    let pods = if coverage.pods_since.is_some() { "" } else { ". Ordinary pods are not being recorded" };
     let (since, through) = (output::timestamp(coverage.since), output::timestamp(coverage.through));
     let reach = format!("This report has the history from {since} to {through}{pods}.");
     let notes = doubts.iter().map(|doubt| format!("Not exact: {}.", history::in_words(doubt)));

@@ -42,7 +42,8 @@ impl Asked {
             }
         }
         if words.is_empty() && asked.addresses.is_empty() && asked.problems.is_empty() {
-            clap::Error::raw(ErrorKind::MissingRequiredArgument, "name an <ADDRESS>, or pipe in some\n").exit();
+            let mut usage = <super::Args as clap::Args>::augment_args(clap::Command::new("kubectl ipam whois"));
+            usage.error(ErrorKind::MissingRequiredArgument, "name an address, or pipe in some").exit();
         }
         Ok(asked)
     }

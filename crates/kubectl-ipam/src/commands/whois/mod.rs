@@ -7,13 +7,14 @@ mod external;
 mod past;
 mod standing;
 
-use anyhow::{Result, ensure};
-use cadastre_core::{Address, UnixTime};
+use anyhow::Result;
+use cadastre_core::{Address, RangeSet, UnixTime};
 use cadastre_history::{
     Period,
     answer::tenures,
     store::{Found, Question, Subject},
 };
+use cadastre_uses::Feed;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
@@ -28,13 +29,11 @@ use crate::{
     entry::claim_references,
     history,
     output::{self, Format, Line},
-    session::{ADDRESS_SPACE, Installed, Session, Sight},
+    session::{ADDRESS_SPACE, Installed, POOLS, Session, Sight},
 };
 
 const CONCURRENT_READS: usize = 8;
 const MOST_PROBLEMS: usize = 20;
-/// The clock of the machine that wrote a log may be ahead of ours.
-const CLOCK_SKEW: UnixTime = 5;
 
 /// Say who has an address or block, or who had it at some time
 ///
@@ -126,20 +125,28 @@ async fn at_present(connection: &Connection, addresses: &[Address]) -> Result<Ve
 }
 
 async fn in_the_past(connection: &Connection, addresses: &[Address], time: UnixTime) -> Result<Vec<Shown>> {
-    ensure!(
-        time <= output::now() + CLOCK_SKEW,
-        "{} is in the future; if the time is from another zone, add its offset",
-        output::timestamp(time)
-    );
+    history::require_past(time)?;
+    let mut session = Session::connect(connection).await?;
     // A hold is cut short by the uses that came before, so those are read too.
     let period = Period { from: UnixTime::MIN, until: time };
     let question = Question { subject: Subject::Addresses(addresses.iter().map(|it| it.range()).collect()), period };
-    let Found { coverage, rows } = history::read(&connection.open().await?, &question).await?;
+    let Found { coverage, rows } = history::read(&session.api, &question).await?;
     let mut tenures = tenures(rows);
     tenures.retain(|row| row.period().overlaps(Period::at(time)));
-    let shown = |address: &Address| {
-        let answer = PastAnswer::new(&tenures, &coverage, *address, time);
-        Shown { json: answer.to_json(), references: answer.references(), lines: answer.lines() }
-    };
-    Ok(addresses.iter().map(shown).collect())
+    let mut answers: Vec<_> =
+        addresses.iter().map(|address| PastAnswer::new(&tenures, &coverage, *address, time)).collect();
+    if answers.iter().any(PastAnswer::may_miss_a_pod) {
+        session.load_what_exists(&[&POOLS[..], &[Feed::ServiceCidrs]].concat()).await?;
+        let index = session.index();
+        let pooled = index.layout().pools().iter().flat_map(|pool| pool.ranges.iter());
+        let ours: RangeSet =
+            index.uses.services.cidrs().flat_map(|cidr| cidr.cidrs.iter().copied()).chain(pooled).collect();
+        for (answer, address) in answers.iter_mut().zip(addresses) {
+            if answer.may_miss_a_pod() && !ours.contains(*address) {
+                answer.note_outside();
+            }
+        }
+    }
+    let shown = |it: &PastAnswer| Shown { json: it.to_json(), references: it.references(), lines: it.lines() };
+    Ok(answers.iter().map(shown).collect())
 }

@@ -2,7 +2,11 @@
 
 use cadastre_api::keys;
 use cadastre_core::{Address, ClaimState, PoolKind, UnixTime, list};
-use cadastre_history::{Row, State, answer::Verdict, store::Coverage};
+use cadastre_history::{
+    Period, Role, Row, State,
+    answer::{Doubt, Verdict},
+    store::Coverage,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -41,6 +45,16 @@ impl<'a> PastAnswer<'a> {
         Self { address, time, coverage, verdict: Verdict::new(tenures, coverage, address, time) }
     }
 
+    /// Whether it would say that no one had the address, though no ordinary pod's could have been recorded.
+    pub fn may_miss_a_pod(&self) -> bool {
+        self.verdict.tenures.is_empty() && !self.coverage.has_pods(Period::at(self.time))
+    }
+
+    /// Outside our ranges, a CNI's own IPAM may give addresses to pods.
+    pub fn note_outside(&mut self) {
+        self.verdict.doubts.push(Doubt::OrdinaryPods);
+    }
+
     fn covering(&self) -> Option<&'a Row> {
         self.verdict.tenures.first().copied().filter(|row| row.address.range().contains(self.address))
     }
@@ -51,6 +65,7 @@ impl<'a> PastAnswer<'a> {
 
     fn state(&self) -> &'static str {
         match self.covering() {
+            Some(row) if row.role == Role::NodeAddress => "node-address",
             Some(row) => row.state.as_shown().as_str(),
             None if !self.verdict.tenures.is_empty() => "partly-used",
             None if self.is_exact() => "free",
@@ -73,17 +88,19 @@ impl<'a> PastAnswer<'a> {
                 }
             };
         };
-        let how = match row.state.as_shown() {
-            ClaimState::InUse if self.is_exact() => {
-                let sharers = tenures
-                    .iter()
-                    .filter(|it| (it.address, it.state, it.its_use) == (row.address, row.state, row.its_use));
-                format!("in use by {}", list(sharers.map(|it| holder(it))))
+        let is_certain = |row: &Row| Verdict::is_certain(row, self.coverage, self.time);
+        let how = match (row.role, row.state.as_shown()) {
+            (Role::NodeAddress, _) => format!("the own address of {}", holder(row)),
+            (role, ClaimState::InUse) => {
+                let is_alike = |other: &Row| (other.address, other.state, other.role) == (row.address, row.state, role);
+                let has_changed_hands = self.verdict.doubts.contains(&Doubt::Change);
+                let sharers = tenures[1..].iter().filter(|it| is_alike(it) && is_certain(it) && !has_changed_hands);
+                let how = if role == Role::Listed { "listed in the externalIPs of" } else { "in use by" };
+                format!("{how} {}", list([row].into_iter().chain(sharers.copied()).map(holder)))
             }
-            ClaimState::InUse => format!("in use by {}", holder(row)),
-            state => format!("{state} for {}", holder(row)),
+            (_, state) => format!("{state} for {}", holder(row)),
         };
-        let was = if self.is_exact() { "was" } else { "may have been" };
+        let was = if is_certain(row) { "was" } else { "may have been" };
         if row.address == address {
             format!("At {time}, {address} {was} {how}")
         } else {
@@ -120,7 +137,11 @@ impl<'a> PastAnswer<'a> {
     /// It has every field of an answer about the present.
     pub fn to_json(&self) -> Value {
         let tenures = || self.verdict.tenures.iter().copied();
-        let services = tenures().filter(|row| row.its_use == Some(PoolKind::LoadBalancer) && row.state == State::InUse);
+        let services = tenures().filter(|row| {
+            matches!(row.role, Role::Listed | Role::For(PoolKind::LoadBalancer)) && row.state == State::InUse
+        });
+        let nodes =
+            tenures().filter(|row| row.role == Role::NodeAddress).filter_map(|row| row.holder.strip_prefix("node/"));
         json!({
             "address": self.address.to_string(),
             "state": self.state(),
@@ -128,10 +149,10 @@ impl<'a> PastAnswer<'a> {
             "pool": self.covering().and_then(|row| text(&row.details.pool)),
             "message": self.headline(),
             "notes": self.notes(),
-            "nodes": [],
+            "nodes": nodes.collect::<Value>(),
             "pods": self.pods().map(holder).collect::<Value>(),
             "services": services.map(|row| json!({"owner": holder(row), "address": row.address.to_string()})).collect::<Value>(),
-            "claims": tenures().filter(|row| row.its_use.is_some() || row.state != State::InUse).map(claim_json).collect::<Value>(),
+            "claims": tenures().filter(|row| !matches!(row.role, Role::OrdinaryPod | Role::NodeAddress)).map(claim_json).collect::<Value>(),
             "at": output::timestamp(self.time),
             "exact": self.is_exact(),
             "tenures": tenures().map(history::tenure_json).collect::<Value>(),
