@@ -66,7 +66,7 @@ impl<'a> Verdict<'a> {
         });
 
         let mut doubts: Vec<Doubt> = tenures.iter().filter_map(|row| doubt_at(row, time)).collect();
-        let ends_now = |row: &Row| row.until.is_some_and(|until| until.is_exact() && until.earliest() <= time);
+        let ends_now = |row: &Row| row.until.is_some_and(|until| until.earliest() <= time);
         let follows = |old: &Row, new: &Row| {
             !std::ptr::eq(old, new) && old.address == new.address && ends_now(old) && new.from.latest() >= time
         };
@@ -126,6 +126,7 @@ mod tests {
             ("a use 200-400~500, b use 420-", 450, "b a: End"),
             ("a use 400~500-", 450, "a: Start Gap"),
             ("a use 200-300, b use 300-", 300, "b a: Change"),
+            ("a use 300-300~310, b use 300-300~310", 300, "a b: Change"),
             ("a use 200-300, b use 200-", 250, "a b:"),
             ("a use 200-", 950, "a: After"),
             ("a use 200-", 120, ": Cut"),
