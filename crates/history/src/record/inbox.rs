@@ -17,6 +17,8 @@ const LATENCY_MILLISECONDS: i64 = 250;
 const LONGEST_TICK_MILLISECONDS: i64 = 1500;
 /// While nothing can be stored, more than this are dropped, and become a gap.
 const MOST_ITEMS: usize = 100_000;
+/// Without its fingerprint, an event that changes nothing costs only a write of the cursors.
+const MOST_FINGERPRINTS: usize = 50_000;
 const PODS: usize = 3;
 
 #[derive(Clone, Debug)]
@@ -195,7 +197,10 @@ impl Inbox {
         stream.reached = stream.reached.max(revision);
         let Some(((verb, record), settings)) = event.zip(settings) else { return };
         let Some(mut observation) = Observation::of(record, settings.pods) else { return };
-        let (source, fingerprint) = observation.fingerprints();
+        let (source, fingerprint) = (observation.source.fingerprint(), observation.fingerprint());
+        if stream.fingerprints.len() >= MOST_FINGERPRINTS {
+            stream.fingerprints.clear();
+        }
         let is_blank = observation.rows.is_empty() && observation.grant.is_none();
         // Most events, such as a node's heartbeat, change nothing that is recorded.
         let is_news = if verb == Verb::Deleted {

@@ -18,6 +18,15 @@ pub enum Source {
     Claim(Address),
 }
 
+impl Source {
+    /// Stands in for it where there is one for every pod.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.hash(&mut hasher);
+        hasher.finish()
+    }
+}
+
 /// What a claim knows of a use of its address that the object itself does not show.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Grant {
@@ -137,14 +146,13 @@ impl Observation {
         Self { source: self.source, rows: Vec::new(), grant: None }
     }
 
-    /// Short stand-ins for its source and for the rest, by which a version that changes nothing is known.
-    pub fn fingerprints(&self) -> (u64, u64) {
-        let (mut of_source, mut of_rest) = (DefaultHasher::new(), DefaultHasher::new());
-        self.source.hash(&mut of_source);
-        self.grant.hash(&mut of_rest);
+    /// It is the same for two versions of its source that differ in nothing that is recorded.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.grant.hash(&mut hasher);
         for row in &self.rows {
-            (row.key(), &row.details).hash(&mut of_rest);
+            (row.key(), &row.details).hash(&mut hasher);
         }
-        (of_source.finish(), of_rest.finish())
+        hasher.finish()
     }
 }

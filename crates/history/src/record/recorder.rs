@@ -3,7 +3,7 @@
 //! The replica that wrote last remembers the open rows, and goes on at once. Any other gives it a few seconds, and then
 //! reads those rows and takes over. It has the same events, with their true times, so the death of a writer loses nothing.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use cadastre_core::UnixTime;
 use cadastre_ledger::{Revision, StoreError};
@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     FEEDS, Inbox, Past,
     inbox::{Item, News, Post},
-    observation::Observation,
+    observation::{Observation, Source},
     tracker::{Claims, Tracker},
 };
 use crate::{
@@ -311,10 +311,10 @@ impl<'a> Recorder<'a> {
         }
         let start = Moment::between(if is_first || gains_pods { 0 } else { gap.from }, gap.until);
         let kind = if let Feed::Owners(kind) = feed { Some(kind.as_str()) } else { None };
-        let mut unlisted = tracker.sources(kind);
+        let (had_rows, mut listed) = (tracker.sources(kind).next().is_some(), HashSet::new());
         let mut each = |record| {
             if let Some(observation) = Observation::of(&record, post.settings.pods) {
-                unlisted.remove(&observation.source);
+                listed.extend(had_rows.then(|| observation.source.fingerprint()));
                 tracker.observe(&observation, None, start, self.claims);
             }
         };
@@ -322,7 +322,8 @@ impl<'a> Recorder<'a> {
         if revision != item.revision {
             gap.until = self.inbox.now();
         }
-        for source in unlisted {
+        let is_gone = |source: &Source| had_rows && !listed.contains(&source.fingerprint());
+        for source in tracker.sources(kind).filter(is_gone).collect::<Vec<_>>() {
             let gone = Observation { source, rows: Vec::new(), grant: None };
             tracker.observe(&gone, None, Moment::between(gap.from, gap.until), self.claims);
         }

@@ -3,7 +3,7 @@
 use std::{
     borrow::Borrow,
     collections::{HashMap, HashSet},
-    hash::Hash,
+    hash::{Hash, Hasher},
     sync::Arc,
 };
 
@@ -29,10 +29,39 @@ pub struct Changes {
     pub needs_snapshot: bool,
 }
 
+/// The open rows of one object, found by its name. The key of a map would take as much room again.
+struct ObjectRows(Box<[Row]>);
+
+impl ObjectRows {
+    fn holder(&self) -> &str {
+        self.0.first().map_or("", |row| &row.holder)
+    }
+}
+
+impl Borrow<str> for ObjectRows {
+    fn borrow(&self) -> &str {
+        self.holder()
+    }
+}
+
+impl Hash for ObjectRows {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.holder().hash(hasher);
+    }
+}
+
+impl PartialEq for ObjectRows {
+    fn eq(&self, other: &Self) -> bool {
+        self.holder() == other.holder()
+    }
+}
+
+impl Eq for ObjectRows {}
+
 /// Its size decides how many ordinary pods a replica can follow, so whatever rows have in common is shared.
 #[derive(Default)]
 pub struct Tracker {
-    of_objects: HashMap<Arc<str>, Box<[Row]>>,
+    of_objects: HashSet<ObjectRows>,
     of_claims: HashMap<Address, Row>,
     /// From the claims whose owners have not been seen with the address yet.
     grants: HashMap<Address, Grant>,
@@ -78,14 +107,14 @@ impl Tracker {
 
     fn rows_of(&self, source: &Source) -> &[Row] {
         match source {
-            Source::Object(holder) => self.of_objects.get(holder).map_or(&[], AsRef::as_ref),
+            Source::Object(holder) => self.of_objects.get(&**holder).map_or(&[], |rows| &rows.0),
             Source::Claim(address) => self.of_claims.get(address).map_or(&[], std::slice::from_ref),
         }
     }
 
     fn take(&mut self, source: &Source) -> Vec<Row> {
         match source {
-            Source::Object(holder) => self.of_objects.remove(holder).unwrap_or_default().into(),
+            Source::Object(holder) => self.of_objects.take(&**holder).map(|rows| rows.0.into()).unwrap_or_default(),
             Source::Claim(address) => self.of_claims.remove(address).into_iter().collect(),
         }
     }
@@ -99,7 +128,7 @@ impl Tracker {
         });
         match source {
             Source::Object(_) if rows.len() == 0 => {}
-            Source::Object(holder) => drop(self.of_objects.insert(holder.clone(), rows.collect())),
+            Source::Object(_) => drop(self.of_objects.insert(ObjectRows(rows.collect()))),
             Source::Claim(address) => self.of_claims.extend(rows.next_back().map(|row| (*address, row))),
         }
     }
@@ -159,17 +188,19 @@ impl Tracker {
     fn amend_uses(&mut self, address: Address, grant: &Grant) -> bool {
         let mut is_awaited = false;
         for holder in &grant.holders {
-            let mut rows = self.of_objects.get_mut(holder.as_str()).into_iter().flatten();
-            let Some(row) = rows.find(|row| row.address == address) else {
+            let source = Source::Object(holder.as_str().into());
+            let Some(place) = self.rows_of(&source).iter().position(|row| row.address == address) else {
                 is_awaited = true;
                 continue;
             };
             // A shared claim names only the last of its requesters.
             let by = if grant.holders.len() == 1 { grant.details.by.clone() } else { String::new() };
-            let details = amended(&row.details, &Details { by, ..grant.details.clone() });
-            if details != *row.details {
-                row.details = shared(&mut self.details, details.into());
-                let source = source_of(row);
+            let old = &self.rows_of(&source)[place].details;
+            let details = amended(old, &Details { by, ..grant.details.clone() });
+            if details != **old {
+                let mut rows = self.take(&source);
+                rows[place].details = details.into();
+                self.put(&source, rows);
                 self.note_change(&source);
             }
         }
@@ -177,13 +208,15 @@ impl Tracker {
     }
 
     /// The sources that have open rows, of the claims or of the objects whose names begin with `kind`.
-    pub fn sources(&self, kind: Option<&str>) -> HashSet<Source> {
-        let Some(kind) = kind else { return self.of_claims.keys().copied().map(Source::Claim).collect() };
-        self.of_objects.keys().filter(|holder| holder.starts_with(kind)).cloned().map(Source::Object).collect()
+    pub fn sources(&self, kind: Option<&str>) -> impl Iterator<Item = Source> {
+        let of_claims = self.of_claims.values().filter(move |_| kind.is_none());
+        let of_kind =
+            self.of_objects.iter().filter(move |rows| kind.is_some_and(|kind| rows.holder().starts_with(kind)));
+        of_claims.chain(of_kind.filter_map(|rows| rows.0.first())).map(source_of)
     }
 
     pub fn open_rows(&self) -> Vec<&Row> {
-        self.of_objects.values().flatten().chain(self.of_claims.values()).collect()
+        self.of_objects.iter().flat_map(|rows| &rows.0).chain(self.of_claims.values()).collect()
     }
 
     pub fn take_changes(&mut self) -> Changes {

@@ -118,9 +118,12 @@ pub async fn size(args: &Args, report: &mut Report) -> Result<()> {
     };
     let [mut all, mut by_address, mut by_owner] = <[Series; 3]>::default();
     for _ in 0..args.rounds {
-        all.0.push(time(Subject::Everything, count).await?);
         by_address.0.push(time(Subject::Addresses([sample.address.range()].into_iter().collect()), 1).await?);
         by_owner.0.push(time(Subject::Holder(sample.holder.to_string()), 1).await?);
+    }
+    // These come last, since whatever follows one of them pays for the allocator's tidying up after a million rows.
+    for _ in 0..args.rounds {
+        all.0.push(time(Subject::Everything, count).await?);
     }
     println!("Seconds to read all: {all}; one address: {by_address}; one owner: {by_owner}");
     report.judge("History: a look-up of an address over reading all", &by_address.over(&all), AtMost(0.1));

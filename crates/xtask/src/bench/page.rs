@@ -8,7 +8,7 @@ use cadastre_testkit::browser::{Browser, keys};
 use super::plane::Plane;
 use super::report::Target::AtMost;
 use super::report::{Report, Series, float};
-use super::{Args, history, objects, seed};
+use super::{Args, history, objects, seed, usage};
 
 /// Resolves to the milliseconds since the navigation began, once a grid has been drawn and painted.
 const DRAWN: &str = "new Promise((resolve) => {
@@ -28,6 +28,7 @@ pub async fn run(args: &Args, report: &mut Report) -> Result<()> {
     let mebibytes = float(file.metadata()?.len().try_into()?) / 1024.0 / 1024.0;
     println!("Writing it takes {:.1} s, and it has {mebibytes:.1} MiB.", began.elapsed().as_secs_f64());
     plane.settle().await?;
+    println!("The replica's peak memory is {:.0} MiB.", usage::peak_memory(plane.cadastre()?.process()?.pid())?);
 
     let (mut opening, mut searching) = (Series::default(), Series::default());
     for _ in 0..args.rounds {
