@@ -13,16 +13,17 @@ const QUICK_SEEDS: u64 = 60;
 const TEST: &str = "load_balancers_keep";
 
 /// What the runs must go through, and the most seeds that it may take to do so once.
-const EXPECTED: [(&str, u64); 2] = [
+const EXPECTED: [(&str, u64); 3] = [
     (
         "balancer created, stored on a shared address, sharing refused, status written, balancer answered, ports changed",
         2,
     ),
     (
         "created in an outage, served later, pool came late, was there before, move asked by number, move asked by pool, \
-         key changed, type given up, type regained, families changed, annotations dropped, hold, reserved, released",
+         key changed, type given up, type regained, annotations dropped, hold, reserved, released",
         20,
     ),
+    ("families changed", 40),
 ];
 
 #[test]

@@ -50,6 +50,8 @@ fn owner_of<'a>(state: &'a State, object: &Value) -> Option<&'a Value> {
 /// The keeper that the claim's pod has now, if a replica has seen that pod with its present owner.
 fn earned_by<'a>(state: &'a State, claim: &Claim) -> Option<&'a Value> {
     let pod = state.object(claim.owner.as_ref()?).filter(|pod| pod.live.holds(claim.address))?;
+    // The pods of the other kinds of run have none, and their workloads may shrink.
+    pod.json["metadata"]["annotations"][KEEPER].as_str()?;
     let is_seen = claim.tenure.was_used() && claim.placement.controller == pod.live.placement.controller;
     let is_held = claim.policy != Policy::OnDelete && !claim.release_requested;
     owner_of(state, owner_of(state, &pod.json)?).filter(|_| is_seen && is_held)

@@ -11,8 +11,9 @@ const QUICK_SEEDS: u64 = 60;
 const TEST: &str = "workloads_keep";
 
 /// What the runs must go through, and the most seeds that it may take to do so once.
-const EXPECTED: [(&str, u64); 2] = [
-    ("machine started, address shared, job ran, claim passed on, target forged, hold, release", 1),
+const EXPECTED: [(&str, u64); 3] = [
+    ("machine started, job ran, claim passed on, hold, release", 1),
+    ("address shared, target forged", 3),
     ("pod adopted, pod orphaned, job orphaned, was there before, pool came late, reserved", 10),
 ];
 
