@@ -80,7 +80,23 @@ async fn ensure_agreement(
         ensure!(ours.stdout.is_empty(), "the released plugin printed nothing, and the new one {}", ours.stdout);
         return Ok(());
     }
-    ensure_contained(&serde_json::from_str(&released.stdout)?, &serde_json::from_str(&ours.stdout)?, "")
+    let mut expected = serde_json::from_str(&released.stdout)?;
+    drop_what_was_wrong(&mut expected);
+    ensure_contained(&expected, &serde_json::from_str(&ours.stdout)?, "")
+}
+
+/// The released plugin dated a claim to its last write, and not to when its owner got the address.
+fn drop_what_was_wrong(value: &mut Value) {
+    if value["kind"] == "IPAllocation"
+        && let Some(metadata) = value["metadata"].as_object_mut()
+    {
+        metadata.remove("creationTimestamp");
+    }
+    match value {
+        Value::Object(fields) => fields.values_mut().for_each(drop_what_was_wrong),
+        Value::Array(items) => items.iter_mut().for_each(drop_what_was_wrong),
+        _ => {}
+    }
 }
 
 /// Fails unless `found` has every field of `expected`, with the same value. It may have further fields.
