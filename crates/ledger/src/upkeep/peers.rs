@@ -13,6 +13,10 @@ const SAMPLE: usize = 256;
 /// Whether `most` of the workload's like claims rank before this one: those in use, and then lower addresses.
 pub(super) fn is_surplus<U>(index: &Index<U>, claim: &Claim, most: usize) -> bool {
     let Some(workload) = claim.placement.interchangeable_workload() else { return false };
+    // A watch that is behind this claim may still show peers that were freed before it was written.
+    if index.stored(claim.address).is_some_and(|stored| stored.revision > index.claims_revision()) {
+        return false;
+    }
     // A workload with a member on each host shrinks while a host is tainted, and that host's address must wait for it.
     let is_like = |other: &Claim| (other.address.family(), other.position) == (claim.address.family(), claim.position);
     if let Some(post) = claim.placement.post().map(Circle::post)

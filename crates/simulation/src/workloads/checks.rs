@@ -68,7 +68,10 @@ pub fn after_a_write(checker: &mut Checker, state: &State) {
     }
     keepers.extend(claims().filter_map(|claim| Some((claim.address, earned_by(state, claim)?["metadata"].clone()))));
     keepers.retain(|address, keeper| {
+        // A pod that was orphaned in the middle of its binding takes the address with it.
+        let is_an_orphan = |pod: &Object| pod.live.holds(*address) && pod.live.placement.controller.is_none();
         state.claims.contains_key(address)
+            && !state.objects.values().any(is_an_orphan)
             && exists(state, keeper)
             && !crowded.contains(keeper["name"].as_str().unwrap())
     });
