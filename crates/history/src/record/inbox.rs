@@ -90,6 +90,13 @@ impl State {
         }
     }
 
+    /// `None` while history is off, or a watch does not show all that it needs.
+    fn settings_if_ready(&self) -> Option<Settings> {
+        let settings = self.settings?;
+        let is_lacking = |stream: &Stream| stream.reached == 0 || (stream.is_narrow && settings.pods);
+        (!self.streams.iter().any(is_lacking)).then_some(settings)
+    }
+
     /// Since when this feed's events may be late.
     fn late_since(&self, feed: usize, now: UnixTime) -> Option<UnixTime> {
         // The watches take a moment to deliver what came meanwhile.
@@ -274,13 +281,15 @@ impl Inbox {
         items.splice(place..=place, replayed);
     }
 
+    /// What a post would say of the settings, without the cost of copying every item.
+    pub(super) fn settings_if_ready(&self) -> Option<Settings> {
+        self.state.lock().settings_if_ready()
+    }
+
     /// `None` while history is off, or a watch does not show all that it needs.
     pub(super) fn post(&self) -> Option<Post> {
         let (state, now) = (self.state.lock(), self.now());
-        let settings = state.settings?;
-        if state.streams.iter().any(|stream| stream.reached == 0 || (stream.is_narrow && settings.pods)) {
-            return None;
-        }
+        let settings = state.settings_if_ready()?;
         let mut items: Vec<Item> = state.streams.iter().flat_map(|stream| stream.items.iter().cloned()).collect();
         let through = (0..FEEDS.len()).filter_map(|feed| state.late_since(feed, now)).min().unwrap_or(now);
         let reached = state.streams.each_ref().map(|stream| stream.reached);

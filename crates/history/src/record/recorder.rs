@@ -162,7 +162,7 @@ impl<'a> Recorder<'a> {
     }
 
     async fn take_a_turn(&mut self) -> Result<(), Error> {
-        let Some(Post { settings, .. }) = self.inbox.post() else { return Ok(()) };
+        let Some(settings) = self.inbox.settings_if_ready() else { return Ok(()) };
         let mut head = self.read_head().await?;
         self.note_progress(&head);
         // A replica's clock was wrong. Left like this, the history would seem complete through any outage.
