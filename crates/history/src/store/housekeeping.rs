@@ -62,15 +62,6 @@ impl<'a> Draft<'a> {
         runs::write(self.shelf, rows.iter().collect(), &mut self.written).await
     }
 
-    async fn read(&self, runs: &[Run], mut each: impl FnMut(Vec<Row>)) -> Result<(), Error> {
-        for run in runs {
-            for number in 0..run.pages.len() {
-                each(runs::read_page(self.shelf, run, number).await?);
-            }
-        }
-        Ok(())
-    }
-
     /// `rows` have closed, opened or changed since the head was written.
     pub async fn append(&mut self, rows: Vec<Row>, sizes: Sizes) -> Result<(), Error> {
         let mut fold = Fold::default();
@@ -91,7 +82,8 @@ impl<'a> Draft<'a> {
         let since = self.head.contents.coverage.since;
         let is_kept = |row: &Row| row.until.is_some_and(|until| until.latest() >= since);
         let mut closed: Vec<Row> = self.head.recent.drain(..).filter(is_kept).collect();
-        self.read(&self.head.contents.journal, |rows| closed.extend(rows.into_iter().filter(is_kept))).await?;
+        let journal = &self.head.contents.journal;
+        runs::for_each_page(self.shelf, journal, |rows| closed.extend(rows.into_iter().filter(is_kept))).await?;
         let volumes = self.write(&closed).await?;
         drop(closed);
         self.head.contents.volumes.extend(volumes);
@@ -118,7 +110,7 @@ impl<'a> Draft<'a> {
         let (last_two, mut fold) = (journal.split_off(journal.len().saturating_sub(2)), Fold::default());
         for run in last_two.chunks(1) {
             let mut of_run = Vec::new();
-            self.read(run, |rows| of_run.extend(rows)).await?;
+            runs::for_each_page(self.shelf, run, |rows| of_run.extend(rows)).await?;
             fold.add(of_run);
         }
         let merged = self.write(&fold.into_rows()).await?;
@@ -149,7 +141,7 @@ impl<'a> Draft<'a> {
         let (since, mut kept) = (self.head.contents.coverage.since, Vec::new());
         let is_in_time = |row: &Row| row.period().until >= since;
         let old = &self.head.contents.volumes[places.clone()];
-        self.read(old, |rows| kept.extend(rows.into_iter().filter(is_in_time))).await?;
+        runs::for_each_page(self.shelf, old, |rows| kept.extend(rows.into_iter().filter(is_in_time))).await?;
         kept.sort_by_key(|row| row.period().until);
         kept.retain(|row| {
             let Some(left) = cuts.get_mut(row.namespace()).filter(|left| **left > 0) else { return true };

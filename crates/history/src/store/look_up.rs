@@ -43,11 +43,7 @@ impl Fold {
 /// Hands over the batches that the open rows follow from, in order.
 pub async fn for_each_unsealed(shelf: &dyn Shelf, head: &Head, mut each: impl FnMut(Vec<Row>)) -> Result<(), Error> {
     // A snapshot may be large, and has no closed rows that a page's open ones would have to follow.
-    for run in &head.contents.snapshot {
-        for number in 0..run.pages.len() {
-            each(runs::read_page(shelf, run, number).await?);
-        }
-    }
+    runs::for_each_page(shelf, &head.contents.snapshot, &mut each).await?;
     for run in &head.contents.journal {
         each(read_run(shelf, run, &Question::EVERYTHING).await?);
     }

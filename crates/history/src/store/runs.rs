@@ -82,6 +82,16 @@ pub async fn read_page(shelf: &dyn Shelf, run: &Run, number: usize) -> Result<Ve
     read(shelf, run, &run.page_name(number), codec::decode).await
 }
 
+/// Hands over the rows a page at a time, so that a large run is never in memory as a whole.
+pub async fn for_each_page(shelf: &dyn Shelf, runs: &[Run], mut each: impl FnMut(Vec<Row>)) -> Result<(), Error> {
+    for run in runs {
+        for number in 0..run.pages.len() {
+            each(read_page(shelf, run, number).await?);
+        }
+    }
+    Ok(())
+}
+
 pub async fn read_index(shelf: &dyn Shelf, run: &Run) -> Result<RunIndex, Error> {
     read(shelf, run, &run.index_name(), codec::unpack).await
 }
