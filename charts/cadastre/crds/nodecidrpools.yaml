@@ -89,6 +89,54 @@ spec:
                 maxItems: 2048
                 type: array
                 x-kubernetes-list-type: set
+              growFrom:
+                description: >-
+                  The prefixes in NetBox that it draws ranges from, in order of preference. Its
+                  own ranges may then be absent.
+                items:
+                  properties:
+                    maxRanges:
+                      description: The most ranges that the pool draws from this prefix. 8 if absent.
+                      format: uint16
+                      maximum: 256.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    netboxPrefix:
+                      description: The prefix in NetBox that ranges are cut from, such as 10.128.0.0/10.
+                      maxLength: 49
+                      type: string
+                      x-kubernetes-validations:
+                      - messageExpression: self + ' is not a CIDR; write it as 10.9.0.0/24'
+                        rule: isCIDR(self)
+                      - messageExpression: >-
+                          self + ' has host bits set; write the first address of the network, such as
+                          10.0.0.0/24'
+                        rule: "!isCIDR(self) || cidr(self) == cidr(self).masked()"
+                    prefixLength:
+                      description: The prefix length of each range.
+                      format: uint8
+                      maximum: 127.0
+                      minimum: 1.0
+                      type: integer
+                    whenUsedOver:
+                      description: >-
+                        The pool draws a range when more than this share of that family is used. 0.8 if
+                        absent.
+                      maximum: 1.0
+                      minimum: 0.01
+                      type: number
+                  required:
+                  - netboxPrefix
+                  - prefixLength
+                  type: object
+                  x-kubernetes-validations:
+                  - message: >-
+                      prefixLength must be longer than that of netboxPrefix, and at most 31 in IPv4
+                      or 127 in IPv6
+                    rule: "!isCIDR(self.netboxPrefix) || self.prefixLength > cidr(self.netboxPrefix).prefixLength() && self.prefixLength <= (self.netboxPrefix.contains(':') ? 127 : 31)"
+                maxItems: 8
+                type: array
               holdFor:
                 description: How long a freed address waits for an owner of the same name, such as 10m.
                 maxLength: 32
@@ -129,15 +177,12 @@ spec:
                     x-kubernetes-list-type: set
                 required:
                 - blockSize
-                - cidrs
                 type: object
                 x-kubernetes-validations:
-                - message: cidrs is empty; list a range, or remove this family
-                  rule: size(self.cidrs) > 0
                 - message: >-
                     a CIDR is smaller than one block; blockSize is a prefix length, so raise it or
                     widen the CIDR
-                  rule: self.cidrs.all(c, !isCIDR(c) || cidr(c).prefixLength() <= self.blockSize)
+                  rule: "!has(self.cidrs) || self.cidrs.all(c, !isCIDR(c) || cidr(c).prefixLength() <= self.blockSize)"
               ipv6:
                 description: The IPv6 ranges and block size. With both families, a node gets both or neither.
                 properties:
@@ -171,15 +216,12 @@ spec:
                     x-kubernetes-list-type: set
                 required:
                 - blockSize
-                - cidrs
                 type: object
                 x-kubernetes-validations:
-                - message: cidrs is empty; list a range, or remove this family
-                  rule: size(self.cidrs) > 0
                 - message: >-
                     a CIDR is smaller than one block; blockSize is a prefix length, so raise it or
                     widen the CIDR
-                  rule: self.cidrs.all(c, !isCIDR(c) || cidr(c).prefixLength() <= self.blockSize)
+                  rule: "!has(self.cidrs) || self.cidrs.all(c, !isCIDR(c) || cidr(c).prefixLength() <= self.blockSize)"
               nodeSelector:
                 description: The nodes that it serves. Every node if absent.
                 nullable: true
@@ -268,16 +310,26 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: the pool has no ranges; set ipv4, ipv6 or both
-              rule: has(self.ipv4) || has(self.ipv6)
+              rule: >-
+                has(self.ipv4) || has(self.ipv6) || has(self.growFrom) && size(self.growFrom) >
+                0
+            - fieldPath: .ipv4
+              message: cidrs is empty; list a range, or remove this family
+              rule: "!has(self.ipv4) || has(self.ipv4.cidrs) && size(self.ipv4.cidrs) > 0 || has(self.growFrom) && self.growFrom.exists(g, g.netboxPrefix.contains(':') == false)"
+            - fieldPath: .ipv6
+              message: cidrs is empty; list a range, or remove this family
+              rule: "!has(self.ipv6) || has(self.ipv6.cidrs) && size(self.ipv6.cidrs) > 0 || has(self.growFrom) && self.growFrom.exists(g, g.netboxPrefix.contains(':') == true)"
             - message: >-
                 primaryFamily names a family that the pool does not have; add that family or
                 remove primaryFamily
-              rule: "!has(self.primaryFamily) || (self.primaryFamily == 'IPv4' ? has(self.ipv4) : has(self.ipv6))"
+              rule: "!has(self.primaryFamily) || (self.primaryFamily == 'IPv4' ? has(self.ipv4) : has(self.ipv6)) || has(self.growFrom) && self.growFrom.exists(g, g.netboxPrefix.contains(':') == (self.primaryFamily == 'IPv6'))"
           status:
             nullable: true
             properties:
               conditions:
-                description: Ready says whether the pool can give addresses, and if not, why.
+                description: >-
+                  Ready says whether the pool can give addresses, and if not, why. NetBox says
+                  whether it agrees with NetBox.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -360,6 +412,60 @@ spec:
                 - capacity
                 - free
                 - used
+                type: object
+              netbox:
+                description: What cadastre-netbox has drawn and found for the pool.
+                nullable: true
+                properties:
+                  drawing:
+                    description: >-
+                      A range that has been asked for, while the answer is not known. No other is
+                      asked for meanwhile.
+                    nullable: true
+                    properties:
+                      number:
+                        description: Counts the pool's draws, and is part of the prefix's mark.
+                        maximum: 2147483647.0
+                        minimum: 0.0
+                        type: integer
+                      since:
+                        description: >-
+                          Time is a wrapper around time.Time which supports correct marshaling to YAML
+                          and JSON.  Wrappers are provided for many of the factory methods that the time
+                          package offers.
+                        format: date-time
+                        type: string
+                    required:
+                    - number
+                    - since
+                    type: object
+                  ranges:
+                    description: >-
+                      The ranges that the pool has drawn. It gives from them as from those in its
+                      spec.
+                    items:
+                      properties:
+                        id:
+                          description: The prefix's id in NetBox.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        mark:
+                          description: The description by which the prefix is known to be this pool's.
+                          nullable: true
+                          type: string
+                        prefix:
+                          description: Such as 10.128.16.0/20.
+                          type: string
+                      required:
+                      - prefix
+                      type: object
+                    type: array
+                  recordedByOthers:
+                    description: What someone else has recorded inside the pool. It is given to no new owner.
+                    items:
+                      type: string
+                    type: array
                 type: object
             type: object
         required:

@@ -339,7 +339,9 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready says whether the pool can give addresses, and if not, why.
+                description: >-
+                  Ready says whether the pool can give addresses, and if not, why. NetBox says
+                  whether it agrees with NetBox.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -422,6 +424,60 @@ spec:
                 - capacity
                 - free
                 - used
+                type: object
+              netbox:
+                description: What cadastre-netbox has drawn and found for the pool.
+                nullable: true
+                properties:
+                  drawing:
+                    description: >-
+                      A range that has been asked for, while the answer is not known. No other is
+                      asked for meanwhile.
+                    nullable: true
+                    properties:
+                      number:
+                        description: Counts the pool's draws, and is part of the prefix's mark.
+                        maximum: 2147483647.0
+                        minimum: 0.0
+                        type: integer
+                      since:
+                        description: >-
+                          Time is a wrapper around time.Time which supports correct marshaling to YAML
+                          and JSON.  Wrappers are provided for many of the factory methods that the time
+                          package offers.
+                        format: date-time
+                        type: string
+                    required:
+                    - number
+                    - since
+                    type: object
+                  ranges:
+                    description: >-
+                      The ranges that the pool has drawn. It gives from them as from those in its
+                      spec.
+                    items:
+                      properties:
+                        id:
+                          description: The prefix's id in NetBox.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        mark:
+                          description: The description by which the prefix is known to be this pool's.
+                          nullable: true
+                          type: string
+                        prefix:
+                          description: Such as 10.128.16.0/20.
+                          type: string
+                      required:
+                      - prefix
+                      type: object
+                    type: array
+                  recordedByOthers:
+                    description: What someone else has recorded inside the pool. It is given to no new owner.
+                    items:
+                      type: string
+                    type: array
                 type: object
             type: object
         required:

@@ -68,6 +68,11 @@ pub const PROBE_GUARD_STALE: &str = "cannot write the guard's rules";
 /// The key of the taint on a Node that has no block.
 pub const NO_BLOCK: &str = "ipam.cadastre.dev/no-block";
 
+/// On a pool, with the value `ignore`: it is neither published to NetBox nor compared with it.
+pub const NETBOX: &str = "ipam.cadastre.dev/netbox";
+/// The type of the condition that `cadastre-netbox` keeps on each pool.
+pub const NETBOX_CONDITION: &str = "NetBox";
+
 pub const DRAIN_FINALIZER: &str = "ipam.cadastre.dev/drain";
 
 pub const MULTUS_NETWORK_STATUS: &str = "k8s.v1.cni.cncf.io/network-status";

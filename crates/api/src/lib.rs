@@ -17,11 +17,11 @@ pub use crd::{
     history::{IPHistoryPage, IPHistoryPageSpec},
     ledger_crds,
     pools::{
-        Blocks, DefaultRangeSpec, Delivery, IpFamily, LoadBalancerDelivery, LoadBalancerIPPool, LoadBalancerIPPoolSpec,
-        NodeCIDRPool, NodeCIDRPoolSpec, PodIPPool, PodIPPoolSpec, PoolSettings, Quota, ReleasePolicy, ServiceIPPool,
-        ServiceIPPoolSpec, ServiceSettings, TenantLimits,
+        Blocks, DefaultRangeSpec, Delivery, GrowFrom, IpFamily, LoadBalancerDelivery, LoadBalancerIPPool,
+        LoadBalancerIPPoolSpec, NodeCIDRPool, NodeCIDRPoolSpec, PodIPPool, PodIPPoolSpec, PoolSettings, Quota,
+        ReleasePolicy, ServiceIPPool, ServiceIPPoolSpec, ServiceSettings, TenantLimits,
     },
-    status::{FamilyUsage, PoolStatus},
+    status::{Drawing, DrawnRange, FamilyUsage, NetBoxStatus, PoolStatus},
     summaries::{IPNamespaceSummary, IPNamespaceSummarySpec, IPPoolSummary, IPPoolSummarySpec, SummaryReference},
 };
 pub use pool::{PoolObject, PoolRecord, pool_resource, read_node_selector};

@@ -4,7 +4,9 @@
 //! that it still fences off its ranges and does not disturb the other pools.
 
 use cadastre_core as core;
-use cadastre_core::{Address, Family, Policy, Pool, PoolKind, Range, RangeSet, Requirement, Rules, Selector};
+use cadastre_core::{
+    Address, Family, Growth, Policy, Pool, PoolKind, Range, RangeSet, Requirement, Rules, Selector, Threshold,
+};
 use k8s_openapi::{
     api::core::v1::{NodeSelector, NodeSelectorRequirement},
     apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
@@ -14,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    DefaultRangeSpec, Delivery, IpFamily, LoadBalancerDelivery, LoadBalancerIPPool, NodeCIDRPool, PodIPPool,
-    PoolSettings, PoolStatus, ReleasePolicy, ServiceIPPool, ServiceSettings, TenantLimits,
+    Blocks, DefaultRangeSpec, Delivery, GrowFrom, IpFamily, LoadBalancerDelivery, LoadBalancerIPPool, NodeCIDRPool,
+    PodIPPool, PoolSettings, PoolStatus, ReleasePolicy, ServiceIPPool, ServiceSettings, TenantLimits,
 };
 
 pub fn pool_resource(kind: PoolKind) -> ApiResource {
@@ -94,9 +96,9 @@ impl PoolRecord {
             }
         };
         let listed = object["spec"]["ranges"].as_array().into_iter().flatten();
-        let ranges = listed.filter_map(|range| range.as_str()?.parse::<Range>().ok()).collect();
         let metadata = ObjectMeta::deserialize(&object["metadata"]).unwrap_or_default();
         let status = PoolStatus::deserialize(&object["status"]).unwrap_or_default();
+        let ranges = listed.filter_map(|range| range.as_str()?.parse::<Range>().ok()).chain(status.drawn()).collect();
         Reader { faults: vec![error.to_string()] }.finish(
             Pool::new("", ranges, rules),
             &PoolSettings::default(),
@@ -197,44 +199,65 @@ impl Reader {
         core::NodeSelector::new(terms)
     }
 
+    fn growth(&mut self, entries: &[GrowFrom]) -> Vec<Growth> {
+        let mut read: Vec<Growth> = Vec::new();
+        for entry in entries {
+            let growth = entry.read().and_then(|new| {
+                let rival = read.iter().find(|earlier| earlier.parent.overlaps(new.parent));
+                rival.map_or(Ok(new), |it| Err(format!("{} overlaps {}; keep one of them", new.parent, it.parent)))
+            });
+            read.extend(self.checked("growFrom", growth));
+        }
+        read
+    }
+
     fn node_pool(&mut self, object: &NodeCIDRPool) -> Pool {
         let spec = &object.spec;
-        let (mut ranges, mut block_sizes) = (RangeSet::default(), Vec::new());
+        let growth = self.growth(&spec.grow_from);
+        let drawn: Vec<Range> = object.status.iter().flat_map(PoolStatus::drawn).collect();
+        let (mut ranges, mut block_sizes, mut cidrs) = (RangeSet::default(), Vec::new(), Vec::new());
         for (field, family, blocks) in [("ipv4", Family::V4, &spec.ipv4), ("ipv6", Family::V6, &spec.ipv6)] {
-            let Some(blocks) = blocks else { continue };
-            let (cidrs, size) = (self.ranges(field, &blocks.cidrs), blocks.block_size);
+            let its_growth: Vec<&Growth> = growth.iter().filter(|growth| growth.family() == family).collect();
+            let by_default = Blocks { cidrs: Vec::new(), block_size: default_block_size(family) };
+            let Some(blocks) = blocks.as_ref().or((!its_growth.is_empty()).then_some(&by_default)) else { continue };
+            let (own, size) = (self.ranges(field, &blocks.cidrs), blocks.block_size);
             let sized = (1..=family.bits()).contains(&size);
-            self.require(field, !cidrs.has_family(family.other()), || {
+            self.require(field, !own.has_family(family.other()), || {
                 format!("it has an {} range; move that to the other family", family.other())
             });
             self.require(field, sized, || {
                 format!("blockSize {size} is not a prefix length from 1 to {}", family.bits())
             });
-            self.require(field, cidrs.count_blocks(family, size) > 0, || {
-                format!("no whole /{size} block fits in [{cidrs}]; raise blockSize or add a range")
+            let is_left_to_growth = own.is_empty() && !its_growth.is_empty();
+            self.require(field, is_left_to_growth || own.count_blocks(family, size) > 0, || {
+                format!("no whole /{size} block fits in [{own}]; raise blockSize or add a range")
             });
-            ranges.extend(cidrs.of_family(family));
+            self.require("growFrom", its_growth.iter().all(|growth| growth.prefix_len <= size), || {
+                format!("its ranges are smaller than one /{size} block; lower prefixLength, or raise {field}.blockSize")
+            });
+            let its_drawn = drawn.iter().copied().filter(|range| range.family() == family);
+            ranges.extend(own.of_family(family).chain(its_drawn.clone()));
+            cidrs.extend(blocks.cidrs.iter().filter_map(|cidr| cidr.parse::<Range>().ok()).chain(its_drawn));
             block_sizes.extend(sized.then_some((family, size)));
         }
-        self.require("ipv4", spec.ipv4.is_some() || spec.ipv6.is_some(), || {
+        self.require("ipv4", spec.ipv4.is_some() || spec.ipv6.is_some() || !spec.grow_from.is_empty(), || {
             "the pool has no ranges; set ipv4, ipv6 or both".into()
         });
         if spec.primary_family == Some(IpFamily::IPv6) {
             block_sizes.reverse();
         }
         let selector = spec.node_selector.as_ref().map(|selector| self.node_selector(selector));
-        let written = [&spec.ipv4, &spec.ipv6].into_iter().flatten().flat_map(|blocks| &blocks.cidrs);
-        let cidrs = written.filter_map(|cidr| cidr.parse().ok()).collect();
-        Pool::new("", ranges, Rules::Node(core::NodeRules { block_sizes, selector, cidrs }))
+        Pool { growth, ..Pool::new("", ranges, Rules::Node(core::NodeRules { block_sizes, selector, cidrs })) }
     }
 
     fn service_pool(&mut self, object: &ServiceIPPool) -> Pool {
-        self.pool_for_services(&object.spec.ranges, &object.spec.serving, Rules::Service)
+        self.pool_for_services(&object.spec.ranges, &object.spec.serving, object.status.as_ref(), Rules::Service)
     }
 
     fn balancer_pool(&mut self, object: &LoadBalancerIPPool) -> Pool {
         let spec = &object.spec;
-        self.pool_for_services(&spec.ranges, &spec.serving, |core::ServiceRules { namespaces, services }| {
+        let status = object.status.as_ref();
+        self.pool_for_services(&spec.ranges, &spec.serving, status, |core::ServiceRules { namespaces, services }| {
             Rules::LoadBalancer(core::BalancerRules {
                 namespaces,
                 services,
@@ -249,22 +272,26 @@ impl Reader {
         &mut self,
         ranges: &[String],
         spec: &ServiceSettings,
+        status: Option<&PoolStatus>,
         rules: impl FnOnce(core::ServiceRules) -> Rules,
     ) -> Pool {
         let selectors = core::ServiceRules {
             namespaces: self.label_selector("namespaceSelector", spec.namespace_selector.as_ref()),
             services: self.label_selector("serviceSelector", spec.service_selector.as_ref()),
         };
-        self.require("ranges", !ranges.is_empty(), || "it is empty; list a range".into());
+        self.require("ranges", !ranges.is_empty() || !spec.grow_from.is_empty(), || "it is empty; list a range".into());
         self.require("releasePolicy", spec.release_policy != Some(ReleasePolicy::WithWorkload), || {
             "WithWorkload is for pods; use OnDelete or Never".into()
         });
+        let mut ranges = self.ranges("ranges", ranges);
+        ranges.extend(status.into_iter().flat_map(PoolStatus::drawn));
         Pool {
+            growth: self.growth(&spec.grow_from),
             policy: spec.release_policy.unwrap_or_default().into(),
             lock_policy: spec.lock_release_policy,
             limits: self.limits(&spec.limits),
             priority: spec.priority.unwrap_or(0),
-            ..Pool::new("", self.ranges("ranges", ranges), rules(selectors))
+            ..Pool::new("", ranges, rules(selectors))
         }
     }
 
@@ -328,18 +355,44 @@ impl Reader {
         pool.id.name = metadata.name.clone().unwrap_or_default();
         // A pool that is not stored yet is younger than every other.
         pool.created = metadata.creation_timestamp.as_ref().map_or(i64::MAX, |time| time.0.as_second());
-        pool.seniority = match status.conditions.iter().find(|condition| condition.type_ == "Ready") {
+        pool.seniority = match status.condition("Ready") {
             Some(ready) if ready.reason == "Overlap" => core::Seniority::Overlapping,
             Some(ready) if ready.observed_generation == metadata.generation => core::Seniority::Settled,
             _ => core::Seniority::Edited,
         };
         pool.draining = metadata.deletion_timestamp.is_some();
         pool.exclude = self.ranges("exclude", &settings.exclude);
+        let recorded = status.netbox.iter().flat_map(|netbox| &netbox.recorded_by_others);
+        pool.recorded_elsewhere = recorded.filter_map(|text| text.parse::<Range>().ok()).collect();
         pool.disabled = settings.disabled;
         pool.hold_for =
             settings.hold_for.as_ref().and_then(|text| self.checked("holdFor", humantime::parse_duration(text)));
         pool.fault = (!self.faults.is_empty()).then(|| self.faults[..self.faults.len().min(5)].join("; "));
         PoolRecord { pool, metadata: metadata.clone(), spec: Value::Null, status }
+    }
+}
+
+/// As in Kubernetes' own allocator.
+const fn default_block_size(family: Family) -> u8 {
+    match family {
+        Family::V4 => 24,
+        Family::V6 => 64,
+    }
+}
+
+impl GrowFrom {
+    fn read(&self) -> Result<Growth, String> {
+        let parent = self.netbox_prefix.parse::<Range>().map_err(|error| error.to_string())?;
+        let own_len = parent.prefix_len().ok_or(format!("{parent} is not a CIDR; write it as 10.128.0.0/10"))?;
+        let (prefix_len, longest) = (self.prefix_length, parent.family().bits() - 1);
+        if prefix_len <= own_len || prefix_len > longest {
+            return Err(format!(
+                "prefixLength {prefix_len} must be longer than that of {parent}, and at most {longest}"
+            ));
+        }
+        let share = self.when_used_over.unwrap_or(0.8);
+        let threshold = Threshold::new(share).ok_or(format!("whenUsedOver {share} is not a share such as 0.8"))?;
+        Ok(Growth { parent, prefix_len, threshold, most_ranges: self.max_ranges.unwrap_or(8).into() })
     }
 }
 

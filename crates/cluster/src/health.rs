@@ -32,9 +32,10 @@ impl Health {
         });
     }
 
-    pub async fn until_listed(&self) {
+    pub async fn until_listed(&self, feeds: impl IntoIterator<Item = Feed>) {
+        let feeds: Vec<Feed> = feeds.into_iter().collect();
         let is_listed = |states: &BTreeMap<Feed, State>| {
-            Feed::all().all(|feed| states.get(&feed).is_some_and(|state| state.was_listed))
+            feeds.iter().all(|feed| states.get(feed).is_some_and(|state| state.was_listed))
         };
         self.0.subscribe().wait_for(is_listed).await.ok();
     }

@@ -9,6 +9,7 @@
 mod address;
 mod balancer;
 mod claim;
+mod growth;
 mod layout;
 mod limits;
 mod lineage;
@@ -44,6 +45,7 @@ mod transition_tests;
 pub use address::Address;
 pub use balancer::{Balancer, BalancerFacts, BalancerRules};
 pub use claim::{Claim, ClaimState, Handout, Origin, Tenure};
+pub use growth::{Growth, Threshold};
 pub use layout::{Layout, Territory};
 pub use limits::{DefaultRange, Limits, Quota};
 pub use lineage::{ChainEnd, Lineage};

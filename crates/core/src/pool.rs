@@ -3,8 +3,8 @@
 use std::{fmt, time::Duration};
 
 use crate::{
-    Address, BalancerRules, Family, Kind, Labels, Limits, NodeSelector, Owner, Policy, Range, RangeSet, Selector,
-    UnixTime,
+    Address, BalancerRules, Family, Growth, Kind, Labels, Limits, NodeSelector, Owner, Policy, Range, RangeSet,
+    Selector, UnixTime,
 };
 
 /// A use of addresses, named after the pools that serve it.
@@ -101,8 +101,13 @@ pub struct Pool {
     pub id: PoolId,
     pub created: UnixTime,
     pub seniority: Seniority,
+    /// Those that its author wrote, and those that it has drawn from NetBox.
     pub ranges: RangeSet,
     pub exclude: RangeSet,
+    /// Where it gets more ranges, best first.
+    pub growth: Vec<Growth>,
+    /// What someone else has recorded in NetBox. Unlike an exclusion, it stays with an owner that has a claim on it.
+    pub recorded_elsewhere: RangeSet,
     pub disabled: bool,
     /// Deleted, and waiting for its last holder.
     pub draining: bool,
@@ -245,6 +250,8 @@ impl Pool {
             seniority: Seniority::Settled,
             ranges,
             exclude: RangeSet::default(),
+            growth: Vec::new(),
+            recorded_elsewhere: RangeSet::default(),
             disabled: false,
             draining: false,
             hold_for: None,
@@ -255,6 +262,21 @@ impl Pool {
             rules,
             fault: None,
         }
+    }
+
+    /// Whether it has ranges of this family, or is to draw some.
+    pub fn has_family(&self, family: Family) -> bool {
+        self.ranges.has_family(family) || self.growth.iter().any(|growth| growth.family() == family)
+    }
+
+    pub fn families(&self) -> impl Iterator<Item = Family> + '_ {
+        Family::BOTH.into_iter().filter(|family| self.has_family(*family))
+    }
+
+    /// Says so, worded to follow its name, if it has yet to draw its first range of this family.
+    pub fn awaited_range(&self, family: Family) -> Option<String> {
+        let growth = self.growth.iter().find(|growth| growth.family() == family && !self.ranges.has_family(family))?;
+        Some(format!("is waiting for its first {family} range from the NetBox prefix {}", growth.parent))
     }
 
     /// Why the pool gives nothing new, worded to follow its name.

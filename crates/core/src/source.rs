@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::{Address, Family, Pool, PoolId, PoolKind, RangeSet, Search, Space};
 
-/// Counted in the source's own unit: addresses, or blocks. A block that is partly taken is used.
+/// Counted in the source's own unit: addresses, or blocks. A block that is partly taken is used, and so is what
+/// someone else has recorded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub capacity: u128,
@@ -36,7 +37,7 @@ pub struct Source {
     pub taken_by_pools: u128,
     /// The counts, for a reader who is not shown all that is taken.
     pub published_usage: Option<Usage>,
-    /// `usable`, in the order that its parts are drawn on.
+    /// What a search may find, in the order that its parts are drawn on.
     tiers: Vec<RangeSet>,
 }
 
@@ -45,8 +46,10 @@ impl Source {
         let usable: RangeSet = usable.of_family(family).collect();
         let capacity = usable.count_blocks(family, block_size.unwrap_or(family.bits()));
         let (why_empty, taken_by_pools, published_usage) = Default::default();
-        let tiers = vec![usable.clone()];
-        Self { pool, family, block_size, usable, capacity, why_empty, taken_by_pools, published_usage, tiers }
+        let tiers = Vec::new();
+        let source =
+            Self { pool, family, block_size, usable, capacity, why_empty, taken_by_pools, published_usage, tiers };
+        Self { tiers: vec![source.open()], ..source }
     }
 
     pub fn id(&self) -> SourceId {
@@ -56,7 +59,7 @@ impl Source {
 
     /// Gives these addresses only once all the others are taken.
     pub fn giving_last(mut self, last: &RangeSet) -> Self {
-        let last = last.intersection(&self.usable);
+        let last = last.intersection(&self.open());
         self.tiers = self.tiers.iter().map(|tier| tier.without(&last)).collect();
         self.tiers.push(last);
         self.tiers.retain(|tier| !tier.is_empty());
@@ -75,8 +78,17 @@ impl Source {
         self.pool.as_ref().and_then(|pool| pool.closed_because())
     }
 
+    /// What a newcomer could get, if nothing were taken.
+    pub fn open(&self) -> RangeSet {
+        self.pool.as_ref().map_or_else(|| self.usable.clone(), |pool| self.usable.without(&pool.recorded_elsewhere))
+    }
+
+    pub fn is_recorded_elsewhere(&self, address: Address) -> bool {
+        self.pool.as_ref().is_some_and(|pool| pool.recorded_elsewhere.overlaps(address))
+    }
+
     pub fn free<T>(&self, space: &Space<T>) -> RangeSet {
-        self.usable.without(space.taken())
+        self.open().without(space.taken())
     }
 
     pub fn usage<T>(&self, space: &Space<T>) -> Usage {
@@ -89,7 +101,7 @@ impl Source {
     /// How much is free, or `enough` if that much is. Unlike [`Self::usage`], it costs no more as a pool fills.
     pub fn free_up_to<T>(&self, space: &Space<T>, enough: usize) -> usize {
         let mut free = 0u128;
-        for run in self.usable.iter().flat_map(|run| space.taken().gaps(run)) {
+        for run in self.tiers.iter().flat_map(RangeSet::iter).flat_map(|run| space.taken().gaps(run)) {
             free = free.saturating_add(run.count_blocks(self.prefix_len()));
             if free >= enough as u128 {
                 break;

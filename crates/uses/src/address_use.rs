@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cadastre_core::{Address, Layout, Live, Pool, Request, Source};
+use cadastre_core::{Address, Family, Layout, Live, Pool, Request, Source};
 use cadastre_ledger::Use;
 
 use crate::{
@@ -55,6 +55,11 @@ pub trait AddressUse: Use<Watched> {
     /// could not be made.
     fn why_unready(&self, _index: &Index, _pool: &Pool, _trouble: Option<&str>) -> Option<(&'static str, String)> {
         None
+    }
+
+    /// Whether the cluster lets its owners have addresses of this family.
+    fn takes_family(&self, _watched: &Watched, _family: Family) -> bool {
+        true
     }
 
     /// Whether a pool with these sources can serve no one.

@@ -44,7 +44,11 @@ pub fn layout(watched: &Watched) -> Layout {
     for source in sources.iter_mut().filter(|source| source.capacity == 0) {
         let Some(pool) = &source.pool else { continue };
         let remarks = remarks(&layout, watched, pool).join(", and ");
-        source.why_empty = if remarks.is_empty() { "none of its ranges is usable".into() } else { remarks };
+        source.why_empty = match pool.awaited_range(source.family) {
+            Some(waiting) => format!("it {waiting}"),
+            None if remarks.is_empty() => "none of its ranges is usable".into(),
+            None => remarks,
+        };
     }
     for source in &mut sources {
         source.published_usage = watched.published_usage.get(&source.id()).copied();

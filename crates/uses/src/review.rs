@@ -3,7 +3,7 @@
 
 use async_trait::async_trait;
 use cadastre_api::PoolRecord;
-use cadastre_core::{Address, Claim, ClaimState, Pool, PoolKind, RangeSet, Reason, Refusal, list};
+use cadastre_core::{Address, Claim, ClaimState, Family, Pool, PoolKind, Range, RangeSet, Reason, Refusal, list};
 use cadastre_ledger::Slot;
 
 use crate::{
@@ -93,6 +93,18 @@ pub fn review_pool(index: &Index, new: &Pool, old: Option<&Pool>) -> Result<Vec<
     Ok(warnings)
 }
 
+/// Why a range that the pool has drawn must not become part of it, if it must not. No webhook reviews a status.
+pub fn why_not_added(index: &Index, pool: &Pool, range: Range) -> Option<String> {
+    let alone = Pool { ranges: RangeSet::from_iter([range]).without(&pool.ranges), fault: None, ..pool.clone() };
+    let refusal = review_pool(index, &alone, None).err();
+    refusal.map(|refusal| refusal.message).or_else(|| service_cidrs::impossible_for(index, &alone))
+}
+
+/// Whether the cluster has any use for the pool's addresses of this family.
+pub fn can_give(index: &Index, pool: &Pool, family: Family) -> bool {
+    all::of(pool.id.kind).takes_family(&index.uses, family)
+}
+
 /// Says so, if a pool has addresses that are nodes' own.
 fn over_nodes(index: &Index, pool: &Pool) -> Option<String> {
     let danger = match pool.id.kind {
@@ -179,6 +191,7 @@ pub fn readiness(index: &Index, pool: &Pool, trouble: Option<&str>) -> Readiness
     // A node may join inside the pool long after the edit that could be warned of.
     remarks.extend((pool.id.kind == PoolKind::Service).then(|| over_nodes(index, pool)).flatten());
     let remarks = remarks.join("; ");
+    let is_useless = its_use.is_useless(&layout.sources_of(Some(&pool.id)).collect::<Vec<_>>());
     let (reason, message) = if pool.draining {
         let first =
             holders_of(index, pool).next().map(|(address, slot)| format!(", such as {address} ({})", slot.describe()));
@@ -196,7 +209,9 @@ pub fn readiness(index: &Index, pool: &Pool, trouble: Option<&str>) -> Readiness
         lack
     } else if pool.disabled {
         ("Disabled", format!("it gives nothing new; `kubectl ipam enable {}` undoes that", pool.id.name))
-    } else if its_use.is_useless(&layout.sources_of(Some(&pool.id)).collect::<Vec<_>>()) {
+    } else if let Some(waiting) = pool.families().find_map(|family| pool.awaited_range(family)).filter(|_| is_useless) {
+        ("AwaitingRange", format!("it {waiting}; see its condition NetBox, or with none, that cadastre-netbox runs"))
+    } else if is_useless {
         (
             "NoCapacity",
             format!("exclusions and other ranges leave it nothing to give; add a range. {remarks}").trim_end().into(),

@@ -111,7 +111,7 @@ async fn serve(tasks: &Tasks, mut stop: impl Future<Output = ()> + Unpin) -> Res
         anyhow::Ok(tls)
     };
     let ledger = async {
-        context.health.until_listed().await;
+        context.health.until_listed(Feed::all()).await;
         // The pods may have been listed before the pools that they can run in.
         context.ledger.until(|index| !index.uses.coverage.is_behind()).await;
         adopt_all(&context.ledger).await;

@@ -31,6 +31,7 @@ async fn what_version_1_stored_opens_whole_and_means_the_same() -> Result<()> {
         include_str!("v1/tenants.yaml"),
         include_str!("v1/load-balancers.yaml"),
         include_str!("v1/workloads.yaml"),
+        include_str!("v1/netbox.yaml"),
     ];
     for object in files.into_iter().flat_map(sample) {
         let stored = cluster.create_with(&object, "fieldValidation=Strict").await?.object;
@@ -70,6 +71,9 @@ async fn what_version_1_stored_opens_whole_and_means_the_same() -> Result<()> {
     scene.until_held("192.0.2.5").await?;
     let dns = balancer_on("dns", 53).asking("load-balancer-pool", "edge").asking("sharing-key", "dns");
     assert_eq!(scene.born_outside(&dns.spec(json!({"loadBalancerClass": "example.com/edge"}))).await?, ["192.0.2.5"]);
+
+    let on_drawn = balancer("drawn").spec(json!({"loadBalancerClass": "example.com/drawn"}));
+    assert_eq!(scene.born_outside(&on_drawn).await?, ["198.51.100.7"]);
 
     let asking = |name, pool| service(name).asking("pool", pool).labelled("pool", pool);
     assert_eq!(scene.born(&asking("far", "outside")).await?, ["10.97.0.1"]);

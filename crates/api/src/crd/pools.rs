@@ -4,6 +4,7 @@
 
 use std::{collections::BTreeMap, ops::Not};
 
+use cadastre_core::Family;
 use k8s_openapi::{api::core::v1::NodeSelector, apimachinery::pkg::apis::meta::v1::LabelSelector};
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -70,8 +71,32 @@ pub struct DefaultRangeSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Blocks {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cidrs: Vec<String>,
     pub block_size: u8,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = json!([{
+    "rule": "!isCIDR(self.netboxPrefix) || self.prefixLength > cidr(self.netboxPrefix).prefixLength() && self.prefixLength <= (self.netboxPrefix.contains(':') ? 127 : 31)",
+    "message": "prefixLength must be longer than that of netboxPrefix, and at most 31 in IPv4 or 127 in IPv6",
+}])))]
+pub struct GrowFrom {
+    /// The prefix in NetBox that ranges are cut from, such as 10.128.0.0/10.
+    #[schemars(schema_with = "rules::subnet")]
+    pub netbox_prefix: String,
+    /// The prefix length of each range.
+    #[schemars(range(min = 1, max = 127))]
+    pub prefix_length: u8,
+    /// The pool draws a range when more than this share of that family is used. 0.8 if absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "rules::share")]
+    pub when_used_over: Option<f64>,
+    /// The most ranges that the pool draws from this prefix. 8 if absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 256))]
+    pub max_ranges: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -113,9 +138,14 @@ pub enum LoadBalancerDelivery {
 #[kube(derive = "PartialEq", doc = "A pool of podCIDR blocks for Nodes.")]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = json!([
-    {"rule": "has(self.ipv4) || has(self.ipv6)", "message": "the pool has no ranges; set ipv4, ipv6 or both"},
     {
-        "rule": "!has(self.primaryFamily) || (self.primaryFamily == 'IPv4' ? has(self.ipv4) : has(self.ipv6))",
+        "rule": "has(self.ipv4) || has(self.ipv6) || has(self.growFrom) && size(self.growFrom) > 0",
+        "message": "the pool has no ranges; set ipv4, ipv6 or both",
+    },
+    rules::has_cidrs(Family::V4),
+    rules::has_cidrs(Family::V6),
+    {
+        "rule": "!has(self.primaryFamily) || (self.primaryFamily == 'IPv4' ? has(self.ipv4) : has(self.ipv6)) || has(self.growFrom) && self.growFrom.exists(g, g.netboxPrefix.contains(':') == (self.primaryFamily == 'IPv6'))",
         "message": "primaryFamily names a family that the pool does not have; add that family or remove primaryFamily",
     },
 ])))]
@@ -128,6 +158,10 @@ pub struct NodeCIDRPoolSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "rules::ipv6_blocks")]
     pub ipv6: Option<Blocks>,
+    /// The prefixes in NetBox that it draws ranges from, in order of preference. Its own ranges may then be absent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub grow_from: Vec<GrowFrom>,
     /// The family that comes first in podCIDRs. IPv4 if absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub primary_family: Option<IpFamily>,
@@ -143,11 +177,10 @@ pub struct NodeCIDRPoolSpec {
 #[kube(group = "ipam.cadastre.dev", version = "v1", kind = "ServiceIPPool", category = "ipam", status = "PoolStatus")]
 #[kube(derive = "PartialEq", doc = "A pool of ClusterIPs for Services.")]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = json!([
-    {"rule": "size(self.ranges) > 0", "message": "ranges is empty; list a range, or delete the pool"},
-])))]
+#[schemars(extend("x-kubernetes-validations" = json!([rules::has_ranges()])))]
 pub struct ServiceIPPoolSpec {
     /// The addresses, of either family. A ServiceCIDR is made for any that lie outside the cluster's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "rules::ranges")]
     pub ranges: Vec<String>,
     #[serde(flatten)]
@@ -165,11 +198,10 @@ pub struct ServiceIPPoolSpec {
 )]
 #[kube(derive = "PartialEq", doc = "A pool of load-balancer addresses for Services.")]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = json!([
-    {"rule": "size(self.ranges) > 0", "message": "ranges is empty; list a range, or delete the pool"},
-])))]
+#[schemars(extend("x-kubernetes-validations" = json!([rules::has_ranges()])))]
 pub struct LoadBalancerIPPoolSpec {
     /// The addresses, of either family. The first and last of a CIDR are given too, unless they are excluded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "rules::ranges")]
     pub ranges: Vec<String>,
     /// How the address reaches the load balancer. Status, which writes the Service's status, if absent.
@@ -189,6 +221,10 @@ pub struct LoadBalancerIPPoolSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceSettings {
+    /// The prefixes in NetBox that it draws ranges from, in order of preference. Its own ranges may then be absent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub grow_from: Vec<GrowFrom>,
     /// The namespaces that it serves. All if absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<LabelSelector>,

@@ -1,5 +1,6 @@
 //! Schemas and CEL rules that several fields share. They hold while the webhook is down.
 
+use cadastre_core::Family;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
@@ -44,18 +45,34 @@ fn blocks(family_rule: Value, bits: u8) -> Schema {
     cidrs.insert("description".into(), "The ranges that blocks are cut from.".into());
     json_schema!({
         "type": "object",
-        "required": ["cidrs", "blockSize"],
+        "required": ["blockSize"],
         "properties": {
             "cidrs": cidrs,
             "blockSize": {"description": "The prefix length of each node's block.", "type": "integer", "minimum": 1, "maximum": bits},
         },
         "x-kubernetes-validations": [
-            {"rule": "size(self.cidrs) > 0", "message": "cidrs is empty; list a range, or remove this family"},
             {
-                "rule": "self.cidrs.all(c, !isCIDR(c) || cidr(c).prefixLength() <= self.blockSize)",
+                "rule": "!has(self.cidrs) || self.cidrs.all(c, !isCIDR(c) || cidr(c).prefixLength() <= self.blockSize)",
                 "message": "a CIDR is smaller than one block; blockSize is a prefix length, so raise it or widen the CIDR",
             },
         ],
+    })
+}
+
+pub fn has_ranges() -> Value {
+    json!({
+        "rule": "has(self.ranges) && size(self.ranges) > 0 || has(self.growFrom) && size(self.growFrom) > 0",
+        "message": "ranges is empty; list a range, or delete the pool",
+    })
+}
+
+/// A family of a node pool needs ranges of its own, unless it draws them.
+pub fn has_cidrs(family: Family) -> Value {
+    let (field, is_ipv6) = (family.to_string().to_lowercase(), family == Family::V6);
+    json!({
+        "rule": format!("!has(self.{field}) || has(self.{field}.cidrs) && size(self.{field}.cidrs) > 0 || has(self.growFrom) && self.growFrom.exists(g, g.netboxPrefix.contains(':') == {is_ipv6})"),
+        "message": "cidrs is empty; list a range, or remove this family",
+        "fieldPath": format!(".{field}"),
     })
 }
 
@@ -108,6 +125,10 @@ pub fn service_policy(_: &mut SchemaGenerator) -> Schema {
 
 pub fn count(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "integer", "minimum": 0, "maximum": i32::MAX})
+}
+
+pub fn share(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "number", "minimum": 0.01, "maximum": 1})
 }
 
 pub fn counts(generator: &mut SchemaGenerator) -> Schema {

@@ -7,7 +7,7 @@ use cadastre_core::{Address, Pool, RangeSet, Reason, Refusal};
 use super::{
     demand::Demand,
     need::{Need, Pick, PickSource},
-    refusals::{no_room, taken},
+    refusals::{no_room, refuse_if_recorded, taken},
     sharing,
     situation::{Attachment, Situation},
 };
@@ -114,6 +114,7 @@ impl<'a, U: Uses> Filler<'_, 'a, U> {
         };
         let Some((slot, claim)) = index.space().get(address).and_then(|slot| Some((slot, slot.claim()?))) else {
             refuse_if_closed()?;
+            refuse_if_recorded(source, address)?;
             source.map_or(Ok(()), |source| self.situation.check_room(source, spoken_for))?;
             return Ok(Pick::new(address, self.pool_for(need, address), PickSource::Named));
         };
@@ -125,6 +126,7 @@ impl<'a, U: Uses> Filler<'_, 'a, U> {
         let is_own = claim.owner.as_ref() == Some(&request.owner);
         if is_own && self.situation.attachment(slot, claim) > Attachment::Held {
             refuse_if_closed()?;
+            refuse_if_recorded(source, address)?;
         }
         let may_have = is_own || (slot.may_change_owner() && self.demand.may_take_over(self.situation, slot, claim));
         let pick = self.reuse(need, slot, true).filter(|_| may_have).ok_or_else(|| taken(address, address, slot))?;

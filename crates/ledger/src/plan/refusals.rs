@@ -28,6 +28,11 @@ pub(super) fn no_room<U: Uses>(situation: &Situation<'_, U>, need: &Need, spoken
         Reason::PoolClosed.because(format!(
             "{whys}; add a pool, or enable or mend one that is not being deleted (see `kubectl ipam pools`)"
         ))
+    } else if let Some(pool) = open().filter_map(|source| source.pool.as_ref()).find(|pool| !pool.growth.is_empty()) {
+        let (kind, name) = (pool.id.kind, &pool.id.name);
+        let wait =
+            format!("try again once it has grown; if it does not, `kubectl ipam describe {kind}/{name}` says why");
+        Reason::Exhausted.because(format!("{whys}; {}", [vec![wait], steps].concat().join("; or ")))
     } else if need.sources.iter().all(|source| source.capacity == 0) {
         Reason::Exhausted.because(format!("{whys}; change that, or add a pool or a range (see `kubectl ipam pools`)"))
     } else {
@@ -66,4 +71,13 @@ pub(crate) fn taken(wanted: Address, at: Address, slot: &Slot) -> Refusal {
         String::new()
     };
     reason.because(format!("{what}{}; choose another address{or_release}", slot.describe()))
+}
+
+/// Refuses an address that someone else has recorded in NetBox.
+pub(super) fn refuse_if_recorded(source: Option<&Source>, address: Address) -> Result<(), Refusal> {
+    source.filter(|source| source.is_recorded_elsewhere(address)).map_or(Ok(()), |source| {
+        Err(Reason::Taken.because(format!(
+            "{address} of {source} is taken: someone else has recorded it in NetBox; choose another address, or have that record deleted"
+        )))
+    })
 }

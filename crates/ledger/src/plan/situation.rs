@@ -109,7 +109,11 @@ impl<'a, U: Uses> Situation<'a, U> {
             let (address, attachment) = (claim.address, self.attachment(slot, claim));
             let is_allowed = match need.source_of(address) {
                 Some(_) if attachment <= Attachment::Held => true,
-                Some(source) => source.closed_because().is_none() && source.prefix_len() == address.prefix_len(),
+                Some(source) => {
+                    source.closed_because().is_none()
+                        && source.prefix_len() == address.prefix_len()
+                        && !source.is_recorded_elsewhere(address)
+                }
                 None => need.granted.contains(&address),
             };
             // What it lost as a free address may have been won by another try at the same object.

@@ -68,7 +68,7 @@ impl AddressUse for ClusterIp {
         let for_pools = space.without(&SPECIAL_RANGES.iter().map(|(range, _)| *range).collect()).without(nodes.ips());
         for pool in layout.pools_of(PoolKind::Service) {
             let usable = pool.ranges.intersection(&for_pools);
-            sources.extend(pool.ranges.families().map(|family| source(Some(pool.clone()), family, &usable)));
+            sources.extend(pool.families().map(|family| source(Some(pool.clone()), family, &usable)));
         }
         let unmanaged: RangeSet = services.unmanaged().collect();
         let unpooled = space
@@ -100,10 +100,14 @@ impl AddressUse for ClusterIp {
 
     fn remarks(&self, Watched { services, .. }: &Watched, pool: &Pool) -> Vec<String> {
         let families = services.families();
-        let foreign = pool.ranges.families().filter(|family| !families.is_empty() && !families.contains(family));
+        let foreign = pool.families().filter(|family| !families.is_empty() && !families.contains(family));
         let unused =
             foreign.map(|family| format!("the cluster has no {family} Services, so its {family} ranges are not used"));
         service_cidrs::unready_under(services, pool).into_iter().chain(unused).collect()
+    }
+
+    fn takes_family(&self, watched: &Watched, family: Family) -> bool {
+        watched.services.families().contains(&family)
     }
 
     fn why_unready(&self, index: &Index, pool: &Pool, trouble: Option<&str>) -> Option<(&'static str, String)> {

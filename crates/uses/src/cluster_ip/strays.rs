@@ -50,7 +50,7 @@ fn stray<'a>(index: &'a Index, service: &'a Live, address: Address) -> Option<St
                 .namespace()
                 .is_some_and(|name| name != SYSTEM_NAMESPACE && matches!(index.namespaces.get(name), Some(Some(_))));
         let would_serve = |pool: &&Arc<Pool>| {
-            pool.ranges.has_family(address.family()) && !pool.draining && index.mismatch(pool, service).is_none()
+            pool.has_family(address.family()) && !pool.draining && index.mismatch(pool, service).is_none()
         };
         (layout.pools_of(PoolKind::Service).filter(|_| is_known).find(would_serve)?, Straying::Outside)
     };

@@ -70,7 +70,7 @@ impl AddressUse for LoadBalancer {
         let (mut sources, off_limits) = (Vec::new(), layout.off_limits_for(PoolKind::LoadBalancer));
         for pool in layout.pools_of(PoolKind::LoadBalancer) {
             let usable = pool.ranges.without(&off_limits).without(watched.nodes.ips());
-            sources.extend(pool.ranges.families().map(|family| Source::new(Some(pool.clone()), family, None, &usable)));
+            sources.extend(pool.families().map(|family| Source::new(Some(pool.clone()), family, None, &usable)));
         }
         sources
     }

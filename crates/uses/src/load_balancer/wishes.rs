@@ -78,7 +78,7 @@ pub fn wishes(index: &Index, request: &Request, edit: &Edit, families: &[Family]
     if let [Wish::Keep(kept) | Wish::Confirm(kept), Wish::Any(other)]
     | [Wish::Any(other), Wish::Keep(kept) | Wish::Confirm(kept)] = wishes[..]
         && had_both_families
-        && index.pool_of(kept).is_some_and(|pool| !pool.ranges.has_family(other))
+        && index.pool_of(kept).is_some_and(|pool| !pool.has_family(other))
     {
         wishes.retain(|wish| *wish != Wish::Any(other));
     }

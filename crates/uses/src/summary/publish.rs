@@ -79,7 +79,7 @@ fn for_its_tenant(claim: &Claim) -> IPAllocationSpec {
 }
 
 pub fn of_pool(index: &Index, record: &PoolRecord) -> IPPoolSummarySpec {
-    let PoolRecord { pool: Pool { id, .. }, metadata, spec, .. } = record;
+    let PoolRecord { pool: Pool { id, .. }, metadata, spec, status } = record;
     let metadata = json!({
         "name": id.name,
         "creationTimestamp": metadata.creation_timestamp,
@@ -87,6 +87,9 @@ pub fn of_pool(index: &Index, record: &PoolRecord) -> IPPoolSummarySpec {
     });
     let mut pool: Value =
         json!({"apiVersion": keys::API_VERSION, "kind": id.kind.crd_kind(), "metadata": metadata, "spec": spec});
+    if let Some(status) = status.portable() {
+        pool["status"] = json!(status);
+    }
     if record.metadata.deletion_timestamp.is_none() {
         remove(&mut pool, "/metadata", "deletionTimestamp");
     }

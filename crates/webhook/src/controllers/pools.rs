@@ -24,7 +24,7 @@ const RETRY: Duration = Duration::from_secs(2);
 
 enum Write {
     Finalizers(Vec<String>),
-    Status(PoolStatus),
+    Status(Box<PoolStatus>),
 }
 
 pub async fn run(context: Arc<Context>) {
@@ -69,7 +69,7 @@ fn next_write(index: &Index, record: &PoolRecord, pool: &Pool, trouble: Option<&
         return Some(Write::Finalizers(others));
     }
     let status = status(index, record, pool, trouble);
-    (status != record.status).then_some(Write::Status(status))
+    (status != record.status).then(|| Write::Status(status.into()))
 }
 
 fn status(index: &Index, record: &PoolRecord, pool: &Pool, trouble: Option<&str>) -> PoolStatus {
@@ -94,7 +94,7 @@ fn status(index: &Index, record: &PoolRecord, pool: &Pool, trouble: Option<&str>
             .find(|source| source.family == family)
             .map(|source| source.usage(index.space()).into())
     };
-    PoolStatus { conditions, ipv4: usage(Family::V4), ipv6: usage(Family::V6) }
+    PoolStatus { conditions, ipv4: usage(Family::V4), ipv6: usage(Family::V6), netbox: record.status.netbox.clone() }
 }
 
 /// Under the version that the decision was made from, so that no other writer's change is lost.
@@ -108,7 +108,9 @@ async fn send(context: &Context, record: &PoolRecord, write: Write) -> bool {
             let patch = json!({"metadata": {"resourceVersion": version, "finalizers": finalizers}});
             bounded(TIMEOUT, api.patch(name, &params, &Patch::<Value>::Merge(patch))).await
         }
-        Write::Status(PoolStatus { conditions, ipv4, ipv6 }) => {
+        Write::Status(status) => {
+            // The rest is for `cadastre-netbox` to write.
+            let PoolStatus { conditions, ipv4, ipv6, .. } = *status;
             let patch = json!({"metadata": {"resourceVersion": version}, "status": {"conditions": conditions, "ipv4": ipv4, "ipv6": ipv6}});
             bounded(TIMEOUT, api.patch_status(name, &params, &Patch::<Value>::Merge(patch))).await
         }
