@@ -5,12 +5,12 @@ WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY crates crates
 COPY tests tests
-RUN for program in ipam-webhook cadastre-cni; do \
+RUN for program in ipam-webhook cadastre-cni cadastre-netbox; do \
       cargo rustc --locked --release --package "$program" --bin "$program" -- -C target-feature=+crt-static || exit; \
     done
 
 FROM scratch
-COPY --from=build /src/target/release/ipam-webhook /src/target/release/cadastre-cni /
+COPY --from=build /src/target/release/ipam-webhook /src/target/release/cadastre-cni /src/target/release/cadastre-netbox /
 COPY LICENSE /
 LABEL org.opencontainers.image.title=Cadastre org.opencontainers.image.licenses=Apache-2.0
 USER 65532:65532

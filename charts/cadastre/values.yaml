@@ -71,6 +71,27 @@ history:
   # Records ordinary pods too. Each replica then watches every pod.
   pods: false
 
+# Draws ranges from NetBox for the pools that have growFrom, and publishes addresses there. See docs/netbox.md.
+netbox:
+  # Such as https://netbox.example.com. While it is empty, cadastre-netbox does not run.
+  url: ""
+  # A Secret in the release's namespace, whose key `token` holds the API token.
+  tokenSecret: ""
+  # NetBox's certificate authority in PEM, if that is not a public one.
+  caBundle: ""
+  # Marks this cluster's records. No two clusters may share a name, and a rebuilt cluster must keep its own.
+  clusterName: ""
+  # Whether ranges, node blocks, and load-balancer, floating and reserved addresses appear in NetBox.
+  publish: true
+  # The VRF that the cluster's addresses are in, in place of the global table.
+  vrf: ""
+  metricsPort: 9791
+  resources:
+    requests:
+      cpu: 10m
+      memory: 64Mi
+  extraArgs: []
+
 # How long an address stays claimed for an object that has not been stored. It must be at least 40s, or a slow create
 # could be stored after its address was freed.
 claimGrace: 90s

@@ -19,6 +19,7 @@ mod later_webhooks;
 mod load_balancers;
 mod metallb;
 mod multus;
+mod netbox;
 mod nodes;
 mod plugin;
 mod pods;

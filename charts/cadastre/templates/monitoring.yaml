@@ -24,6 +24,9 @@ metadata:
   namespace: {{ $.Release.Namespace | quote }}
   labels: {{- merge dict .alerts.labels $labels | toYaml | nindent 4 }}
 {{- $rules := $.Files.Get "files/alerts.yaml" | replace ">= 0.9" (print ">= " .alerts.poolFullRatio) }}
+{{- if ($.Values.netbox | default dict).url }}
+{{- $rules = print $rules ($.Files.Get "files/netbox-alerts.yaml" | trimPrefix "groups:\n") }}
+{{- end }}
 spec: {{- $rules | replace "docs/on-call.md" (.alerts.runbookUrl | default "docs/on-call.md") | nindent 2 }}
 {{- end }}
 {{- if .dashboard.enabled }}

@@ -10,6 +10,12 @@ rules:
   - apiGroups: [ipam.cadastre.dev]
     resources: [ipallocations, nodecidrpools, serviceippools, podippools, loadbalancerippools]
     verbs: [get, list, watch{{ if eq $role "editor" }}, create, update, patch, delete{{ end }}]
+  {{- if eq $role "editor" }}
+  # To import the ranges that a pool has drawn from NetBox.
+  - apiGroups: [ipam.cadastre.dev]
+    resources: [nodecidrpools/status, serviceippools/status, loadbalancerippools/status]
+    verbs: [patch]
+  {{- end }}
   # An editor can import a history, or erase it.
   - apiGroups: [ipam.cadastre.dev]
     resources: [iphistorypages]

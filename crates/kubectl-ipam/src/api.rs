@@ -134,6 +134,11 @@ impl Api {
         self.send(Request::new(collection).patch(name, &params, &Patch::Merge(patch))).await
     }
 
+    pub async fn patch_status(&self, collection: &str, name: &str, patch: &Value) -> Result<Value, ApiError> {
+        let params = PatchParams { field_manager: Some(PLUGIN.into()), ..PatchParams::default() };
+        self.send(Request::new(collection).patch_subresource("status", name, &params, &Patch::Merge(patch))).await
+    }
+
     /// Deletes the object, and not a later one of its name.
     pub async fn delete(&self, collection: &str, object: &Value, dry_run: bool) -> Result<Value, ApiError> {
         let metadata = &object["metadata"];
@@ -159,7 +164,8 @@ impl Api {
 
     /// For one of Cadastre's own resources.
     pub async fn require_right(&self, verb: &str, resource: &str) -> Result<(), ApiError> {
-        if self.may(json!({"group": keys::GROUP, "resource": resource, "verb": verb})).await {
+        let (whole, part) = resource.split_once('/').unwrap_or((resource, ""));
+        if self.may(json!({"group": keys::GROUP, "resource": whole, "subresource": part, "verb": verb})).await {
             return Ok(());
         }
         Err(ApiError { code: 403, message: denied(&format!("you cannot {verb} {resource}.{}", keys::GROUP)) })

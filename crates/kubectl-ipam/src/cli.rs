@@ -6,7 +6,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::{
     commands::{
         Outcome, assign, check, create, delete, describe, explain, export, history, import, list, pools, ranges,
-        reference, release, report, reserve, set_policy, switch, transfer, version, whois,
+        reference, release, report, reserve, set_policy, switch, transfer, validate, version, whois,
     },
     connection::Connection,
     guard,
@@ -38,6 +38,7 @@ enum Command {
     History(history::Args),
     Explain(explain::Args),
     Check(check::Args),
+    Validate(validate::Args),
     Report(report::Args),
     Create(create::Args),
     Delete(delete::Args),
@@ -75,6 +76,7 @@ impl Cli {
             Command::Report(args) => args.run(connection).await,
             Command::Explain(args) => args.run(connection).await,
             Command::Check(args) => args.run(connection).await,
+            Command::Validate(args) => args.run(),
             Command::Create(args) => args.run(connection).await,
             Command::Delete(args) => args.run(connection).await,
             Command::Disable(args) => args.run(connection, true).await,

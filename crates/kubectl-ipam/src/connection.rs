@@ -61,6 +61,20 @@ impl Connection {
         self.namespace.as_deref().filter(|_| !self.all_namespaces)
     }
 
+    pub fn names_a_cluster(&self) -> bool {
+        self.context.is_some() || self.cluster.is_some()
+    }
+
+    pub fn to_context(&self, context: &str) -> Self {
+        Self { context: Some(context.into()), ..self.clone() }
+    }
+
+    /// The names of the kubeconfig's contexts.
+    pub fn contexts(&self) -> Result<Vec<String>> {
+        let file = self.kubeconfig().map_err(|error| anyhow!(unconfigured(&error)))?;
+        Ok(file.contexts.into_iter().map(|context| context.name).collect())
+    }
+
     /// Whether a pool or a claim has been written through it.
     pub fn has_edited(&self) -> bool {
         self.has_edited.load(Ordering::Relaxed)
@@ -93,12 +107,8 @@ impl Connection {
         let file = match self.kubeconfig() {
             Ok(file) => file,
             Err(error) => {
-                // The parser's message goes on to quote the file, which holds credentials.
-                let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
                 let in_a_pod = Config::incluster().ok().filter(|_| is_unspecified);
-                return in_a_pod.with_context(|| {
-                    format!("no cluster is configured ({cause}); set KUBECONFIG or pass --kubeconfig")
-                });
+                return in_a_pod.with_context(|| unconfigured(&error));
             }
         };
         let options =
@@ -107,6 +117,12 @@ impl Connection {
             anyhow!("cannot use the kubeconfig ({error}); see `kubectl config get-contexts`, and pass --context")
         })
     }
+}
+
+fn unconfigured(error: &KubeconfigError) -> String {
+    // The parser's message goes on to quote the file, which holds credentials.
+    let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
+    format!("no cluster is configured ({cause}); set KUBECONFIG or pass --kubeconfig")
 }
 
 fn is_on_loopback(config: &Config) -> bool {

@@ -30,6 +30,7 @@ mod output;
 mod policy;
 mod probe;
 mod replica_flags;
+mod schema;
 mod selector;
 mod server_warnings;
 mod session;

@@ -32,6 +32,7 @@ mod kubelet;
 pub mod metallb;
 mod metrics;
 pub mod multus;
+pub mod netbox;
 mod pki;
 mod port;
 pub mod proxy;

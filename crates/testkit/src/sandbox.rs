@@ -164,6 +164,13 @@ impl Daemon {
         let _ = self.child.wait();
     }
 
+    /// Sends SIGQUIT and waits for the end.
+    pub(crate) fn quit(&mut self) {
+        if self.signal(Signal::QUIT).is_ok() {
+            let _ = self.child.wait();
+        }
+    }
+
     /// Sends SIGTERM and waits for the end.
     pub async fn terminate(&mut self) -> Result<ExitStatus> {
         self.signal(Signal::TERM)?;

@@ -26,7 +26,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut image = Image::new(&tag)?;
     let default = workspace::root().join(format!("dist/cadastre-image-{}.tar", workspace::architecture()?));
     let output = args.output.as_ref().unwrap_or(&default);
-    for program in ["ipam-webhook", "cadastre-cni"] {
+    for program in ["ipam-webhook", "cadastre-cni", "cadastre-netbox"] {
         image.file(program, &cargo::build_static(program, args.dev)?, 0o755)?;
     }
     image.file("LICENSE", &workspace::root().join("LICENSE"), 0o644)?;

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use cadastre_testkit::released::{NoHistory, Released};
 use cadastre_testkit::tools::{self, HELM_3, KUBERNETES_VARIABLE, OLDEST_KUBERNETES, Program};
-use cadastre_testkit::{browser, metallb, multus, real_nodes, workspace};
+use cadastre_testkit::{browser, metallb, multus, netbox, real_nodes, workspace};
 use clap::ValueEnum;
 
 use crate::cargo::{self, run as foreground};
@@ -57,7 +57,7 @@ const ALIKE_ON_EVERY_VERSION: [&str; 37] = [
     "unreadable_owners",
 ];
 /// The end-to-end tests that are marked as ignored, since each of these modules has a tier of its own.
-const IGNORED_MODULES: [&str; 3] = ["metallb::", "multus::", "real_nodes::"];
+const IGNORED_MODULES: [&str; 4] = ["metallb::", "multus::", "netbox::", "real_nodes::"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -82,6 +82,8 @@ enum Tier {
     Upgrade,
     /// The image and the chart on real kubelets; needs root
     RealNodes,
+    /// cadastre-netbox against a real NetBox; needs micromamba, mamba or conda
+    Netbox,
     /// The delivery MetalLB against its real controller; needs root, and the folder that `CADASTRE_METALLB` names
     Metallb,
     /// The delivery Multus on real kubelets; needs root, and the folder that `CADASTRE_MULTUS` names
@@ -149,6 +151,7 @@ async fn run_tier(tier: Tier, test_args: &[String]) -> Result<Outcome> {
         }
         Tier::Upgrade => return upgrade(test_args).await,
         Tier::RealNodes => return on_real_nodes(test_args).await,
+        Tier::Netbox => return beside_netbox(test_args).await,
         Tier::Metallb => beside_metallb(test_args).await?,
         Tier::Multus => behind_multus(test_args).await?,
     }
@@ -292,6 +295,17 @@ async fn run_on_real_nodes(module: &str, test_args: &[String]) -> Result<()> {
     image::run(&image::Args { tag: None, output: Some(archive.clone()), dev: true })?;
     cargo::build_with_tests()?;
     foreground(ignored_tests_of(module).env(real_nodes::IMAGE_VARIABLE, archive).args(test_args))
+}
+
+async fn beside_netbox(test_args: &[String]) -> Result<Outcome> {
+    if let Some(reason) = netbox::obstacle() {
+        return Ok(Outcome::Skipped(reason));
+    }
+    netbox::install().await?;
+    fetch_control_plane(&Program::KubeApiserver.version()).await?;
+    cargo::build_with_tests()?;
+    foreground(ignored_tests_of("netbox::").args(test_args))?;
+    Ok(Outcome::Passed)
 }
 
 /// Whoever names this tier wants it run, so what it lacks is a failure.

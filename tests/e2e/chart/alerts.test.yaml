@@ -187,3 +187,28 @@ tests:
               summary: The webhook keeps refusing calls from addresses that it does not know.
               description: Its log names the addresses. If one is the API server's, add it to webhook.allowFrom.
               runbook_url: "https://docs.example.com/on-call#cadastrecallersrefused"
+
+  - name: a pool's trouble with NetBox fires by itself only while NetBox can be used
+    interval: 1m
+    input_series:
+      - {series: 'cadastre_netbox_up{pod="1"}', values: 1x10 0x20}
+      - {series: 'cadastre_netbox_pool_trouble{kind="lb",pool="edge",reason="ParentFull",pod="1"}', values: 1x30}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: CadastreNetBoxDown}
+      - eval_time: 9m
+        alertname: CadastreNetBoxPoolTrouble
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: lb, pool: edge, reason: ParentFull}
+            exp_annotations:
+              summary: "lb pool edge does not agree with NetBox: ParentFull."
+              description: "`kubectl ipam describe` shows its condition NetBox, which says what to do."
+              runbook_url: "https://docs.example.com/on-call#cadastrenetboxpooltrouble"
+      - {eval_time: 25m, alertname: CadastreNetBoxPoolTrouble}
+      - eval_time: 25m
+        alertname: CadastreNetBoxDown
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: NetBox cannot be used, or cadastre-netbox does not run.
+              description: No pool grows and nothing is published. Admission goes on. `kubectl ipam check` gives the cause.
+              runbook_url: "https://docs.example.com/on-call#cadastrenetboxdown"

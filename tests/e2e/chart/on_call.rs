@@ -5,7 +5,7 @@ use cadastre_testkit::{Cadastre, Cluster, eventually, workspace};
 use serde_json::json;
 
 use super::access::user_with_role;
-use super::{find, render};
+use super::find;
 use crate::fixtures::*;
 use crate::harness::stand_alone;
 
@@ -17,11 +17,15 @@ stand_alone! {
 
 async fn every_alert_links_to_its_section() -> Result<()> {
     let page = std::fs::read_to_string(workspace::root().join("docs/on-call.md"))?;
-    let objects = render(&json!({"metrics": {"alerts": {"enabled": true}}})).await?;
-    let rules = find(&objects, "PrometheusRule", "cadastre")?["spec"]["groups"][0]["rules"].as_array().unwrap();
-    for rule in rules {
+    let objects = super::monitoring::monitoring_objects().await?;
+    let groups = find(&objects, "PrometheusRule", "cadastre")?["spec"]["groups"].as_array().unwrap();
+    let rules: Vec<_> = groups.iter().flat_map(|group| group["rules"].as_array().unwrap()).collect();
+    for rule in &rules {
         let name = text(&rule["alert"]);
-        assert_eq!(rule["annotations"]["runbook_url"], format!("docs/on-call.md#{}", name.to_lowercase()));
+        assert_eq!(
+            rule["annotations"]["runbook_url"],
+            format!("https://docs.example.com/on-call#{}", name.to_lowercase())
+        );
         assert!(page.contains(&format!("\n### {name}\n")), "the page has no section on {name}");
     }
     assert_eq!(page.matches("\n### Cadastre").count(), rules.len());

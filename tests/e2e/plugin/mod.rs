@@ -4,6 +4,7 @@
 mod assigning;
 mod checking;
 mod claims;
+mod clusters;
 mod cnis;
 mod declared;
 mod feel;
@@ -17,6 +18,7 @@ mod older_installations;
 mod pools;
 mod service_cidrs;
 mod turns;
+mod validating;
 mod warnings;
 
 use anyhow::Result;

@@ -51,10 +51,11 @@ async fn a_new_cluster_boots_on_cadastre_and_outlives_a_crash_an_upgrade_and_an_
         callers::start_pods(&cluster).await?;
         an_upgrade_loses_no_create(&cluster, "host-network", values.clone()).await?;
         callers::tenants_are_refused(&cluster).await?;
-        an_upgrade_loses_no_create(&cluster, "pod-network", default_network(values)).await?;
+        an_upgrade_loses_no_create(&cluster, "pod-network", default_network(values.clone())).await?;
         callers::tenants_are_refused(&cluster).await?;
         callers::the_api_server_gets_through_a_tunnel(&cluster).await?;
         each_service_has_its_own_address_and_claim(&cluster).await?;
+        the_program_for_netbox_runs(&cluster, default_network(values)).await?;
         the_cluster_works_without_cadastre(&mut cluster, second).await?;
 
         Manual::open("operations.md", &cluster)?.run("Uninstall").await?;
@@ -208,6 +209,23 @@ async fn an_upgrade_loses_no_create(cluster: &RealCluster, release: &str, mut va
     let log = cluster.helm(["test", "cadastre", "-n", NAMESPACE, "--logs", "--timeout=2m"]).ok().await?;
     ensure!(log.contains("the API server reaches the webhook"), "{log}");
     Ok(())
+}
+
+/// The nodes can reach no NetBox. To say so on a pool, the program needs its image, its mounts and its rights.
+async fn the_program_for_netbox_runs(cluster: &RealCluster, values: Value) -> Result<()> {
+    let manual = Manual::open("netbox.md", cluster)?.replacing("netbox.example.com", "127.0.0.1:9");
+    let guide: Value = serde_saphyr::from_str(&manual.block("Set it up", "yaml", 0)?)?;
+    let authority = cluster.get("ConfigMap", "default/kube-root-ca.crt").await?["data"]["ca.crt"].take();
+    let ours = json!({"netbox": {"caBundle": authority}, "podAnnotations": {"release": "pod-network"}});
+    manual.write("values.yaml", &values.with(guide).with(ours).to_string())?;
+    manual.write("token.txt", "nbt_key.secret\n")?;
+    manual.run("Set it up").await?;
+    eventually("the pool says that NetBox cannot be reached", async || {
+        let status = cluster.get("NodeCIDRPool", "default").await?["status"].take();
+        ensure!(status["conditions"][1]["reason"] == "Unreachable", "{status}");
+        Ok(())
+    })
+    .await
 }
 
 async fn each_service_has_its_own_address_and_claim(admin: &User) -> Result<()> {

@@ -20,6 +20,7 @@ pub mod reserve;
 pub mod set_policy;
 pub mod switch;
 pub mod transfer;
+pub mod validate;
 pub mod version;
 pub mod whois;
 

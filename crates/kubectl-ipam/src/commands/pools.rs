@@ -253,7 +253,7 @@ fn room(index: &Index, footprint: &Footprint) -> u128 {
     let Footprint { source, quota, total, .. } = footprint;
     let takes_every_service = |pool: &Pool| {
         let selects_all = matches!(&pool.rules, Rules::Service(rules) if rules.services.is_empty());
-        selects_all && !pool.draining && pool.ranges.has_family(source.family)
+        selects_all && !pool.draining && pool.has_family(source.family)
     };
     let is_passed_over = source.pool.is_none() && index.layout().pools().iter().any(|pool| takes_every_service(pool));
     if is_passed_over || source.closed_because().is_some() || footprint.check_share().is_err() {
@@ -346,13 +346,21 @@ pub fn pool_json(session: &Session, index: &Index, pool: &Pool) -> Value {
 fn with_status(session: &Session, index: &Index, pool: &Pool, stored: &Value) -> Value {
     let mut object = without_managed_fields(stored.clone());
     let Readiness { ready, reason, message } = readiness(index, pool);
-    let stored =
-        object["status"]["conditions"].as_array().into_iter().flatten().find(|stored| stored["reason"] == reason);
+    let stored = object["status"]["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|it| it["type"] == "Ready" && it["reason"] == reason);
     let mut condition = stored.cloned().unwrap_or_else(|| json!({"type": "Ready", "reason": reason}));
     condition["status"] = if ready { "True" } else { "False" }.into();
     condition["message"] = message.into();
-    object["status"] = usage_json(session, index, index.layout().sources_of(Some(&pool.id)));
-    object["status"]["conditions"] = json!([condition]);
+    let mut status = usage_json(session, index, index.layout().sources_of(Some(&pool.id)));
+    let others = object["status"]["conditions"].as_array().into_iter().flatten().filter(|it| it["type"] != "Ready");
+    status["conditions"] = [condition].into_iter().chain(others.cloned()).collect();
+    if let Some(netbox) = object["status"].get("netbox") {
+        status["netbox"] = netbox.clone();
+    }
+    object["status"] = status;
     object
 }
 

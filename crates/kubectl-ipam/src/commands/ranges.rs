@@ -2,7 +2,7 @@
 //!
 //! Entries that an edit does not touch keep their text, so that Helm goes on owning them.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use cadastre_core::{Pool, PoolKind, Range, RangeSet, Rules, list};
 use serde_json::{Value, json};
 
@@ -80,6 +80,13 @@ impl Remove {
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
         let Edit { exclude, .. } = self.edit;
         let session = Session::open(connection, &ADDRESS_SPACE).await?;
+        let (id, index) = (&session.pool(&self.edit.pool)?.id, session.index());
+        let mut drawn = index.uses.pools.get(id).into_iter().flat_map(|record| record.status.drawn());
+        if let Some(drawn) = drawn.find(|drawn| !exclude && self.ranges.iter().any(|range| range.overlaps(*drawn))) {
+            bail!(
+                "{id} has drawn {drawn} from NetBox, and keeps it until the pool is deleted; to stop it giving a part of that, use `add-range --exclude`"
+            );
+        }
         self.edit.run(&session, &self.ranges, "no longer", |spec, pool, range| remove(spec, pool, range, exclude)).await
     }
 }
@@ -153,7 +160,7 @@ fn add(spec: &mut Value, pool: &Pool, range: Range, exclude: bool, block_size: O
         );
         spec[family_field(family)]["blockSize"] = size.into();
         // Gaining IPv4 must not change which family comes first on new nodes.
-        if entries.is_empty() && pool.ranges.has_family(cadastre_core::Family::V6) {
+        if !pool.has_family(family) && pool.has_family(cadastre_core::Family::V6) {
             spec["primaryFamily"] = "IPv6".into();
         }
     }
@@ -162,6 +169,11 @@ fn add(spec: &mut Value, pool: &Pool, range: Range, exclude: bool, block_size: O
         *list_mut(spec, pool, range, exclude) = entries.into();
     }
     Ok(())
+}
+
+/// Whether the list that `range` is in may be empty, since the pool draws ranges for it.
+fn grows(pool: &Pool, range: Range) -> bool {
+    pool.growth.iter().any(|growth| pool.id.kind != PoolKind::Node || growth.family() == range.family())
 }
 
 fn written(pool: &Pool, range: Range, exclude: bool) -> String {
@@ -182,11 +194,11 @@ fn remove(spec: &mut Value, pool: &Pool, range: Range, exclude: bool) -> Result<
         _ => vec![text],
     };
     let rest = distinct(entries(spec, pool, range, exclude).into_iter().flat_map(split));
-    if exclude || !rest.is_empty() {
+    if exclude || !rest.is_empty() || grows(pool, range) {
         *list_mut(spec, pool, range, exclude) = rest.into();
         return Ok(());
     }
-    let has_other_family = id.kind == PoolKind::Node && !spec[family_field(range.family().other())].is_null();
+    let has_other_family = id.kind == PoolKind::Node && pool.has_family(range.family().other());
     ensure!(has_other_family, "that would leave {id} with no range; use `kubectl ipam disable` or `delete` instead");
     if let Some(spec) = spec.as_object_mut() {
         spec.retain(|field, _| field != family_field(range.family()) && field != "primaryFamily");

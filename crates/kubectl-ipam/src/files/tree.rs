@@ -90,17 +90,14 @@ impl Document {
         Self { start: Place { source: source.into(), line: None }, value, lines: Lines::default() }
     }
 
+    pub fn root(&self) -> Cursor<'_> {
+        let lines = &self.lines;
+        Cursor { start: &self.start, value: &self.value, lines: Some(lines), line: lines.line, path: String::new() }
+    }
+
     /// The objects in it, out of any lists that they are in.
     pub fn objects(&self) -> Vec<Cursor<'_>> {
-        let lines = &self.lines;
-        let root = Cursor {
-            start: &self.start,
-            value: &self.value,
-            lines: Some(lines),
-            line: lines.line,
-            path: String::new(),
-        };
-        let (mut objects, mut pending) = (Vec::new(), vec![root]);
+        let (mut objects, mut pending) = (Vec::new(), vec![self.root()]);
         while let Some(next) = pending.pop() {
             let is_list = next.value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
             let list = if is_list { next.get("items") } else { next };

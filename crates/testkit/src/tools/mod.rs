@@ -16,6 +16,8 @@ use anyhow::{Context, Result, ensure};
 
 pub use catalog::{HELM_3, HELM_VARIABLE, KUBERNETES_VARIABLE, OLDEST_KUBERNETES, Program};
 
+pub(crate) use packages::run;
+
 const STAGING: &str = "staging";
 
 /// The program's path, at the version that the environment selects or else the pinned one.
@@ -32,6 +34,24 @@ pub async fn fetch_version(program: Program, version: &str) -> Result<PathBuf> {
 /// Finds a program on PATH.
 pub fn on_path(name: &str) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(name)).find(|path| path.is_file())
+}
+
+pub(crate) fn conda() -> Option<PathBuf> {
+    ["micromamba", "mamba", "conda"].into_iter().find_map(on_path)
+}
+
+/// Installs packages of conda-forge, with all that they need, into a new folder.
+pub(crate) fn create_conda_environment(prefix: &Path, packages: &[&str]) -> Result<()> {
+    let conda = conda().context("none of micromamba, mamba and conda is on PATH")?;
+    let _lock = lock(&cache_dir()?)?;
+    packages::create_environment(&conda, prefix, packages)
+}
+
+/// One lock for the whole cache, since conda's own package cache is shared too.
+fn lock(cache: &Path) -> Result<File> {
+    let lock = File::create(cache.join("lock"))?;
+    lock.lock()?;
+    Ok(lock)
 }
 
 /// The folder that outside programs are kept in.
@@ -61,7 +81,7 @@ impl Sources {
         Ok(Self {
             cache: cache_dir()?,
             folder: path_in("CADASTRE_TOOLS_DIR"),
-            conda: ["micromamba", "mamba", "conda"].into_iter().find_map(on_path),
+            conda: conda(),
             mirror: std::env::var("CADASTRE_DOWNLOAD_MIRROR").ok(),
         })
     }
@@ -82,9 +102,7 @@ impl Sources {
             return Ok(path);
         }
         fs::create_dir_all(&home).with_context(|| format!("cannot create {}", home.display()))?;
-        // One lock for the whole cache, since conda's own package cache is shared too.
-        let lock = File::create(self.cache.join("lock"))?;
-        lock.lock()?;
+        let _lock = lock(&self.cache)?;
         if !path.exists() {
             // Programs appear by rename, so whoever sees one without the lock sees all of it.
             // The fixed name lets us clear what an interrupted fetch left behind.

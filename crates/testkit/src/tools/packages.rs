@@ -20,10 +20,7 @@ pub(super) fn install_from_conda(
 ) -> Result<()> {
     eprintln!("Fetching {package} {version} from conda-forge into {}", home.display());
     let prefix = staging.join("env");
-    run(Command::new(conda)
-        .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
-        .arg(&prefix)
-        .arg(format!("{package}={version}")))?;
+    create_environment(conda, &prefix, &[&format!("{package}={version}")])?;
     for program in Program::ALL {
         let file = prefix.join("bin").join(program.name());
         if file.is_file() {
@@ -31,6 +28,13 @@ pub(super) fn install_from_conda(
         }
     }
     Ok(())
+}
+
+pub(super) fn create_environment(conda: &Path, prefix: &Path, packages: &[&str]) -> Result<()> {
+    run(Command::new(conda)
+        .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
+        .arg(prefix)
+        .args(packages))
 }
 
 /// The package that holds promtool on this release of Debian or Ubuntu, if apt knows one.
@@ -49,7 +53,7 @@ pub(super) fn install_from_debian(package: &str, name: &str, staging: &Path, hom
     fs::rename(staging.join("usr/bin").join(name), home.join(name)).with_context(|| format!("{package} has no {name}"))
 }
 
-fn run(command: &mut Command) -> Result<()> {
+pub(crate) fn run(command: &mut Command) -> Result<()> {
     let program = command.get_program().display().to_string();
     let spinner = ProgressBar::new_spinner().with_message(program.clone());
     spinner.enable_steady_tick(Duration::from_millis(100));

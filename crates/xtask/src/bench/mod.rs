@@ -8,6 +8,7 @@ pub mod floor;
 mod guard;
 mod history;
 mod load;
+mod netbox;
 mod objects;
 mod page;
 mod plane;
@@ -81,6 +82,8 @@ enum Work {
     HistoryPods,
     /// Opening the report of 65,000 addresses; needs Chromium
     Report,
+    /// Publishing 10,000 addresses to NetBox
+    Netbox,
     /// 1,000 load-balancer addresses beside MetalLB; needs root, and the folder that `CADASTRE_METALLB` names
     LoadBalancers,
 }
@@ -126,6 +129,7 @@ pub async fn run(args: &Args) -> Result<()> {
             Work::HistoryCreates => history::creates(args, &mut report).await?,
             Work::HistoryPods => history::pods(args, &mut report).await?,
             Work::Report => page::run(args, &mut report).await?,
+            Work::Netbox => netbox::run(args, &mut report).await?,
             Work::LoadBalancers => balancers::run(args, &mut report).await?,
         }
         println!("({} s so far)", began.elapsed().as_secs());

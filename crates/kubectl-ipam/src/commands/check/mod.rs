@@ -3,11 +3,13 @@
 mod addresses;
 mod allocators;
 mod claims;
+mod clusters;
 mod cnis;
 mod drift;
 mod external;
 mod finding;
 mod guard;
+mod netbox;
 mod network;
 mod pods;
 mod policies;
@@ -26,6 +28,7 @@ use clap::FromArgMatches;
 use serde_json::{Value, json};
 
 use self::{
+    clusters::Comparison,
     finding::{Finding, Severity, not_checked},
     guard::Replicas,
 };
@@ -51,13 +54,16 @@ const FORMATS: FormatParser<Format> = FormatParser {
 /// external addresses that clash or capture another's traffic, waiting nodes and Services, full pools
 /// and quotas, holds whose namespace is gone, blocks outside the configured pod network, a second
 /// allocator, a load balancer or CNI whose own pools do not fit, pools that differ from what Helm or Git
-/// declares, and trouble with the webhook, its certificate or the outage guard.
+/// declares, and trouble with the webhook, its certificate, the outage guard or NetBox.
 /// Works without Cadastre too. Fails if it finds an error.
+///
+/// With --contexts it reports the ranges that two clusters share, and fails if it cannot reach one.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   kubectl ipam check
   kubectl ipam check --fix
-  kubectl ipam check --strict -o json")]
+  kubectl ipam check --strict -o json
+  kubectl ipam check --contexts east,west")]
 pub struct Args {
     /// Write missing claims, release leaked ones, and update the outage guard. This is safe while the cluster runs
     #[arg(long)]
@@ -71,6 +77,8 @@ pub struct Args {
     /// The webhook's own setting. It decides when a claim is reported as leaked, never when it is freed
     #[arg(long, value_name = "DURATION", default_value = "90s", value_parser = names::duration)]
     claim_grace: Duration,
+    #[command(flatten)]
+    contexts: clusters::Contexts,
     #[command(flatten)]
     patience: Patience,
     /// Output format
@@ -141,6 +149,7 @@ impl Args {
         found.extend(pods::findings(&index, &plain_pods));
         found.extend(external::findings(&index, pods::running(&plain_pods)));
         found.extend(pools::findings(&index));
+        found.extend(netbox::findings(&index));
         found.extend(their_pools::findings(&api, &index).await);
         found.extend(cnis::findings(&api, &index).await);
         found.extend(drift::findings(&session));
@@ -155,15 +164,22 @@ impl Args {
     }
 
     pub async fn run(self, connection: &Connection) -> Result<Outcome> {
+        if self.contexts.are_given() {
+            let Comparison { found, clusters, pools, unreached } = self.contexts.compare(connection).await?;
+            return self.conclude(&found, &[("cluster", clusters), ("pool", pools)], Some(&unreached));
+        }
         let Audit { session, found, plain_pods } = Box::pin(self.audit(connection)).await?;
         let index = session.index();
         let [nodes, services, pods] = Kind::ALL.map(|kind| index.live_of(kind.main_use()).count());
         let claims = index.space().iter().filter(|(_, slot)| slot.claim().is_some()).count();
         let pools = index.layout().pools().len();
-        self.print(
-            &found,
-            [("node", nodes), ("service", services), ("pod", pods + plain_pods), ("pool", pools), ("claim", claims)],
-        )?;
+        let checked =
+            [("node", nodes), ("service", services), ("pod", pods + plain_pods), ("pool", pools), ("claim", claims)];
+        self.conclude(&found, &checked, None)
+    }
+
+    fn conclude(&self, found: &[Finding], checked: &[(&str, usize)], unreached: Option<&[String]>) -> Result<Outcome> {
+        self.print(found, checked, unreached)?;
         let mildest_failure = if self.strict { Severity::Warning } else { Severity::Error };
         Ok(Outcome::done_if(found.iter().all(|finding| finding.severity > mildest_failure)))
     }
@@ -181,12 +197,12 @@ impl Args {
         Ok(claims::mend(session, &found, is_reachable.then_some(self.patience)).await)
     }
 
-    fn print(&self, found: &[Finding], checked: [(&str, usize); 5]) -> Result<()> {
+    fn print(&self, found: &[Finding], checked: &[(&str, usize)], unreached: Option<&[String]>) -> Result<()> {
         let count = |severity| found.iter().filter(|finding| finding.severity == severity).count();
         let (errors, warnings, fixed) = (count(Severity::Error), count(Severity::Warning), count(Severity::Fixed));
         let Some(encoding) = self.output.and_then(Format::encoding) else {
             let mut lines = finding::lines(found, self.output.is_some());
-            let checked = list(checked.map(|(noun, count)| output::count(count, noun)));
+            let checked = list(checked.iter().map(|(noun, count)| output::count(count, noun)));
             let fixed = if fixed > 0 { format!(", {fixed} fixed") } else { String::new() };
             lines.push(
                 format!(
@@ -198,13 +214,16 @@ impl Args {
             );
             return output::print(lines);
         };
-        let report = json!({
-            "checked": BTreeMap::from(checked.map(|(noun, count)| (format!("{noun}s"), count))),
+        let mut report = json!({
+            "checked": checked.iter().map(|(noun, count)| (format!("{noun}s"), count)).collect::<BTreeMap<_, _>>(),
             "errors": errors,
             "warnings": warnings,
             "fixed": fixed,
             "findings": found.iter().map(Finding::to_json).collect::<Vec<_>>(),
         });
+        if let Some(contexts) = unreached {
+            report["unreachable"] = json!(contexts);
+        }
         output::print_object(encoding, &report)
     }
 }

@@ -5,7 +5,7 @@ mod map;
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::Result;
-use cadastre_core::{ClaimState, Pool, PoolKind, Range, RangeSet, Source, UnixTime};
+use cadastre_core::{ClaimState, Growth, Pool, PoolKind, Range, RangeSet, Source, UnixTime};
 use cadastre_uses::{
     DEFAULT_SERVICE_CIDR, Index,
     quotas::{self, QuotaUse},
@@ -195,6 +195,19 @@ impl<'a> Description<'a> {
         fields.add_each("Description", written("description"));
         fields.add_each("Created", pool.map(|pool| output::since(pool.created)));
         fields.add_each("Ranges", texts(&self.ranges));
+        let growth = pool.iter().flat_map(|pool| &pool.growth).map(|growth| {
+            let Growth { parent, prefix_len, threshold, most_ranges } = growth;
+            let drawn = self.object["status"]["netbox"]["ranges"].as_array().into_iter().flatten();
+            let drawn =
+                drawn.filter_map(|it| it["prefix"].as_str()?.parse::<Range>().ok()).filter(|it| parent.contains(*it));
+            format!(
+                "{parent} in NetBox, by /{prefix_len} when over {threshold}; {} of {most_ranges} drawn",
+                drawn.count()
+            )
+        });
+        fields.add_each("Grows from", growth);
+        let recorded = pool.map(|pool| &pool.recorded_elsewhere).filter(|recorded| !recorded.is_empty());
+        fields.add_each("Others' in NetBox", recorded.map(output::abridged));
         fields.add_each("Exclude", pool.iter().flat_map(|pool| texts(&pool.exclude)));
         let block_size = |(source, _): &(&Source, _)| Some(format!("/{} in {}", source.block_size?, source.family));
         fields.add_each("Block size", self.sources.iter().filter_map(block_size));

@@ -105,7 +105,13 @@ impl Args {
         let is_named = |entry: &Entry| named.is_empty() || entry.pool.as_ref().is_some_and(|pool| named.contains(pool));
         let claims = if self.pools_only { Vec::new() } else { lasting(Entry::all(&index).filter(is_named)) };
         let service_cidrs = service_cidrs(&session, &named).await?;
-        let objects = pools.map(|pool| manifest::portable(session.pool_object(&pool.id)));
+        let objects = pools.map(|pool| {
+            let mut object = manifest::portable(session.pool_object(&pool.id));
+            if let Some(drawn) = index.uses.pools.get(&pool.id).and_then(|record| record.status.portable()) {
+                object["status"] = json!(drawn);
+            }
+            object
+        });
         let objects = service_cidrs.into_iter().chain(objects).chain(claims.iter().map(claim_json));
         let objects = objects.chain(if self.history { history_pages(&session, &named).await? } else { Vec::new() });
         match self.output {

@@ -1,24 +1,19 @@
 //! The ServiceCIDRs, pools and claims that the files describe. Reading them needs no cluster.
 
-use std::{collections::BTreeSet, fmt::Display, sync::LazyLock};
+use std::{collections::BTreeSet, fmt::Display};
 
 use cadastre_api::{IPAllocationSpec, PoolRecord, keys};
 use cadastre_core::{Address, Claim, Family, Owner, Pool, PoolId, PoolKind, Range, RangeError};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{
-    schema::{conform, spec_of},
-    service_cidrs::NewServiceCidr,
-    their_pools::Offer,
-};
+use super::{drawn, service_cidrs::NewServiceCidr, their_pools::Offer};
 use crate::{
     files::{Cursor, Place, Problems},
     manifest::{self, distinct, family_field},
     names,
+    schema::{MARKS, check_top_level, conform, spec_of},
 };
-
-static MARKS: LazyLock<Value> = LazyLock::new(|| json!({"type": "object", "additionalProperties": {"type": "string"}}));
 
 #[derive(Debug)]
 pub struct NewPool {
@@ -62,12 +57,7 @@ impl Bundle {
     }
 
     pub fn spec(&mut self, at: &Cursor, schema: &Value) -> Value {
-        // A field that has slipped out of `spec` would otherwise be lost without a word.
-        for (_, stray) in
-            at.fields().filter(|(field, _)| !["apiVersion", "kind", "metadata", "spec", "status"].contains(field))
-        {
-            stray.blame(&mut self.problems, "there is no such field here; indent it under spec, or remove it");
-        }
+        check_top_level(at, &mut self.problems);
         conform(&at.get("spec"), schema, &mut self.problems)
     }
 
@@ -118,7 +108,7 @@ impl Bundle {
             spec["subnet"] = self.range(&written.get("subnet")).map(manifest::cidr).into();
             spec["gateway"] = self.address(&written.get("gateway")).map(|gateway| gateway.to_string()).into();
         }
-        if spec["ranges"] == json!([]) && self.problems.count() == before {
+        if spec["ranges"] == json!([]) && spec["growFrom"].is_null() && self.problems.count() == before {
             written.get("ranges").blame(&mut self.problems, "it is empty; list a range");
         }
         self.add_named_pool(at, kind, spec, before);
@@ -148,8 +138,12 @@ impl Bundle {
         let mut object =
             manifest::pool(&PoolId { kind, name: metadata["name"].as_str().unwrap_or_default().into() }, spec);
         object["metadata"] = metadata;
+        let mut object = manifest::portable(&object);
+        let entries = at.get("status").get("netbox").get("ranges");
+        let ranges: Vec<Range> = entries.items().filter_map(|entry| self.range(&entry.get("prefix"))).collect();
+        drawn::add(&mut object, &ranges);
         if self.problems.count() == problems_before {
-            self.add_pool(at, kind, manifest::portable(&object));
+            self.add_pool(at, kind, object);
         }
     }
 

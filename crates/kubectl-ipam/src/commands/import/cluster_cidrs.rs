@@ -6,8 +6,8 @@ use cadastre_core::{Family, PoolKind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{bundle::Bundle, schema::spec_of};
-use crate::{files::Cursor, manifest::family_field, names};
+use super::bundle::Bundle;
+use crate::{files::Cursor, manifest::family_field, names, schema::spec_of};
 
 static SPEC: LazyLock<Value> = LazyLock::new(|| {
     json!({"type": "object", "required": ["perNodeHostBits"], "properties": {

@@ -5,11 +5,12 @@ use std::sync::LazyLock;
 use cadastre_core::{Address, PoolId, PoolKind, Range};
 use serde_json::{Value, json};
 
-use super::{bundle::Bundle, schema::conform};
+use super::bundle::Bundle;
 use crate::{
     balancers::some_of,
     files::{self, Cursor, Document},
     manifest::{self, distinct},
+    schema::conform,
 };
 
 /// The usual key in the ConfigMap, and the field of the list in Galaxy's own settings.

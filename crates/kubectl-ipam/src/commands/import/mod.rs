@@ -2,13 +2,13 @@
 
 mod bundle;
 mod cluster_cidrs;
+mod drawn;
 mod formats;
 mod galaxy;
 mod galaxy_claims;
 mod history;
 mod plan;
 mod proposal;
-mod schema;
 mod service_cidrs;
 mod their_formats;
 mod their_pools;
@@ -161,6 +161,10 @@ impl Args {
             note_refusal(judged, &new.place, problems)?;
         }
         for (new, step) in &plan.pools {
+            if drawn::of(&new.object).len() > drawn::of(session.pool_object(&new.pool.id)).len() {
+                let resource = format!("{}/status", cadastre_api::pool_resource(new.pool.id.kind).plural);
+                session.api.require_right("patch", &resource).await?;
+            }
             note_refusal(write_pool(session, new, *step, self.flags.rehearsal()).await, &new.place, problems)?;
         }
         Ok(())
@@ -185,6 +189,9 @@ impl Args {
         problems.stop(PARTLY_IMPORTED)?;
         for (new, step) in &plan.pools {
             let mut written = write_pool(session, new, *step, self.flags).await;
+            if written.is_ok() {
+                written = drawn::restore(session, &new.pool.id, &drawn::of(&new.object)).await;
+            }
             if written.is_ok() && self.conflicts.declared {
                 written = hand_over(session, new, self.flags).await;
             }

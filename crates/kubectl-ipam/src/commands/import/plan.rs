@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use super::{
     bundle::{Bundle, NewPool},
+    drawn,
     service_cidrs::{NewServiceCidr, foresee, why_not_restored},
     their_pools::{Converter, Offer},
 };
@@ -63,8 +64,10 @@ impl Plan {
         let planned =
             |(new, _): &(NewPool, Step)| (new.pool.id.clone(), (new.place.clone(), new.object["spec"].clone()));
         let mut seen: BTreeMap<PoolId, (Place, Value)> = self.pools.iter().map(planned).collect();
-        for new in pools {
+        for mut new in pools {
             let id = new.pool.id.clone();
+            let stored = stored.get(&id);
+            new.keep_drawn_ranges_of(stored.unwrap_or(&Value::Null));
             if let Some((first, spec)) = seen.get(&id) {
                 if *spec != new.object["spec"] {
                     problems.add(new.place, format!("{id} is also at {first}, with another spec; keep one"));
@@ -77,9 +80,11 @@ impl Plan {
                 if conflicts.declared {
                     old["spec"] == new.object["spec"]
                 } else {
-                    PoolRecord::read(id.kind, &without_history(old)).pool == new.pool
+                    PoolRecord::read(id.kind, &without_history(old)).pool
+                        == PoolRecord::read(id.kind, &without_history(&new.object)).pool
                 }
             };
+            let brings_ranges = stored.is_some_and(|old| drawn::of(&new.object).len() > drawn::of(old).len());
             let step = match &old {
                 // Helm refuses to take over an object that it did not make.
                 None if conflicts.declared => {
@@ -87,7 +92,7 @@ impl Plan {
                 }
                 None => Ok(Step::Create),
                 Some(old) if old.draining => Err(format!("{id} is being deleted; import it once it has drained")),
-                Some(_) if stored.get(&id).is_some_and(is_the_same) => Ok(Step::Keep),
+                Some(_) if stored.is_some_and(is_the_same) => Ok(if brings_ranges { Step::Change } else { Step::Keep }),
                 Some(_) if conflicts.overwrite || conflicts.declared => Ok(Step::Change),
                 Some(_) => Err(format!("{id} exists with another spec; rename this one, or pass --overwrite")),
             };

@@ -5,11 +5,12 @@ use std::sync::LazyLock;
 use cadastre_core::{PoolKind, list};
 use serde_json::{Value, json};
 
-use super::{bundle::Bundle, schema::spec_of, their_pools::Offer};
+use super::{bundle::Bundle, their_pools::Offer};
 use crate::{
     balancers::{self, Keeper},
     files::Cursor,
     names,
+    schema::spec_of,
 };
 
 /// The groups of objects that are kept in one file with those pools, and that say nothing of who gets an address.

@@ -7,12 +7,13 @@ use cadastre_core::{Address, Family, Owner, Pool, PoolId, PoolKind, Range, Range
 use cadastre_uses::Index;
 use serde_json::{Value, json};
 
-use super::{bundle::NewPool, schema::spec_of};
+use super::bundle::NewPool;
 use crate::{
     balancers::{self, Closed, Keeper, TheirPool, cilium, metallb, selectors, some_of},
     files::{Place, Problems},
     manifest::{self, distinct},
     names,
+    schema::spec_of,
 };
 
 const KIND: PoolKind = PoolKind::LoadBalancer;

@@ -22,6 +22,12 @@ pub fn standing(
         );
     }
     let givers: Vec<_> = layout.sources.iter().filter(|source| source.usable.contains(address)).collect();
+    if let Some(source) = givers.iter().find(|source| source.is_recorded_elsewhere(address)) {
+        return (
+            "excluded",
+            format!("in {source}, but someone else has a record on it in NetBox, so it is not given out"),
+        );
+    }
     if !givers.is_empty() {
         let places = givers.iter().map(|source| match source.closed_because() {
             Some(why) => format!("{source} (which {why})"),

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use cadastre_core::{Range, list};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Number, Value, json};
 
 use crate::files::{Cursor, Problems};
 
@@ -15,6 +15,19 @@ static SPECS: LazyLock<BTreeMap<String, Value>> = LazyLock::new(|| {
     let spec = |crd: Value| crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"].clone();
     cadastre_api::ledger_crds().into_iter().map(|crd| (crd.spec.names.kind.clone(), spec(json!(crd)))).collect()
 });
+
+/// The schema of labels and annotations.
+pub static MARKS: LazyLock<Value> =
+    LazyLock::new(|| json!({"type": "object", "additionalProperties": {"type": "string"}}));
+
+/// A field that has slipped out of `spec` would otherwise be lost without a word.
+pub fn check_top_level(at: &Cursor, problems: &mut Problems) {
+    for (_, stray) in
+        at.fields().filter(|(field, _)| !["apiVersion", "kind", "metadata", "spec", "status"].contains(field))
+    {
+        stray.blame(problems, "there is no such field here; indent it under spec, or remove it");
+    }
+}
 
 pub fn spec_of(kind: &str) -> &'static Value {
     SPECS.get(kind).unwrap_or(&Value::Null)
@@ -29,7 +42,8 @@ pub fn conform(at: &Cursor, schema: &Value, problems: &mut Problems) -> Value {
             return items.map(|item| conform(&item, &schema["items"], problems)).collect();
         }
         ("string", Value::String(text)) => text_fault(text, schema),
-        ("integer", Value::Number(number)) if number.is_i64() => number_fault(number.as_i64(), schema),
+        ("integer", Value::Number(number)) if number.is_i64() => number_fault(number, schema),
+        ("number", Value::Number(number)) => number_fault(number, schema),
         ("boolean", Value::Bool(_)) => None,
         ("string", Value::Number(_) | Value::Bool(_)) => {
             Some(format!("it reads as {}, not as text; quote it", at.value))
@@ -39,6 +53,7 @@ pub fn conform(at: &Cursor, schema: &Value, problems: &mut Problems) -> Value {
         }
         ("string", _) => Some("it must be one piece of text".into()),
         ("integer", _) => Some("it must be a whole number, with no quotes, point or leading zero".into()),
+        ("number", _) => Some("it must be a number such as 0.8, with no quotes".into()),
         ("boolean", _) => Some("it must be true or false, with no quotes".into()),
         ("array", _) => Some("it must be a list; put it in [ ]".into()),
         _ => Some("it must be a set of fields".into()),
@@ -86,9 +101,9 @@ fn text_fault(text: &str, schema: &Value) -> Option<String> {
     schema["maxLength"].as_u64().filter(is_too_long).map(|most| format!("it is over {most} characters; shorten it"))
 }
 
-fn number_fault(number: Option<i64>, schema: &Value) -> Option<String> {
+fn number_fault(number: &Number, schema: &Value) -> Option<String> {
     let least = schema["minimum"].as_f64().unwrap_or(i32::MIN.into());
     let most = schema["maximum"].as_f64().unwrap_or(i32::MAX.into());
-    let fits = i32::try_from(number?).is_ok_and(|number| (least..=most).contains(&number.into()));
+    let fits = number.as_f64().is_some_and(|number| (least..=most).contains(&number));
     (!fits).then(|| format!("it must be from {least} to {most}"))
 }

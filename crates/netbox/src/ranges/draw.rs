@@ -1,0 +1,104 @@
+//! Asking NetBox for one more range.
+//!
+//! NetBox cannot tell a repeated request from a new one. So a copy first writes the draw's number in the pool's
+//! status, and only the copy whose write is stored sends the request, once. Its answer is not needed: the prefix has the
+//! number in its mark, and the next survey finds it.
+
+use cadastre_api::{Drawing, NetBoxStatus};
+use cadastre_core::{Address, Growth, Range};
+use http::{Method, StatusCode};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{pool::Turn, status};
+use crate::{
+    client::{Failure, Request},
+    mark::Drawn,
+    publish::wanted::status_of_range,
+    record::{Record, Table},
+    trouble::{Reason, Trouble},
+};
+
+#[derive(Deserialize)]
+struct Available {
+    prefix: String,
+}
+
+fn available_prefixes(parent: &Record) -> String {
+    format!("{}{}/available-prefixes/", Table::Prefixes.path(), parent.id)
+}
+
+fn full(growth: &Growth) -> Trouble {
+    Reason::ParentFull.because(format!(
+        "the NetBox prefix {} has no free /{}; free some of it, or add another prefix to growFrom",
+        growth.parent, growth.prefix_len
+    ))
+}
+
+impl<'a> Turn<'a> {
+    /// Whether a draw may still be on its way. Clocks that disagree can cost a surplus prefix, which is given back.
+    pub(super) fn is_awaiting(&self, drawing: &Drawing) -> bool {
+        Timestamp::now().duration_since(drawing.since.0).unsigned_abs() < self.context.options.timeout * 2
+    }
+
+    /// The first entry that can give a range. If none can, the troubles say why. `held` is all that the pool has.
+    pub(super) async fn choose_parent(&mut self, held: &[Range]) -> Result<Option<(Growth, &'a Record)>, Failure> {
+        let mut obstacles = Vec::new();
+        for growth in self.passed {
+            let Some(Ok(parent)) = self.survey.parents.get(&growth.parent) else { continue };
+            if held.iter().filter(|range| growth.parent.contains(**range)).count() >= growth.most_ranges {
+                obstacles.push(Reason::MaxRanges.because(format!(
+                    "more than {} of it is used, and it has all the {} ranges that it may draw from {}; raise maxRanges",
+                    growth.threshold, growth.most_ranges, growth.parent
+                )));
+                continue;
+            }
+            // NetBox would hand out a range of the cluster's own that it has not been told of.
+            if self.unrecorded.overlaps(growth.parent) {
+                continue;
+            }
+            // Looking first costs no write while the prefix is full.
+            let free: Vec<Available> =
+                self.context.netbox.send(Request::new(Method::GET, available_prefixes(parent))).await?.json()?;
+            if free
+                .iter()
+                .filter_map(|free| Address::as_stored(&free.prefix))
+                .any(|free| free.prefix_len() <= growth.prefix_len)
+            {
+                return Ok(Some((*growth, parent)));
+            }
+            obstacles.push(full(growth));
+        }
+        self.troubles.extend(obstacles);
+        Ok(None)
+    }
+
+    pub(super) async fn draw(&mut self, growth: &Growth, parent: &Record, number: u32) -> kube::Result<()> {
+        let (context, id) = (self.context, self.record.pool.id.clone());
+        let idle = NetBoxStatus { drawing: None, ..status::netbox_part(&self.record) };
+        let drawing = NetBoxStatus { drawing: Some(Drawing { number, since: Time(Timestamp::now()) }), ..idle.clone() };
+        if !self.store(&drawing).await? {
+            return Ok(());
+        }
+        let body = json!({
+            "prefix_length": growth.prefix_len,
+            "status": status_of_range(id.kind),
+            "description": context.options.cluster_name.describe_drawn(&Drawn { pool: id.clone(), number, stamp: self.stamp.clone() }),
+        });
+        match context.netbox.send(Request::new(Method::POST, available_prefixes(parent)).with_body(body)).await {
+            Ok(_) => tracing::info!(pool = %id, parent = %growth.parent, number, "drew a range"),
+            Err(failure) => {
+                let rest = if failure.may_land { drawing } else { idle };
+                if failure.is(StatusCode::CONFLICT) {
+                    self.troubles.push(full(growth));
+                } else {
+                    self.fail(failure);
+                }
+                self.store(&rest).await?;
+            }
+        }
+        Ok(())
+    }
+}

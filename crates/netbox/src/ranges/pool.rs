@@ -1,0 +1,126 @@
+//! One pool's turn: it takes in what was drawn for it, notes what others have in it, and draws if it must.
+
+use cadastre_api::{DrawnRange, NetBoxStatus, PoolRecord};
+use cadastre_core::{Growth, Range, RangeSet};
+use cadastre_uses::review;
+
+use super::{holdings::Holdings, others::Others, prefix, status, survey::Survey};
+use crate::{
+    client::Failure,
+    context::Context,
+    mark::Stamp,
+    publish::wanted::{is_ignored, written_ranges},
+    trouble::{Reason, Trouble},
+};
+
+pub struct Turn<'a> {
+    pub context: &'a Context,
+    pub survey: &'a Survey,
+    /// As it was before the survey, or as this turn has written it.
+    pub record: PoolRecord,
+    pub stamp: Stamp,
+    /// The entries of its `growFrom` whose threshold it has passed.
+    pub passed: &'a [Growth],
+    /// The cluster's own ranges that NetBox should have, and lacks.
+    pub unrecorded: &'a RangeSet,
+    pub troubles: Vec<Trouble>,
+    pub has_failed: bool,
+}
+
+impl Turn<'_> {
+    pub async fn take(&mut self, mut holdings: Holdings) -> kube::Result<()> {
+        if is_ignored(&self.record) {
+            return self.store(&NetBoxStatus::default()).await.map(drop);
+        }
+        self.troubles.append(&mut holdings.troubles);
+        let parents = self.record.pool.growth.iter().filter_map(|growth| self.survey.parents.get(&growth.parent));
+        self.troubles.extend(parents.filter_map(|parent| parent.clone().err()));
+        self.mend_prefixes(&mut holdings).await;
+
+        let old = status::netbox_part(&self.record);
+        let mut new = NetBoxStatus { ranges: self.accept(&holdings, old.ranges.clone()), ..old.clone() };
+        let accepted: Vec<Range> = new.ranges.iter().filter_map(|entry| entry.prefix.parse().ok()).collect();
+        new.recorded_by_others = self.recorded_by_others(&accepted, &holdings.missing);
+        new.drawing = new.drawing.filter(|drawing| drawing.number > holdings.last_number && self.is_awaiting(drawing));
+        // After any change the counts are out of date, and the next turn comes at once.
+        if new == old && new.drawing.is_none() && !self.has_failed && holdings.to_take_over.is_empty() {
+            let unaccepted =
+                holdings.confirmed.iter().map(|(record, _)| record.key.range).filter(|range| !accepted.contains(range));
+            let held: Vec<Range> = unaccepted.chain(accepted.iter().copied()).collect();
+            match self.choose_parent(&held).await {
+                Ok(Some((growth, parent))) => {
+                    return self.draw(&growth, parent, holdings.last_number.saturating_add(1)).await;
+                }
+                Ok(None) => {}
+                Err(failure) => self.fail(failure),
+            }
+        }
+        self.store(&new).await.map(drop)
+    }
+
+    pub(super) fn fail(&mut self, failure: Failure) {
+        self.troubles.push(failure.trouble);
+        self.has_failed = true;
+    }
+
+    /// Returns whether it was stored. If not, the pool has changed, and so will get another turn.
+    pub(super) async fn store(&mut self, new: &NetBoxStatus) -> kube::Result<bool> {
+        self.troubles.sort();
+        self.troubles.dedup();
+        let troubles = (!is_ignored(&self.record)).then_some(&self.troubles[..]);
+        let stored = status::swap(&self.context.client, &self.record, new, troubles).await?;
+        Ok(stored.map(|stored| self.record = stored).is_some())
+    }
+
+    /// A prefix is marked before the pool gets it, which stops another copy from returning it at that moment.
+    async fn mend_prefixes(&mut self, holdings: &mut Holdings) {
+        let (netbox, cluster) = (&self.context.netbox, &self.context.options.cluster_name);
+        for (record, drawn) in std::mem::take(&mut holdings.to_take_over) {
+            match prefix::mark(netbox, &record, &cluster.describe_drawn(&drawn)).await {
+                Ok(true) => {
+                    tracing::info!(pool = %drawn.pool, range = %record.key.range, "took over a range");
+                    holdings.confirmed.push((record, drawn));
+                }
+                Ok(false) => holdings.to_take_over.push((record, drawn)),
+                Err(failure) => self.fail(failure),
+            }
+        }
+        for record in &holdings.surplus {
+            match prefix::delete_if(netbox, record, async || true).await {
+                Ok(true) => tracing::info!(range = %record.key.range, "gave back a second answer to one draw"),
+                Ok(false) => {}
+                Err(failure) => self.fail(failure),
+            }
+        }
+    }
+
+    /// The pool's ranges, with those added that pass the same review as an edit. None is ever taken out.
+    fn accept(&mut self, holdings: &Holdings, mut entries: Vec<DrawnRange>) -> Vec<DrawnRange> {
+        for (record, drawn) in &holdings.confirmed {
+            let (range, mark) = (record.key.range, self.context.options.cluster_name.describe_drawn(drawn));
+            let entry = DrawnRange { prefix: range.to_string(), id: Some(record.id), mark: Some(mark) };
+            if let Some(known) = entries.iter_mut().find(|known| known.prefix.parse() == Ok(range)) {
+                *known = entry;
+            } else if let Some(why) =
+                self.context.ledger.read(|index| review::why_not_added(index, &self.record.pool, range))
+            {
+                self.troubles.push(Reason::Overlap.because(format!(
+                    "it has drawn {range} and cannot use it: {why}; or to leave the prefix to what is there, change its description in NetBox"
+                )));
+            } else {
+                entries.push(entry);
+            }
+        }
+        entries
+    }
+
+    fn recorded_by_others(&mut self, drawn: &[Range], missing: &[Range]) -> Vec<String> {
+        let ranges = [&written_ranges(&self.record), drawn].concat();
+        let mut others = Others::in_ranges(&ranges, missing, self.survey);
+        self.troubles.append(&mut others.troubles);
+        self.troubles.extend(self.context.ledger.read(|index| {
+            others.clash(index, |address| index.pool_of(address).is_some_and(|pool| pool.id == self.record.pool.id))
+        }));
+        others.recorded.iter().map(|run| run.to_string()).collect()
+    }
+}

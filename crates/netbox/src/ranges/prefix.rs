@@ -1,0 +1,50 @@
+//! Changing one drawn prefix, only if it is still as the survey showed it.
+
+use http::{Method, StatusCode};
+use serde_json::json;
+
+use crate::{
+    client::{Failure, NetBox, Request},
+    record::{Record, Table},
+};
+
+/// Each of these returns whether it was done. If not, the next survey shows why.
+pub async fn mark(netbox: &NetBox, seen: &Record, description: &str) -> Result<bool, Failure> {
+    // The words that people have added after the mark are theirs.
+    let added = seen.description.split_whitespace().skip(description.split_whitespace().count());
+    let description: String =
+        [description].into_iter().chain(added).collect::<Vec<_>>().join(" ").chars().take(200).collect();
+    let request = Request::new(Method::PATCH, path(seen)).with_body(json!({"description": description}));
+    change(netbox, seen, async || Some(request)).await
+}
+
+/// `is_safe` is asked after the prefix has been read, so whatever it did not see makes the deletion fail.
+pub async fn delete_if(netbox: &NetBox, seen: &Record, is_safe: impl AsyncFnOnce() -> bool) -> Result<bool, Failure> {
+    change(netbox, seen, async || is_safe().await.then(|| Request::new(Method::DELETE, path(seen)))).await
+}
+
+fn path(record: &Record) -> String {
+    format!("{}{}/", Table::Prefixes.path(), record.id)
+}
+
+async fn change(
+    netbox: &NetBox,
+    seen: &Record,
+    decide: impl AsyncFnOnce() -> Option<Request>,
+) -> Result<bool, Failure> {
+    let attempt = async {
+        let reply = netbox.send(Request::new(Method::GET, path(seen))).await?;
+        if reply.record(Table::Prefixes)? != *seen {
+            return Ok(false);
+        }
+        let Some(request) = decide().await else { return Ok(false) };
+        netbox.send(request.if_match(reply.etag)).await.map(|_| true)
+    };
+    attempt.await.or_else(|failure: Failure| {
+        if failure.is(StatusCode::NOT_FOUND) || failure.is(StatusCode::PRECONDITION_FAILED) {
+            Ok(false)
+        } else {
+            Err(failure)
+        }
+    })
+}

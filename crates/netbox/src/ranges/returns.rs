@@ -1,0 +1,93 @@
+//! Giving back the ranges of pools that are gone.
+
+use std::collections::BTreeMap;
+
+use cadastre_cluster::TIMEOUT;
+use cadastre_core::Range;
+use cadastre_uses::Index;
+use tokio::time::Instant;
+
+use super::{holdings::belongs_to, prefix, stamp_of, survey::Survey};
+use crate::{
+    client::Failure,
+    context::{Context, FEEDS, empty_ledger},
+    mark::{Drawn, Stamp},
+    record::Record,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    WithItsPool,
+    /// An earlier cluster of this name drew it, and its pool may be about to be applied.
+    AwaitingItsPool,
+    /// Its pool is gone, and something in the cluster still has addresses in it.
+    Occupied,
+    Returnable,
+}
+
+pub fn standing(index: &Index, cluster_uid: &str, record: &Record, drawn: &Drawn) -> Standing {
+    let pool = index.uses.pools.get(&drawn.pool);
+    if pool.is_some_and(|pool| belongs_to(pool, &stamp_of(cluster_uid, pool), record, drawn)) {
+        Standing::WithItsPool
+    } else if drawn.stamp.cluster != Stamp::new(cluster_uid, "").cluster {
+        Standing::AwaitingItsPool
+    } else if is_occupied(index, record.key.range) {
+        Standing::Occupied
+    } else {
+        Standing::Returnable
+    }
+}
+
+fn is_occupied(index: &Index, range: Range) -> bool {
+    // A ServiceCIDR around the range was there before it, and stays.
+    let is_in_it = |cidr: &Range| range.contains(*cidr);
+    index.space().overlapping(range).next().is_some()
+        || index.uses.sightings.at(range).next().is_some()
+        || index.uses.pools.values().any(|record| record.pool.ranges.overlaps(range))
+        || index.uses.services.cidrs().any(|cidr| cidr.cidrs.iter().any(is_in_it))
+}
+
+/// When each prefix was first seen to be returnable, by its id.
+#[derive(Default)]
+pub struct Returns(BTreeMap<i64, Instant>);
+
+impl Returns {
+    pub fn next_due(&self, context: &Context) -> Option<Instant> {
+        self.0.values().map(|since| *since + context.options.return_after).filter(|due| *due > Instant::now()).min()
+    }
+
+    /// The wait lets every replica learn that the pool is gone, so that none gives an address from it afterwards.
+    pub async fn give_back(&mut self, context: &Context, survey: &Survey) -> Result<(), Failure> {
+        let is_returnable = |index: &Index, (record, drawn): &(Record, Drawn)| {
+            standing(index, context.cluster_uid(), record, drawn) == Standing::Returnable
+        };
+        let returnable: Vec<_> =
+            context.ledger.read(|index| survey.drawn.iter().filter(|it| is_returnable(index, it)).collect());
+        let since = |id| self.0.get(&id).copied().unwrap_or_else(Instant::now);
+        self.0 = returnable.iter().map(|(record, _)| (record.id, since(record.id))).collect();
+        let is_due = |(record, _): &&(Record, Drawn)| {
+            self.0.get(&record.id).is_some_and(|since| since.elapsed() >= context.options.return_after)
+        };
+        for it @ (record, drawn) in returnable.into_iter().filter(is_due) {
+            let is_safe = async || {
+                let confirmed = ask_afresh(context, |index| is_returnable(index, it)).await;
+                confirmed
+                    .inspect_err(|error| tracing::warn!(%error, "cannot confirm that a range is empty"))
+                    .unwrap_or(false)
+            };
+            if prefix::delete_if(&context.netbox, record, is_safe).await? {
+                tracing::info!(pool = %drawn.pool, range = %record.key.range, "returned a range");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A watch can be behind without being broken, so this lists the cluster anew.
+async fn ask_afresh(context: &Context, question: impl FnOnce(&Index) -> bool) -> kube::Result<bool> {
+    let ledger = empty_ledger(&context.client);
+    for feed in FEEDS {
+        cadastre_cluster::list(&context.client, &ledger, feed, TIMEOUT).await?;
+    }
+    Ok(ledger.read(question))
+}
