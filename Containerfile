@@ -5,9 +5,8 @@ WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY crates crates
 COPY tests tests
-RUN for program in ipam-webhook cadastre-cni cadastre-netbox; do \
-      cargo rustc --locked --release --package "$program" --bin "$program" -- -C target-feature=+crt-static || exit; \
-    done
+RUN RUSTC_WORKSPACE_WRAPPER=/src/crates/xtask/link-statically.sh \
+    cargo build --locked --release -p ipam-webhook -p cadastre-cni -p cadastre-netbox
 
 FROM scratch
 COPY --from=build /src/target/release/ipam-webhook /src/target/release/cadastre-cni /src/target/release/cadastre-netbox /

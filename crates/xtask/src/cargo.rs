@@ -28,12 +28,17 @@ pub fn build_with_tests() -> Result<()> {
     run(workspace::cargo().args(["build", "--workspace", "--bins", "--tests"]))
 }
 
-/// Links the program of `package` statically, and returns its path.
-pub fn build_static(package: &str, dev: bool) -> Result<PathBuf> {
-    let (profile, dir) = if dev { ("dev", "debug") } else { ("release", "release") };
-    // Unlike RUSTFLAGS, this flag reaches only the last link, so no dependency is built again.
-    run(workspace::cargo()
-        .args(["rustc", "--locked", "--profile", profile, "--package", package, "--bin", package])
-        .args(["--", "-C", "target-feature=+crt-static", "-C", "strip=symbols"]))?;
-    Ok(workspace::profile_dir()?.with_file_name(dir).join(package))
+/// Links the programs of these packages statically, and returns the folder that they are in.
+pub fn build_static(packages: &[&str], dev: bool) -> Result<PathBuf> {
+    let mut cargo = workspace::cargo();
+    cargo.env("RUSTC_WORKSPACE_WRAPPER", workspace::root().join("crates/xtask/link-statically.sh"));
+    cargo.args(["build", "--locked"]).args(packages.iter().map(|package| format!("--bin={package}")));
+    if dev {
+        // There are no examples. Asking for them gives the dependencies the features that the tests have built.
+        cargo.args(["--workspace", "--examples"]);
+    } else {
+        cargo.arg("--release").args(packages.iter().map(|package| format!("--package={package}")));
+    }
+    run(&mut cargo)?;
+    Ok(workspace::profile_dir()?.with_file_name(if dev { "debug" } else { "release" }))
 }

@@ -41,7 +41,7 @@ pub fn run(args: &Args) -> Result<()> {
     if !args.manifest_only {
         ensure!(cfg!(target_os = "linux"), "release archives are built on Linux only");
         let archive = dist.join(archive_name("linux", workspace::architecture()?));
-        write_archive(&cargo::build_static("kubectl-ipam", args.dev)?, &archive)?;
+        write_archive(&cargo::build_static(&["kubectl-ipam"], args.dev)?.join("kubectl-ipam"), &archive)?;
         println!("Wrote {}", archive.display());
     }
     let path = dist.join("ipam.yaml");

@@ -8,6 +8,8 @@ use oci_spec::image::{ANNOTATION_LICENSES, ANNOTATION_TITLE, ConfigBuilder};
 
 use crate::{VERSION, cargo};
 
+const PROGRAMS: [&str; 3] = ["ipam-webhook", "cadastre-cni", "cadastre-netbox"];
+
 #[derive(clap::Args, Default)]
 pub struct Args {
     /// The image's name [default: localhost/cadastre:VERSION]
@@ -26,8 +28,9 @@ pub fn run(args: &Args) -> Result<()> {
     let mut image = Image::new(&tag)?;
     let default = workspace::root().join(format!("dist/cadastre-image-{}.tar", workspace::architecture()?));
     let output = args.output.as_ref().unwrap_or(&default);
-    for program in ["ipam-webhook", "cadastre-cni", "cadastre-netbox"] {
-        image.file(program, &cargo::build_static(program, args.dev)?, 0o755)?;
+    let built = cargo::build_static(&PROGRAMS, args.dev)?;
+    for program in PROGRAMS {
+        image.file(program, &built.join(program), 0o755)?;
     }
     image.file("LICENSE", &workspace::root().join("LICENSE"), 0o644)?;
     let labels = [(ANNOTATION_TITLE, "Cadastre"), (ANNOTATION_LICENSES, env!("CARGO_PKG_LICENSE"))];

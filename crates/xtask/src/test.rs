@@ -114,6 +114,11 @@ pub async fn run(args: &Args) -> Result<()> {
         // It matters only if a package is missing, and that tier will say so.
         eprintln!("warning: {error:#}");
     }
+    // This takes minutes of one core, at the lowest priority, so it fills the time that other tiers spend waiting.
+    // The tier waits for it at the cache's lock, and tries again if it has failed.
+    if tiers.iter().skip(1).any(|tier| matches!(tier, Tier::Netbox)) && netbox::obstacle().is_none() {
+        std::thread::spawn(|| tokio::runtime::Runtime::new()?.block_on(netbox::install()).map(drop));
+    }
     let mut summary = Vec::new();
     let mut failed = false;
     for &tier in tiers {

@@ -33,6 +33,13 @@ impl Installation {
         self.0.join("database")
     }
 
+    /// Tests may be running meanwhile, and go first.
+    fn patient_python(&self) -> Command {
+        let mut command = Command::new("nice");
+        command.arg("-n19").arg(self.program("python"));
+        command
+    }
+
     fn install_programs(&self) -> Result<()> {
         // An environment cannot be moved, so it is built in place and then marked as whole.
         let (environment, mark) = (self.environment(), self.0.join("env-is-whole"));
@@ -45,7 +52,7 @@ impl Installation {
         // NetBox's database driver is built here, against the environment's own PostgreSQL.
         let path = std::env::var_os("PATH").unwrap_or_default();
         let path = std::env::join_paths([environment.join("bin")].into_iter().chain(std::env::split_paths(&path)))?;
-        let mut pip = Command::new(self.program("python"));
+        let mut pip = self.patient_python();
         pip.args(["-m", "pip", "install", "--no-compile"]).arg(format!("netbox=={VERSION}"));
         tools::run(pip.env("PATH", path).env("CFLAGS", "-O0"))?;
         Ok(fs::write(mark, "")?)
@@ -64,7 +71,7 @@ impl Installation {
         let backends = Backends::start(self, &sandbox, &staging, 1000).await?;
         let user = format!("--username={ADMIN}");
         for task in [&["migrate"][..], &["createsuperuser", &user, "--email=admin@example.com"]] {
-            let mut manage = Command::new(self.program("python"));
+            let mut manage = self.patient_python();
             manage.args(["-c", MANAGE]).args(task).args(["--no-input", "--skip-checks"]);
             sandbox.confine(manage.env("NETBOX_ROOT", sandbox.dir()).env("DJANGO_SUPERUSER_PASSWORD", PASSWORD));
             tokio::task::spawn_blocking(move || tools::run(&mut manage)).await??;

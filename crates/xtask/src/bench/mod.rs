@@ -12,6 +12,7 @@ mod netbox;
 mod objects;
 mod page;
 mod plane;
+mod pools;
 mod profile;
 mod report;
 mod search;
@@ -72,6 +73,8 @@ enum Work {
     Bindings,
     /// Finding a free address among 1,000,000 allocations
     Search,
+    /// Creating 1,000 pools against 100, and a Service or an edit among them
+    Pools,
     /// Memory, time to ready and `kubectl ipam check` with 65,000 addresses
     Size,
     /// The size of a history of 1,000,000 tenures, and the cost of a look-up
@@ -124,6 +127,7 @@ pub async fn run(args: &Args) -> Result<()> {
             Work::Fill => fill::run(args, &mut report).await?,
             Work::Bindings => bindings::run(args, &mut report).await?,
             Work::Search => search::run(args, &mut report)?,
+            Work::Pools => pools::run(args, &mut report).await?,
             Work::Size => size::run(args, &mut report).await?,
             Work::History => history::size(args, &mut report).await?,
             Work::HistoryCreates => history::creates(args, &mut report).await?,
