@@ -454,12 +454,19 @@ spec:
                           format: int64
                           nullable: true
                           type: integer
-                        mark:
-                          description: The description by which the prefix is known to be this pool's.
-                          nullable: true
-                          type: string
+                        number:
+                          description: >-
+                            Counts the pool's draws, and is part of the prefix's mark. It is 0 for a range
+                            that the pool has taken over.
+                          maximum: 2147483647.0
+                          minimum: 0.0
+                          type: integer
                         prefix:
                           description: Such as 10.128.16.0/20.
+                          type: string
+                        stamp:
+                          description: The start of the UIDs of the cluster and of the pool that marked the prefix.
+                          nullable: true
                           type: string
                       required:
                       - prefix

@@ -72,6 +72,8 @@ pub const NO_BLOCK: &str = "ipam.cadastre.dev/no-block";
 pub const NETBOX: &str = "ipam.cadastre.dev/netbox";
 /// The type of the condition that `cadastre-netbox` keeps on each pool.
 pub const NETBOX_CONDITION: &str = "NetBox";
+/// In its message, between one trouble and the next. Each is a fact, a semicolon and what to do.
+pub const BETWEEN_TROUBLES: &str = ". Also, ";
 
 pub const DRAIN_FINALIZER: &str = "ipam.cadastre.dev/drain";
 

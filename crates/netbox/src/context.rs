@@ -14,7 +14,12 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client};
 use tokio::sync::watch;
 
-use crate::{client::NetBox, options::Options, publish, ranges};
+use crate::{
+    client::NetBox,
+    mark::{Author, stamp},
+    options::Options,
+    publish, ranges,
+};
 
 /// All that decides what is used and what is free. Pods come last, since which of them matter depends on the pools.
 pub const FEEDS: [Feed; 9] = [
@@ -42,28 +47,28 @@ pub struct Context {
     /// What each loop last found. The first is `None` until NetBox has been asked.
     pub ranges: watch::Sender<Option<Arc<ranges::Report>>>,
     pub publishing: watch::Sender<publish::Report>,
-    cluster_uid: OnceLock<String>,
+    stamp: OnceLock<String>,
 }
 
 impl Context {
     pub fn new(client: Client, netbox: NetBox, options: Options) -> Self {
-        let (health, ranges, publishing, cluster_uid) = Default::default();
-        Self { ledger: empty_ledger(&client), options, client, netbox, health, ranges, publishing, cluster_uid }
+        let (health, ranges, publishing, stamp) = Default::default();
+        Self { ledger: empty_ledger(&client), options, client, netbox, health, ranges, publishing, stamp }
     }
 
-    /// Tells this cluster from one that had the same name before. It is empty until it has been read.
-    pub fn cluster_uid(&self) -> &str {
-        self.cluster_uid.get().map_or("", String::as_str)
+    /// This cluster, as its marks name it. The stamp is empty until it has been read.
+    pub fn author(&self) -> Author {
+        Author { name: self.options.cluster_name.clone(), stamp: self.stamp.get().cloned().unwrap_or_default() }
     }
 
-    pub async fn read_cluster_uid(&self) {
+    pub async fn read_cluster_stamp(&self) {
         let read = || async {
             let namespace = bounded(TIMEOUT, Api::<Namespace>::all(self.client.clone()).get("kube-system")).await?;
             Ok::<_, kube::Error>(namespace.metadata.uid.unwrap_or_default())
         };
         let logged = |error: &kube::Error, _| tracing::warn!(%error, "cannot read the namespace kube-system");
         let uid = read.retry(self.back_off()).notify(logged).await.unwrap_or_default();
-        self.cluster_uid.get_or_init(|| uid);
+        self.stamp.get_or_init(|| stamp(&uid));
     }
 
     pub fn back_off(&self) -> ExponentialBuilder {

@@ -12,15 +12,22 @@ use cadastre_uses::{
 use serde_json::{Value, json};
 
 use crate::{
-    mark::ClusterName,
+    mark::Author,
     ranges::survey::Survey,
     record::{Key, Record, Table},
 };
 
-pub const CLUSTER_UID: &str = "cccccccc";
+pub fn east() -> Author {
+    Author { name: "east".parse().unwrap(), stamp: "cccccccc".into() }
+}
 
-pub fn east() -> ClusterName {
-    "east".parse().unwrap()
+/// An earlier or a second cluster of that name.
+pub fn namesake() -> Author {
+    Author { stamp: "00000000".into(), ..east() }
+}
+
+pub fn key(table: Table, addresses: &str) -> Key {
+    Key { table, range: range(addresses), vrf: None }
 }
 
 pub fn pool_id() -> PoolId {
@@ -44,7 +51,7 @@ pub fn pool(kind: PoolKind, spec: &Value, netbox: &Value) -> PoolRecord {
 }
 
 pub fn record(id: i64, table: Table, addresses: &str, description: &str) -> Record {
-    let key = Key { table, range: range(addresses), vrf: None };
+    let key = key(table, addresses);
     Record { id, key, status: "active".into(), description: description.into(), is_populated: false }
 }
 

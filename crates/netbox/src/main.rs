@@ -21,6 +21,7 @@ mod ranges;
 mod record;
 mod runs;
 mod trouble;
+mod twins;
 
 #[cfg(test)]
 mod fixture;
@@ -95,7 +96,7 @@ async fn run(options: Options) -> Result<()> {
     let watches =
         FEEDS.map(|feed| cadastre_cluster::follow(&context.client, &context.ledger, feed, None, &context.health));
     let work = async {
-        context.read_cluster_uid().await;
+        context.read_cluster_stamp().await;
         context.health.until_listed(FEEDS).await;
         tracing::info!(cluster = %context.options.cluster_name, url = %context.options.url, "started");
         tokio::join!(ranges::run(&context), publish::run(&context));

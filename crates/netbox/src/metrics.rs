@@ -54,14 +54,15 @@ fn scrape(context: &Context) -> String {
     }
     let ranges = gauges("ranges", "The ranges that NetBox has as drawn by this cluster");
     let drawn = report.iter().flat_map(|report| &report.survey).flat_map(|survey| &survey.drawn);
-    for (record, drawn) in drawn {
-        let state = match context.ledger.read(|index| standing(index, context.cluster_uid(), record, drawn)) {
+    let us = context.author();
+    for prefix in drawn {
+        let state = match context.ledger.read(|index| standing(index, &us, prefix)) {
             Standing::WithItsPool => "in-pool",
             Standing::AwaitingItsPool => "awaiting-pool",
             Standing::Occupied => "occupied",
             Standing::Returnable => "returning",
         };
-        ranges.get_or_create(&[of_pool(&drawn.pool), vec![("state", state.into())]].concat()).inc();
+        ranges.get_or_create(&[of_pool(&prefix.drawn.pool), vec![("state", state.into())]].concat()).inc();
     }
 
     let requests = Family::<Labels, Counter>::default();

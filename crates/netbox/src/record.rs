@@ -3,7 +3,7 @@
 use cadastre_core::{Address, Range};
 use serde::Deserialize;
 
-use crate::mark::{ClusterName, Drawn, Mark, Subject};
+use crate::mark::{Author, Mark};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Table {
@@ -54,20 +54,12 @@ pub struct Record {
 
 impl Record {
     pub fn mark(&self) -> Option<Mark> {
-        Mark::read(&self.description)
+        Mark::read(&self.description, self.key)
     }
 
-    /// What it is about, if it is this cluster's.
-    pub fn subject(&self, cluster: &ClusterName) -> Option<Subject> {
-        self.mark().filter(|mark| mark.cluster == *cluster).map(|mark| mark.subject)
-    }
-
-    /// Whose it is, if this cluster has drawn it.
-    pub fn drawn(&self, cluster: &ClusterName) -> Option<Drawn> {
-        match self.subject(cluster)? {
-            Subject::Drawn(drawn) if self.key.table == Table::Prefixes => Some(drawn),
-            _ => None,
-        }
+    /// Its mark, if that is from this cluster or from another of its name.
+    pub fn mark_of(&self, us: &Author) -> Option<Mark> {
+        self.mark().filter(|mark| mark.author.name == us.name)
     }
 }
 

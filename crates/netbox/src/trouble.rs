@@ -1,5 +1,7 @@
 //! Why a pool and NetBox do not agree.
 
+pub const MEND_A_REJECTION: &str = "mend that in NetBox, where a custom field must be optional or have a default";
+
 /// The reason of a pool's condition. Of several, the first in this order is named.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {

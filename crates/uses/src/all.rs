@@ -62,5 +62,7 @@ pub fn layout(watched: &Watched) -> Layout {
 
 /// What the author of a pool should know, though it does not stop the pool from working.
 pub fn remarks(layout: &Layout, watched: &Watched, pool: &Pool) -> Vec<String> {
-    [layout.remarks(pool), of(pool.id.kind).remarks(watched, pool)].concat()
+    let barren =
+        pool.growth.iter().filter_map(|growth| crate::growth::why_barren(layout, watched, pool, growth.parent));
+    [layout.remarks(pool), of(pool.id.kind).remarks(watched, pool), barren.collect()].concat()
 }

@@ -22,6 +22,7 @@ mod discretion;
 pub mod document;
 pub mod explain;
 pub mod feed;
+pub mod growth;
 pub mod load_balancer;
 pub mod node_block;
 pub mod object;

@@ -3,7 +3,7 @@
 
 use async_trait::async_trait;
 use cadastre_api::PoolRecord;
-use cadastre_core::{Address, Claim, ClaimState, Family, Pool, PoolKind, Range, RangeSet, Reason, Refusal, list};
+use cadastre_core::{Address, Claim, ClaimState, Pool, PoolKind, RangeSet, Reason, Refusal, list};
 use cadastre_ledger::Slot;
 
 use crate::{
@@ -91,18 +91,6 @@ pub fn review_pool(index: &Index, new: &Pool, old: Option<&Pool>) -> Result<Vec<
         }
     }
     Ok(warnings)
-}
-
-/// Why a range that the pool has drawn must not become part of it, if it must not. No webhook reviews a status.
-pub fn why_not_added(index: &Index, pool: &Pool, range: Range) -> Option<String> {
-    let alone = Pool { ranges: RangeSet::from_iter([range]).without(&pool.ranges), fault: None, ..pool.clone() };
-    let refusal = review_pool(index, &alone, None).err();
-    refusal.map(|refusal| refusal.message).or_else(|| service_cidrs::impossible_for(index, &alone))
-}
-
-/// Whether the cluster has any use for the pool's addresses of this family.
-pub fn can_give(index: &Index, pool: &Pool, family: Family) -> bool {
-    all::of(pool.id.kind).takes_family(&index.uses, family)
 }
 
 /// Says so, if a pool has addresses that are nodes' own.

@@ -11,7 +11,7 @@ use super::*;
 use crate::harness::scenarios;
 
 scenarios! {
-    #[ignore] on with_netbox:
+    #[ignore] on with_another_netbox:
     two_clusters_draw_disjoint_ranges_under_kills_and_lost_replies_and_leave_none_over,
     a_rebuilt_cluster_gets_its_ranges_back_and_one_that_still_runs_notices,
 }
@@ -156,5 +156,18 @@ async fn a_rebuilt_cluster_gets_its_ranges_back_and_one_that_still_runs_notices(
     until_condition(old, BALANCER_POOL, "applied", "NameInUse", &["another cluster that is named phoenix"]).await?;
     hub.let_passes_go_by().await?;
     assert_eq!(hub.count(Call::is_write), writes);
+
+    // Two clusters of one name that draw nothing notice each other by what they publish.
+    drop((first, second));
+    old.add_pool(&balancer_pool("of-old", &["10.162.0.0/28"])).await?;
+    let _first = hub.program(old, "twins").await?.started()?;
+    eventually("the old cluster has recorded its range", async || {
+        hub.netbox.list(PREFIXES, "prefix=10.162.0.0/28").await?.pop().context("it has not")
+    })
+    .await?;
+    new.add_pool(&balancer_pool("of-new", &["10.162.1.0/28"])).await?;
+    let _second = hub.program(&new, "twins").await?.started()?;
+    until_condition(old, BALANCER_POOL, "of-old", "NameInUse", &["named twins"]).await?;
+    assert_eq!(hub.netbox.list(PREFIXES, "within=10.162.0.0/16").await?.len(), 2);
     Ok(())
 }

@@ -23,6 +23,11 @@ async fn a_pool_grows_until_its_limit_and_returns_its_ranges_once_it_is_gone_and
     ipam.refused("check", &["NetBoxNotRunning"]).await?;
     let program = hub.program(scene, "limits").await?.started()?;
     until_condition(scene, BALANCER_POOL, "edge", "ParentMissing", &[parent]).await?;
+    let barren = hub.add_parent("10.96.0.0/20").await?;
+    scene.add_pool(&growing(BALANCER_POOL, "barren", "10.96.0.0/20", 30).spec(json!({"onRequest": true}))).await?;
+    until_condition(scene, BALANCER_POOL, "barren", "Overlap", &["lies in ServiceCIDR kubernetes"]).await?;
+    scene.delete(BALANCER_POOL, "barren").await?;
+    hub.delete(PREFIXES, &barren).await?;
     hub.add_parent(parent).await?;
     until_has(scene, BALANCER_POOL, "edge", &["10.128.0.0/30"], 4).await?;
 
@@ -70,7 +75,10 @@ async fn node_and_service_pools_grow_beside_helm_and_server_side_apply(scene: &m
     let (hub, ipam) = (Hub::of(scene).await?, Ipam(scene.cluster.clone()));
     hub.add_parent("10.129.0.0/16").await?;
     hub.add_parent("10.130.0.0/16").await?;
-    let nodes = growing(NODE_POOL, "nodes", "10.129.0.0/16", 23)["spec"].clone();
+    let term = json!({"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["other"]}]});
+    let nodes = growing(NODE_POOL, "nodes", "10.129.0.0/16", 23)
+        .spec(json!({"nodeSelector": {"nodeSelectorTerms": [term]}}))["spec"]
+        .take();
     let chart = values().with(json!({"pools": {"node": {"nodes": nodes}}}));
     scene.cadastre.upgrade(&chart).ok().await?;
     let services = growing(SERVICE_POOL, "shop", "10.130.0.0/16", 29)
@@ -81,6 +89,7 @@ async fn node_and_service_pools_grow_beside_helm_and_server_side_apply(scene: &m
     let waiting = ["is waiting for its first IPv4 range from the NetBox prefix 10.130.0.0/16", "describe service/shop"];
     assert_refused(scene.create(&service("shop/early")).await, "Exhausted", &waiting);
     scene.until_reason(NODE_POOL, "nodes", "AwaitingRange", &[]).await?;
+    scene.add_pool(&node_pool("for-any-node", "10.133.0.0/16", 24)).await?;
     assert_eq!(scene.born(&node("first")).await?, [""; 0]);
 
     let _program = hub.program(scene, "kinds").await?.started()?;
@@ -148,7 +157,20 @@ async fn a_range_that_is_deleted_in_netbox_is_reported_and_stays_with_its_holder
     until_has(scene, BALANCER_POOL, "edge", &[range], 16).await?;
     scene.create(&balancer("web")).await?;
 
-    hub.delete(PREFIXES, &hub.drawn_from("10.132.0.0/24").await?[0]).await?;
+    let drawn = hub.drawn_from("10.132.0.0/24").await?.remove(0);
+    let clone =
+        hub.netbox.create(PREFIXES, json!({"prefix": "10.132.0.128/28", "description": drawn["description"]})).await?;
+    let elsewhere = hub.netbox.create("ipam/vrfs", json!({"name": "elsewhere"})).await?;
+    let edit = async |patch| hub.netbox.request("PATCH", &format!("{PREFIXES}/{}/", drawn["id"]), Some(patch)).await;
+    for patch in [json!({"prefix": "10.132.0.0/27"}), json!({"vrf": elsewhere["id"]})] {
+        edit(patch).await?;
+        until_condition(scene, BALANCER_POOL, "edge", "RangeMissing", &[range, "change it back"]).await?;
+        edit(json!({"prefix": range, "vrf": null})).await?;
+        until_condition(scene, BALANCER_POOL, "edge", "Synced", &[]).await?;
+    }
+    hub.delete(PREFIXES, &clone).await?;
+
+    hub.delete(PREFIXES, &drawn).await?;
     until_condition(scene, BALANCER_POOL, "edge", "RangeMissing", &[range, "deleted"]).await?;
     Ipam(scene.cluster.clone()).refused("check", &["NetBoxTrouble", range]).await?;
     assert_eq!(scene.born_outside(&balancer("meanwhile")).await?, ["10.132.0.1"]);

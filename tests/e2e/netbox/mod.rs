@@ -37,6 +37,11 @@ async fn with_netbox() -> Result<Scene> {
     Ok(scene)
 }
 
+/// NetBox keeps one core busy, so half of the scenarios have another.
+async fn with_another_netbox() -> Result<Scene> {
+    with_netbox().await
+}
+
 /// NetBox as one scenario sees it.
 struct Hub {
     netbox: Rc<NetBox>,
@@ -92,7 +97,9 @@ impl Hub {
                 let query =
                     format!("description__isw=%5Bcadastre+{cluster_name}%5D&fields=id,{field},status,description");
                 for record in self.netbox.list(table, &query).await? {
-                    let (_, about) = text(&record["description"]).split_once("] ").unwrap();
+                    let marked =
+                        text(&record["description"]).split_once("] ").and_then(|(_, rest)| rest.rsplit_once(" ["));
+                    let Some((about, _)) = marked else { continue };
                     let line = format!("{} {}: {about}", text(&record[field]), text(&record["status"]["value"]));
                     found.extend((!about.starts_with("drawn")).then_some(line));
                 }

@@ -6,7 +6,7 @@ use super::*;
 use crate::harness::scenarios;
 
 scenarios! {
-    #[ignore] on with_netbox:
+    #[ignore] on with_another_netbox:
     records_follow_the_ledger_and_no_one_elses_is_touched,
     what_someone_else_has_recorded_goes_to_no_new_owner,
     many_addresses_travel_in_bulk_and_nothing_is_written_while_nothing_changes,
@@ -83,7 +83,10 @@ async fn what_someone_else_has_recorded_goes_to_no_new_owner(scene: &mut Scene) 
     scene.add_pool(&node_pool("nodes", "10.143.0.0/22", 24)).await?;
     let kept = balancer("kept").asking("release-policy", "Never");
     assert_eq!(scene.born_outside(&kept).await?, ["10.142.0.0"]);
-    let printer = hub.netbox.create(ADDRESSES, json!({"address": "10.142.0.1/24"})).await?;
+    let printer = hub
+        .netbox
+        .create(ADDRESSES, json!({"address": "10.142.0.1/24", "description": "[cadastre polite] held: a printer"}))
+        .await?;
     for address in ["10.142.0.0/24", "10.143.0.77/16"] {
         hub.netbox.create(ADDRESSES, json!({"address": address})).await?;
     }

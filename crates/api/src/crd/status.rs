@@ -67,9 +67,13 @@ pub struct DrawnRange {
     /// The prefix's id in NetBox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<i64>,
-    /// The description by which the prefix is known to be this pool's.
+    /// Counts the pool's draws, and is part of the prefix's mark. It is 0 for a range that the pool has taken over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub mark: Option<String>,
+    #[schemars(schema_with = "super::rules::count")]
+    pub number: Option<u32>,
+    /// The start of the UIDs of the cluster and of the pool that marked the prefix.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<String>,
 }
 
 /// Exact counts of blocks or addresses, as strings because IPv6 counts overflow int64.

@@ -38,6 +38,7 @@ pub fn bytes_of(path: &Path) -> Result<Vec<u8>> {
     let reader: Box<dyn Read> = if path == Path::new("-") {
         Box::new(io::stdin())
     } else {
+        ensure!(!path.is_dir(), "it is a folder; name the files in it");
         let file = File::open(path)?;
         check(file.metadata()?.len())?;
         Box::new(file)

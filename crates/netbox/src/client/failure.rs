@@ -98,6 +98,10 @@ impl Failure {
         }
     }
 
+    pub fn in_words(&self) -> String {
+        in_words(&self.body)
+    }
+
     /// The entries that NetBox objects to in a bulk request, each by its `index` or its `id`, and why.
     pub fn objections(&self, by: &str) -> Vec<(i64, String)> {
         let errors = self.body["errors"].as_array().into_iter().flatten();

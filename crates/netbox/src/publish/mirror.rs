@@ -11,7 +11,7 @@ use super::wanted::{Entry, Wanted};
 use crate::{
     client::{Failure, NetBox, Request},
     record::{Key, Record, Table, Wire},
-    trouble::{Reason, Trouble},
+    trouble::{MEND_A_REJECTION, Reason, Trouble},
 };
 
 /// NetBox checks and saves the records of a request one by one, and this many take it some seconds.
@@ -93,7 +93,7 @@ impl Mirror {
                 (Verb::Delete, None) if self.has(*key) => (None, "delete"),
                 _ => continue,
             };
-            let message = format!("NetBox will not {verb} the record of {} ({why}); mend that in NetBox", key.range);
+            let message = format!("NetBox will not {verb} the record of {} ({why}); {MEND_A_REJECTION}", key.range);
             rejections.entry(entry.and_then(|entry| entry.pool.clone())).or_insert(Reason::Rejected.because(message));
         }
         rejections
@@ -124,6 +124,13 @@ impl Mirror {
         let body = items.iter().map(|(_, body)| body.clone()).collect();
         let reply = match netbox.send(Request::new(method, table.path()).with_body(body)).await {
             Ok(reply) => reply,
+            // Another copy may have got in between, which NetBox can answer as if a right were lacking.
+            Err(failure)
+                if !failure.may_land && self.are_unchanged(netbox, table, &ids).await.is_ok_and(|same| !same) =>
+            {
+                self.is_in_doubt = true;
+                return Ok(());
+            }
             Err(failure) => return self.note_objections(verb, &items, failure),
         };
         tracing::info!(?verb, ?table, count = items.len(), "wrote records");

@@ -5,13 +5,17 @@ use super::{
     mirror::{Batch, Mirror},
     wanted::{self, Wanted},
 };
-use crate::{fixture::*, record::Table};
+use crate::{
+    fixture::*,
+    record::{Key, Table},
+};
 
+/// Each description is without its seal.
 fn in_words(wanted: &Wanted) -> Vec<String> {
-    wanted
-        .iter()
-        .map(|(key, entry)| format!("{:?} {} {} {}", key.table, key.range, entry.status, entry.description))
-        .collect()
+    let line = |(key, entry): (&Key, &wanted::Entry)| {
+        format!("{:?} {} {} {}", key.table, key.range, entry.status, entry.description.rsplit_once(" [").unwrap().0)
+    };
+    wanted.iter().map(line).collect()
 }
 
 #[test]

@@ -8,7 +8,7 @@ use cadastre_uses::Index;
 use serde_json::{Value, json};
 
 use crate::{
-    mark::{ClusterName, short_name},
+    mark::{Author, short_name},
     ranges::survey::Survey,
     record::{Key, Table, cidr},
 };
@@ -71,39 +71,32 @@ fn mask_in(pool: &Pool) -> Option<u8> {
 
 /// The ranges that the cluster has not drawn. Those inside a prefix that a pool draws from are wanted even if nothing
 /// is published, and as prefixes, or NetBox would hand them out.
-pub fn of_ranges(index: &Index, cluster: &ClusterName, survey: &Survey, publishes: bool) -> Wanted {
+pub fn of_ranges(index: &Index, us: &Author, survey: &Survey, publishes: bool) -> Wanted {
     let parents: Vec<Range> =
         index.layout().pools().iter().flat_map(|pool| &pool.growth).map(|growth| growth.parent).collect();
     let is_in_a_parent = |range: Range| parents.iter().any(|parent| parent.overlaps(range) && !range.contains(*parent));
     let mut wanted = Wanted::new();
-    let mut add = |range: Range, entry: Entry| {
+    let mut add = |range: Range, of: &str, pool: Option<&Pool>| {
         let is_prefix = range.prefix_len().is_some() || is_in_a_parent(range);
         let prefixes = range.cidrs().into_iter().filter_map(|cidr| cidr.to_string().parse().ok());
         let (table, parts) =
             if is_prefix { (Table::Prefixes, prefixes.collect()) } else { (Table::Ranges, vec![range]) };
-        let entry = Entry { status: if is_prefix { entry.status } else { "active" }, ..entry };
-        for range in parts {
-            wanted.entry(Key { table, range, vrf: survey.vrf_of(range) }).or_insert_with(|| entry.clone());
+        let status = pool.filter(|_| is_prefix).map_or("active", |pool| status_of_range(pool.id.kind));
+        for key in parts.into_iter().map(|range| Key { table, range, vrf: survey.vrf_of(range) }) {
+            let (description, mask) = (us.describe_range(of, key), pool.and_then(mask_in));
+            wanted.entry(key).or_insert(Entry { status, description, mask, pool: pool.map(|pool| pool.id.clone()) });
         }
     };
     for record in index.uses.pools.values() {
-        let pool = &record.pool;
-        let entry = Entry {
-            status: status_of_range(pool.id.kind),
-            description: cluster.describe_range(&short_name(&pool.id)),
-            mask: mask_in(pool),
-            pool: Some(pool.id.clone()),
-        };
         let is_published = publishes && !is_ignored(record);
         for range in written_ranges(record).into_iter().filter(|range| is_published || is_in_a_parent(*range)) {
-            add(range, entry.clone());
+            add(range, &short_name(&record.pool.id), Some(&record.pool));
         }
     }
     // Most clusters have the same Service range, so it is no one else's business unless it could be drawn.
     for service_cidr in index.uses.services.cidrs().filter(|cidr| cidr.made_for.is_none()) {
-        let description = cluster.describe_range(&format!("servicecidr/{}", service_cidr.name));
         for range in service_cidr.cidrs.iter().filter(|range| is_in_a_parent(**range)) {
-            add(*range, Entry { status: "active", description: description.clone(), mask: None, pool: None });
+            add(*range, &format!("servicecidr/{}", service_cidr.name), None);
         }
     }
     wanted
@@ -114,7 +107,7 @@ fn is_published(claim: &Claim, state: ClaimState) -> bool {
     state != ClaimState::Pending && (claim.origin == Origin::Reserved || claim.kind() != Some(PoolKind::Service))
 }
 
-pub fn of_claims(index: &Index, cluster: &ClusterName, survey: &Survey) -> Wanted {
+pub fn of_claims(index: &Index, us: &Author, survey: &Survey) -> Wanted {
     let entries = index.space().iter().filter_map(|(address, slot)| {
         let (state, pool) = (slot.state(), index.pool_of(address));
         let claim = slot.claim().filter(|claim| is_published(claim, state))?;
@@ -129,13 +122,14 @@ pub fn of_claims(index: &Index, cluster: &ClusterName, survey: &Survey) -> Wante
             None => claim.holder_in_one_word().unwrap_or("for no one".into()),
         };
         let table = if address.is_block() { Table::Prefixes } else { Table::Addresses };
+        let key = Key { table, range: address.range(), vrf: survey.vrf_of(address.range()) };
         let entry = Entry {
             status: if state == ClaimState::InUse { "active" } else { "reserved" },
-            description: cluster.describe_claim(state, &holder, pool.map(|pool| &pool.id)),
+            description: us.describe_claim(state, &holder, pool.map(|pool| &pool.id), key),
             mask: pool.and_then(|pool| mask_in(pool)),
             pool: pool.map(|pool| pool.id.clone()),
         };
-        Some((Key { table, range: address.range(), vrf: survey.vrf_of(address.range()) }, entry))
+        Some((key, entry))
     });
     entries.collect()
 }

@@ -6,20 +6,23 @@
 
 use cadastre_api::{Drawing, NetBoxStatus};
 use cadastre_core::{Address, Growth, Range};
+use cadastre_uses::growth::why_barren;
 use http::{Method, StatusCode};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::{pool::Turn, status};
 use crate::{
     client::{Failure, Request},
-    mark::Drawn,
     publish::wanted::status_of_range,
     record::{Record, Table},
-    trouble::{Reason, Trouble},
+    trouble::{MEND_A_REJECTION, Reason, Trouble},
 };
+
+const INTERVALS_AFTER_A_REJECTION: u32 = 8;
 
 #[derive(Deserialize)]
 struct Available {
@@ -45,6 +48,13 @@ impl<'a> Turn<'a> {
 
     /// The first entry that can give a range. If none can, the troubles say why. `held` is all that the pool has.
     pub(super) async fn choose_parent(&mut self, held: &[Range]) -> Result<Option<(Growth, &'a Record)>, Failure> {
+        let is_recent = |(when, _): &&(Instant, Trouble)| {
+            when.elapsed() < self.context.options.interval * INTERVALS_AFTER_A_REJECTION
+        };
+        if let Some((_, trouble)) = self.rejection.as_ref().filter(is_recent).filter(|_| !self.passed.is_empty()) {
+            self.troubles.push(trouble.clone());
+            return Ok(None);
+        }
         let mut obstacles = Vec::new();
         for growth in self.passed {
             let Some(Ok(parent)) = self.survey.parents.get(&growth.parent) else { continue };
@@ -53,6 +63,14 @@ impl<'a> Turn<'a> {
                     "more than {} of it is used, and it has all the {} ranges that it may draw from {}; raise maxRanges",
                     growth.threshold, growth.most_ranges, growth.parent
                 )));
+                continue;
+            }
+            if let Some(why) = self
+                .context
+                .ledger
+                .read(|index| why_barren(index.layout(), &index.uses, &self.record.pool, growth.parent))
+            {
+                obstacles.push(Reason::Overlap.because(format!("{why}; name another prefix in growFrom")));
                 continue;
             }
             // NetBox would hand out a range of the cluster's own that it has not been told of.
@@ -85,7 +103,7 @@ impl<'a> Turn<'a> {
         let body = json!({
             "prefix_length": growth.prefix_len,
             "status": status_of_range(id.kind),
-            "description": context.options.cluster_name.describe_drawn(&Drawn { pool: id.clone(), number, stamp: self.stamp.clone() }),
+            "description": self.holder().describe(number, None),
         });
         match context.netbox.send(Request::new(Method::POST, available_prefixes(parent)).with_body(body)).await {
             Ok(_) => tracing::info!(pool = %id, parent = %growth.parent, number, "drew a range"),
@@ -93,6 +111,14 @@ impl<'a> Turn<'a> {
                 let rest = if failure.may_land { drawing } else { idle };
                 if failure.is(StatusCode::CONFLICT) {
                     self.troubles.push(full(growth));
+                } else if failure.is(StatusCode::BAD_REQUEST) {
+                    let trouble = Reason::Rejected.because(format!(
+                        "NetBox will not draw from {} ({}); {MEND_A_REJECTION}",
+                        growth.parent,
+                        failure.in_words()
+                    ));
+                    self.troubles.push(trouble.clone());
+                    self.rejection = Some((Instant::now(), trouble));
                 } else {
                     self.fail(failure);
                 }

@@ -3,19 +3,19 @@
 use cadastre_api::{DrawnRange, PoolRecord};
 use cadastre_core::Range;
 
-use super::survey::Survey;
+use super::survey::{DrawnPrefix, Survey};
 use crate::{
-    mark::{ClusterName, Drawn, Mark, Stamp, Subject},
-    record::{Record, Table},
+    mark::{Author, Drawn, stamp},
+    record::{Key, Record, Table},
     trouble::{Reason, Trouble},
 };
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Holdings {
-    /// The prefixes that are the pool's, with the mark that each has.
-    pub confirmed: Vec<(Record, Drawn)>,
-    /// Those that become the pool's once they have this mark.
-    pub to_take_over: Vec<(Record, Drawn)>,
+    /// The prefixes that are the pool's, each with the number of its draw.
+    pub confirmed: Vec<(Record, u32)>,
+    /// Those that become the pool's once they have its mark, with this number and sealed.
+    pub to_mark: Vec<(Record, u32)>,
     /// Second answers to one draw. No pool has ever had them.
     pub surplus: Vec<Record>,
     /// In the status, and gone from NetBox.
@@ -25,99 +25,129 @@ pub struct Holdings {
     pub last_number: u32,
 }
 
-/// Whether the prefix is this pool's, or was that of an earlier pool of its name and would suit this one.
-pub fn belongs_to(pool: &PoolRecord, own: &Stamp, record: &Record, drawn: &Drawn) -> bool {
-    let range = record.key.range;
-    drawn.pool == pool.pool.id
-        && (drawn.stamp == *own
-            || pool.status.drawn().any(|has| has == range)
-            || pool.pool.growth.iter().any(|growth| growth.parent.contains(range)))
+/// One pool in its present life, in this cluster.
+pub struct Holder<'a> {
+    pub author: &'a Author,
+    pub pool: &'a PoolRecord,
 }
 
-/// The mark that the entry records, if the pool in its present life gave it.
-fn own_mark(entry: &DrawnRange, own: &Stamp) -> Option<Drawn> {
-    match Mark::read(entry.mark.as_ref()?)?.subject {
-        Subject::Drawn(drawn) if drawn.stamp == *own => Some(drawn),
-        _ => None,
+enum Verdict {
+    Confirm,
+    Mark { number: u32 },
+    Surplus,
+    TakenByNamesake,
+}
+
+impl Holder<'_> {
+    pub fn stamp(&self) -> String {
+        stamp(self.pool.metadata.uid.as_deref().unwrap_or_default())
     }
-}
 
-impl Holdings {
+    /// Says on an entry of the status that this very pool has marked the prefix. A copy of the pool has not.
+    pub fn signature(&self) -> String {
+        format!("{}.{}", self.author.stamp, self.stamp())
+    }
+
+    pub fn describe(&self, number: u32, key: Option<Key>) -> String {
+        self.author.describe_drawn(&Drawn { pool: self.pool.pool.id.clone(), number, pool_stamp: self.stamp() }, key)
+    }
+
+    fn has_marked(&self, prefix: &DrawnPrefix) -> bool {
+        prefix.author == *self.author && prefix.drawn.pool_stamp == self.stamp()
+    }
+
+    /// Whether the prefix is this pool's, or was that of an earlier pool of its name and would suit this one.
+    pub fn wants(&self, prefix: &DrawnPrefix) -> bool {
+        let (range, pool) = (prefix.record.key.range, self.pool);
+        prefix.drawn.pool == pool.pool.id
+            && (self.has_marked(prefix)
+                || pool.status.drawn().any(|has| has == range)
+                || pool.pool.growth.iter().any(|growth| growth.parent.contains(range)))
+    }
+
+    /// The number of the entry's draw, if this very pool made the entry.
+    fn number_of(&self, entry: &DrawnRange) -> Option<u32> {
+        entry.number.filter(|_| entry.stamp == Some(self.signature()))
+    }
+
+    /// `answered` are the numbers of the draws that have a prefix already.
+    fn judge(&self, prefix: &DrawnPrefix, entry: Option<&DrawnRange>, answered: &[u32]) -> Verdict {
+        let number = prefix.drawn.number;
+        match (self.has_marked(prefix), entry.and_then(|entry| self.number_of(entry))) {
+            (true, _) if prefix.is_sealed => Verdict::Confirm,
+            // A prefix is sealed before a pool gets it, so this one has never been given from.
+            (true, _) if entry.is_none() && answered.contains(&number) => Verdict::Surplus,
+            (true, _) => Verdict::Mark { number },
+            (false, Some(_)) if prefix.author != *self.author => Verdict::TakenByNamesake,
+            (false, known) => Verdict::Mark { number: known.unwrap_or(0) },
+        }
+    }
+
     /// The survey must be younger than the pool's status, or a range that was just drawn would look deleted.
-    pub fn of(pool: &PoolRecord, cluster: &ClusterName, own: &Stamp, survey: &Survey) -> Self {
-        let entries = pool.status.netbox.iter().flat_map(|netbox| &netbox.ranges);
+    pub fn holdings(&self, survey: &Survey) -> Holdings {
+        let entries = self.pool.status.netbox.iter().flat_map(|netbox| &netbox.ranges);
         let entries: Vec<(Range, &DrawnRange)> =
             entries.filter_map(|entry| Some((entry.prefix.parse().ok()?, entry))).collect();
-        let mut numbers: Vec<u32> =
-            entries.iter().filter_map(|(_, entry)| Some(own_mark(entry, own)?.number)).collect();
-        let (mut holdings, mut seen) = (Self::default(), Vec::new());
-        for (record, drawn) in survey.drawn.iter().filter(|(record, drawn)| belongs_to(pool, own, record, drawn)) {
-            let range = record.key.range;
-            // A copy that someone has made of the record is left alone.
-            if seen.contains(&range) {
+        let mut answered: Vec<u32> = entries.iter().filter_map(|(_, entry)| self.number_of(entry)).collect();
+        let (mut holdings, mut found) = (Holdings::default(), Vec::new());
+        // Draws land in the order of their ids, so every copy takes the same prefix for the first answer.
+        for prefix in survey.drawn.iter().filter(|prefix| self.wants(prefix)) {
+            let (record, range) = (prefix.record.clone(), prefix.record.key.range);
+            if found.contains(&range) {
                 continue;
             }
-            seen.push(range);
+            found.push(range);
             let entry = entries.iter().find(|(has, _)| *has == range).map(|(_, entry)| *entry);
-            let known = entry.and_then(|entry| own_mark(entry, own));
-            match known {
-                // Draws land in the order of their ids, so every copy takes the same one for the first answer.
-                _ if drawn.stamp == *own && entry.is_none() && drawn.number > 0 && numbers.contains(&drawn.number) => {
-                    holdings.surplus.push(record.clone());
-                }
-                _ if drawn.stamp == *own => {
-                    numbers.push(drawn.number);
-                    holdings.confirmed.push((record.clone(), drawn.clone()));
-                }
-                Some(known) if drawn.stamp.cluster != own.cluster => {
-                    holdings.troubles.push(taken_over(range, cluster, &known));
-                }
-                known => {
-                    let inherited = Drawn { pool: drawn.pool.clone(), number: 0, stamp: own.clone() };
-                    holdings.to_take_over.push((record.clone(), known.unwrap_or(inherited)));
-                }
+            match self.judge(prefix, entry, &answered) {
+                Verdict::Confirm => holdings.confirmed.push((record, prefix.drawn.number)),
+                Verdict::Mark { number } => holdings.to_mark.push((record, number)),
+                Verdict::Surplus => holdings.surplus.push(record),
+                Verdict::TakenByNamesake => holdings.troubles.push(self.taken_over(record.key, entry)),
             }
+            answered.extend(self.has_marked(prefix).then_some(prefix.drawn.number));
         }
-        for (range, entry) in entries.into_iter().filter(|(range, _)| !seen.contains(range)) {
-            let mark =
-                own_mark(entry, own).unwrap_or(Drawn { pool: pool.pool.id.clone(), number: 0, stamp: own.clone() });
-            holdings.note_missing(range, entry, &cluster.describe_drawn(&mark), survey);
+        for (range, entry) in entries.into_iter().filter(|(range, _)| !found.contains(range)) {
+            let key = Key { table: Table::Prefixes, range, vrf: survey.vrf_of(range) };
+            let in_its_place = survey.others.iter().find(|other| other.key == key);
+            let is_only_unmarked =
+                in_its_place.is_some_and(|other| Some(other.id) == entry.id && other.mark().is_none());
+            holdings.missing.extend((!is_only_unmarked).then_some(range));
+            holdings.troubles.push(self.lost(key, entry, in_its_place, survey));
         }
-        holdings.last_number = numbers.into_iter().max().unwrap_or(0);
+        holdings.last_number = answered.into_iter().max().unwrap_or(0);
         holdings
     }
 
-    fn note_missing(&mut self, range: Range, entry: &DrawnRange, mark: &str, survey: &Survey) {
-        let is_it = |other: &&Record| {
-            other.key.table == Table::Prefixes && other.key.range == range && other.key.vrf == survey.vrf_of(range)
-        };
-        let (is_only_unmarked, message) = match survey.others.iter().find(is_it) {
-            Some(other) if Some(other.id) == entry.id && other.mark().is_none() => (
-                true,
-                format!("the prefix {range} has lost its mark in NetBox; make its description start with `{mark}`"),
-            ),
-            Some(other) => (
-                false,
-                format!(
-                    "the drawn range {range} is now someone else's in NetBox ({:?}), so it gives nothing new and its holders may be duplicated; if it is still this pool's, make its description start with `{mark}`",
-                    other.description
-                ),
-            ),
-            None => (
-                false,
-                format!(
-                    "the drawn range {range} has been deleted in NetBox, which may give it to someone else; the pool keeps it, so create that prefix again with the description `{mark}`"
-                ),
-            ),
-        };
-        self.missing.extend((!is_only_unmarked).then_some(range));
-        self.troubles.push(Reason::RangeMissing.because(message));
+    fn mark_for(&self, key: Key, entry: Option<&DrawnRange>) -> String {
+        self.describe(entry.and_then(|entry| self.number_of(entry)).unwrap_or(0), Some(key))
     }
-}
 
-fn taken_over(range: Range, cluster: &ClusterName, own: &Drawn) -> Trouble {
-    Reason::NameInUse.because(format!(
-        "another cluster that is named {cluster} has taken over {range}, so both may give its addresses, and this one writes nothing to NetBox; rename the other, and then set that prefix's description to `{}`",
-        cluster.describe_drawn(own)
-    ))
+    fn lost(&self, key: Key, entry: &DrawnRange, in_its_place: Option<&Record>, survey: &Survey) -> Trouble {
+        let (range, mark) = (key.range, self.mark_for(key, Some(entry)));
+        let same = survey.others.iter().find(|other| other.key.table == Table::Prefixes && Some(other.id) == entry.id);
+        Reason::RangeMissing.because(match (in_its_place, same) {
+            (Some(other), _) if Some(other) == same && other.mark().is_none() => {
+                format!("the drawn range {range} has lost its mark in NetBox; set its description to `{mark}`")
+            }
+            (Some(other), _) => format!(
+                "the drawn range {range} is now someone else's in NetBox ({:?}), so it gives nothing new, and its holders may be duplicated; if it is still this pool's, set its description to `{mark}`",
+                other.description
+            ),
+            (None, Some(_)) => format!(
+                "the drawn range {range} has been changed in NetBox to another prefix or VRF, so NetBox may give it to someone else; change it back"
+            ),
+            (None, None) => format!(
+                "the drawn range {range} has been deleted in NetBox, which may give it to someone else while the pool keeps it; create that prefix again with the description `{mark}`"
+            ),
+        })
+    }
+
+    fn taken_over(&self, key: Key, entry: Option<&DrawnRange>) -> Trouble {
+        Reason::NameInUse.because(format!(
+            "another cluster that is named {} has taken over {}, so both may give its addresses, and this one writes nothing to NetBox; rename the other, and then set that prefix's description to `{}`",
+            self.author.name,
+            key.range,
+            self.mark_for(key, entry)
+        ))
+    }
 }

@@ -24,16 +24,23 @@ use cadastre_core::{Growth, PoolId, RangeSet};
 use cadastre_uses::Index;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use self::{holdings::Holdings, pool::Turn, returns::Returns, survey::Survey};
+use self::{
+    holdings::{Holder, Holdings},
+    pool::Turn,
+    returns::Returns,
+    survey::Survey,
+};
 use crate::{
     client::Failure,
     context::Context,
-    mark::Stamp,
+    mark::{Author, Subject, short_name},
     publish::{
         mirror::Mirror,
         wanted::{self, is_ignored},
     },
+    record::Record,
     trouble::{Reason, Trouble},
+    twins::Inheritance,
 };
 
 /// However busy the cluster, the pools' counts are compared with their thresholds at most this often.
@@ -74,6 +81,14 @@ impl Pools {
         self.all.iter().map(|(record, _)| record.as_ref()).collect()
     }
 
+    /// Whether an earlier cluster of this name recorded the range, for a pool that may be about to be applied.
+    fn is_awaited(&self, us: &Author, record: &Record) -> bool {
+        let is_here = |of: &String| self.all.iter().any(|(record, _)| short_name(&record.pool.id) == *of);
+        record
+            .mark()
+            .is_some_and(|mark| mark.author != *us && matches!(&mark.subject, Subject::Range(of) if !is_here(of)))
+    }
+
     /// All that others may have recorded something in. Of the ServiceCIDRs, only one that could be drawn matters.
     fn addresses(&self) -> RangeSet {
         let records = self.records();
@@ -88,20 +103,20 @@ impl Pools {
     }
 }
 
-fn stamp_of(cluster_uid: &str, pool: &PoolRecord) -> Stamp {
-    Stamp::new(cluster_uid, pool.metadata.uid.as_deref().unwrap_or_default())
-}
-
 struct Keeper<'a> {
     context: &'a Context,
     written: Mirror,
+    inheritance: Inheritance,
     returns: Returns,
+    /// The draws that NetBox has rejected.
+    rejections: BTreeMap<PoolId, (Instant, Trouble)>,
     /// Something in this pass has failed, so the next waits a little longer than the last.
     has_failed: bool,
 }
 
 pub async fn run(context: &Context) {
-    let mut keeper = Keeper { context, written: Mirror::default(), returns: Returns::default(), has_failed: false };
+    let (written, inheritance, returns, rejections, has_failed) = Default::default();
+    let mut keeper = Keeper { context, written, inheritance, returns, rejections, has_failed };
     let (mut retries, mut publishing) = (context.back_off().build(), context.publishing.subscribe());
     loop {
         context.until_current().await;
@@ -146,19 +161,21 @@ fn log_changes(old: Option<&Report>, new: &Report) {
 
 impl Keeper<'_> {
     async fn pass(&mut self, pools: &Pools) -> Report {
-        let (context, cluster) = (self.context, &self.context.options.cluster_name);
-        let survey = match Survey::read(&context.netbox, &context.options, &pools.records(), pools.addresses()).await {
+        let (context, author) = (self.context, &self.context.author());
+        let survey = match Survey::read(context, &pools.records(), pools.addresses()).await {
             Ok(survey) => survey,
             Err(failure) => return self.report_standstill(pools, failure.trouble).await,
         };
-        let of_pool = |record| Holdings::of(record, cluster, &stamp_of(context.cluster_uid(), record), &survey);
-        let holdings: Vec<Holdings> = pools.records().into_iter().map(of_pool).collect();
-        // Two clusters of one name would delete each other's records for ever.
-        if let Some(twin) = holdings.iter().flat_map(|it| &it.troubles).find(|it| it.reason == Reason::NameInUse) {
-            return self.report_standstill(pools, twin.clone()).await;
+        let holdings: Vec<Holdings> =
+            pools.records().into_iter().map(|pool| Holder { author, pool }.holdings(&survey)).collect();
+        let taken_over = holdings.iter().flat_map(|it| &it.troubles).find(|it| it.reason == Reason::NameInUse).cloned();
+        if let Some(twin) = taken_over.or(self.inheritance.check(author, &survey.written).err()) {
+            return self.report_standstill(pools, twin).await;
         }
 
-        let wanted = context.ledger.read(|index| wanted::of_ranges(index, cluster, &survey, context.options.publish));
+        let wanted = context.ledger.read(|index| wanted::of_ranges(index, author, &survey, context.options.publish));
+        let awaits = |record: &&Record| !wanted.contains_key(&record.key) && pools.is_awaited(author, record);
+        self.written.reset(survey.written.iter().filter(|record| !awaits(record)).cloned());
         let recorded = self.record_written_ranges(&survey, &wanted).await;
         let returned = self.returns.give_back(context, &survey).await;
         let failure = recorded.and(returned).err().map(|failure| failure.trouble);
@@ -168,7 +185,7 @@ impl Keeper<'_> {
         let (rejections, publishing) = (self.written.rejections(&wanted), context.publishing.borrow().clone());
         let failure = failure.or(publishing.failure);
 
-        let mut troubles = BTreeMap::new();
+        let (mut troubles, mut earlier) = (BTreeMap::new(), std::mem::take(&mut self.rejections));
         for ((record, passed), holdings) in pools.all.iter().zip(holdings) {
             let id = Some(record.pool.id.clone());
             let rejected =
@@ -177,7 +194,8 @@ impl Keeper<'_> {
                 context,
                 survey: &survey,
                 record: PoolRecord::clone(record),
-                stamp: stamp_of(context.cluster_uid(), record),
+                author,
+                rejection: earlier.remove(&record.pool.id),
                 passed,
                 unrecorded: &unrecorded,
                 troubles: failure.iter().chain(rejected).cloned().collect(),
@@ -186,13 +204,13 @@ impl Keeper<'_> {
             let taken = turn.take(holdings).await;
             self.note_write(record, taken);
             self.has_failed |= turn.has_failed;
+            self.rejections.extend(turn.rejection.map(|rejection| (record.pool.id.clone(), rejection)));
             troubles.extend((!is_ignored(record)).then(|| (record.pool.id.clone(), turn.troubles)));
         }
         Report { survey: Some(survey.into()), failure, troubles }
     }
 
     async fn record_written_ranges(&mut self, survey: &Survey, wanted: &wanted::Wanted) -> Result<(), Failure> {
-        self.written.reset(survey.written.iter().cloned());
         while let Some(batch) = self.written.next_batch(wanted, |key| survey.is_occupied(key)) {
             self.written.send(&self.context.netbox, batch).await?;
             if self.written.is_in_doubt() {

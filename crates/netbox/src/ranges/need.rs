@@ -2,7 +2,7 @@
 
 use cadastre_api::PoolRecord;
 use cadastre_core::{Growth, Pool, Source, Usage};
-use cadastre_uses::{Index, review};
+use cadastre_uses::{Index, growth, review};
 
 /// The entries of the pool's `growFrom` whose threshold it has passed, in their order.
 pub fn passed_thresholds(index: &Index, record: &PoolRecord) -> Vec<Growth> {
@@ -24,6 +24,6 @@ pub fn passed_thresholds(index: &Index, record: &PoolRecord) -> Vec<Growth> {
 /// If the last range gave it nothing, and was not meant to, then neither will the next.
 fn can_use_more(index: &Index, record: &PoolRecord, pool: &Pool, source: &Source) -> bool {
     let last = record.status.drawn().filter(|range| range.family() == source.family).last();
-    review::can_give(index, pool, source.family)
+    growth::can_give(index, pool, source.family)
         && last.is_none_or(|last| source.usable.overlaps(last) || pool.exclude.overlaps(last))
 }

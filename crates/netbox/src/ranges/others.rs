@@ -21,23 +21,38 @@ pub struct Others {
     pub troubles: Vec<Trouble>,
 }
 
+/// How a range came to be the pool's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provenance {
+    Written,
+    Drawn,
+    /// It was drawn, and NetBox no longer has it.
+    Missing,
+}
+
 impl Others {
-    /// `ranges` are the pool's, each as it was written or drawn. `missing` are the drawn ones that NetBox lacks.
-    pub fn in_ranges(ranges: &[Range], missing: &[Range], survey: &Survey) -> Self {
+    pub fn in_ranges(ranges: &[(Range, Provenance)], survey: &Survey) -> Self {
         let mut others = Self::default();
-        for &own in ranges {
+        for &(own, provenance) in ranges {
             let vrf = survey.vrf_of(own);
             for record in survey.others.iter().filter(|record| record.key.vrf == vrf && record.key.range.overlaps(own))
             {
-                let rival = record.mark().filter(|mark| mark.subject != Subject::Claim).map(|mark| mark.cluster);
-                let has_replaced_it = missing.contains(&own) && (rival.is_some() || record.key.range == own);
-                if has_replaced_it || takes_from(own, record, rival.is_some()) {
+                let rival = record.mark().filter(|mark| mark.subject != Subject::Claim).map(|mark| mark.author.name);
+                if takes_from(own, provenance, record, rival.is_some()) {
                     others.recorded.extend(RangeSet::from_iter([own]).within(record.key.range));
                 }
-                others.troubles.extend(rival.map(|cluster| Reason::Conflict.because(format!(
-                    "{own} overlaps {} of the cluster {cluster}; move one of them, or if neither is routed outside its cluster, annotate both pools with ipam.cadastre.dev/netbox=ignore",
-                    record.key.range
-                ))));
+                let advice = match provenance {
+                    Provenance::Written => {
+                        "move one of them, or if neither is routed outside its cluster, annotate both pools with ipam.cadastre.dev/netbox=ignore"
+                    }
+                    Provenance::Drawn | Provenance::Missing => {
+                        "exclude those addresses in one of the two pools, and let their holders move"
+                    }
+                };
+                others.troubles.extend(rival.map(|cluster| {
+                    Reason::Conflict
+                        .because(format!("{own} overlaps {} of the cluster {cluster}; {advice}", record.key.range))
+                }));
             }
         }
         let exact = std::mem::take(&mut others.recorded);
@@ -64,12 +79,19 @@ impl Others {
     }
 }
 
-/// A record around the whole range is the team's own note of the pool, and a container only groups prefixes.
-fn takes_from(own: Range, record: &Record, is_a_clusters: bool) -> bool {
+/// A record around all of a range that the team wrote is taken for its own note of the pool. NetBox passes over
+/// prefixes when it draws, but not over IP ranges, so one of those around a drawn range is someone else's.
+fn takes_from(own: Range, provenance: Provenance, record: &Record, is_a_clusters: bool) -> bool {
     let theirs = record.key.range;
-    match record.key.table {
-        Table::Addresses => true,
-        Table::Ranges => !theirs.contains(own.hosts().filter(|_| own.prefix_len().is_some()).unwrap_or(own)),
-        Table::Prefixes => own.contains(theirs) && own != theirs && (is_a_clusters || record.status != "container"),
+    match (record.key.table, provenance) {
+        (Table::Ranges, Provenance::Written) => {
+            !theirs.contains(own.hosts().filter(|_| own.prefix_len().is_some()).unwrap_or(own))
+        }
+        (Table::Addresses | Table::Ranges, _) => true,
+        (Table::Prefixes, Provenance::Missing) if is_a_clusters || theirs == own => true,
+        // A container only groups prefixes.
+        (Table::Prefixes, _) => {
+            own.contains(theirs) && own != theirs && (is_a_clusters || record.status != "container")
+        }
     }
 }

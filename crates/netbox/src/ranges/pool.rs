@@ -2,27 +2,35 @@
 
 use cadastre_api::{DrawnRange, NetBoxStatus, PoolRecord};
 use cadastre_core::{Growth, Range, RangeSet};
-use cadastre_uses::review;
+use cadastre_uses::growth::why_not_added;
+use tokio::time::Instant;
 
-use super::{holdings::Holdings, others::Others, prefix, status, survey::Survey};
+use super::{
+    holdings::{Holder, Holdings},
+    others::{Others, Provenance},
+    prefix, status,
+    survey::Survey,
+};
 use crate::{
     client::Failure,
     context::Context,
-    mark::Stamp,
+    mark::Author,
     publish::wanted::{is_ignored, written_ranges},
     trouble::{Reason, Trouble},
 };
 
 pub struct Turn<'a> {
     pub context: &'a Context,
+    pub author: &'a Author,
     pub survey: &'a Survey,
     /// As it was before the survey, or as this turn has written it.
     pub record: PoolRecord,
-    pub stamp: Stamp,
     /// The entries of its `growFrom` whose threshold it has passed.
     pub passed: &'a [Growth],
     /// The cluster's own ranges that NetBox should have, and lacks.
     pub unrecorded: &'a RangeSet,
+    /// When and why NetBox last refused to draw for it, for what was in the request.
+    pub rejection: Option<(Instant, Trouble)>,
     pub troubles: Vec<Trouble>,
     pub has_failed: bool,
 }
@@ -43,7 +51,7 @@ impl Turn<'_> {
         new.recorded_by_others = self.recorded_by_others(&accepted, &holdings.missing);
         new.drawing = new.drawing.filter(|drawing| drawing.number > holdings.last_number && self.is_awaiting(drawing));
         // After any change the counts are out of date, and the next turn comes at once.
-        if new == old && new.drawing.is_none() && !self.has_failed && holdings.to_take_over.is_empty() {
+        if new == old && new.drawing.is_none() && !self.has_failed && holdings.to_mark.is_empty() {
             let unaccepted =
                 holdings.confirmed.iter().map(|(record, _)| record.key.range).filter(|range| !accepted.contains(range));
             let held: Vec<Range> = unaccepted.chain(accepted.iter().copied()).collect();
@@ -56,6 +64,10 @@ impl Turn<'_> {
             }
         }
         self.store(&new).await.map(drop)
+    }
+
+    pub(super) fn holder(&self) -> Holder<'_> {
+        Holder { author: self.author, pool: &self.record }
     }
 
     pub(super) fn fail(&mut self, failure: Failure) {
@@ -74,14 +86,14 @@ impl Turn<'_> {
 
     /// A prefix is marked before the pool gets it, which stops another copy from returning it at that moment.
     async fn mend_prefixes(&mut self, holdings: &mut Holdings) {
-        let (netbox, cluster) = (&self.context.netbox, &self.context.options.cluster_name);
-        for (record, drawn) in std::mem::take(&mut holdings.to_take_over) {
-            match prefix::mark(netbox, &record, &cluster.describe_drawn(&drawn)).await {
+        let netbox = &self.context.netbox;
+        for (record, number) in std::mem::take(&mut holdings.to_mark) {
+            match prefix::mark(netbox, &record, &self.holder().describe(number, Some(record.key))).await {
                 Ok(true) => {
-                    tracing::info!(pool = %drawn.pool, range = %record.key.range, "took over a range");
-                    holdings.confirmed.push((record, drawn));
+                    tracing::info!(pool = %self.record.pool.id, range = %record.key.range, number, "marked a range");
+                    holdings.confirmed.push((record, number));
                 }
-                Ok(false) => holdings.to_take_over.push((record, drawn)),
+                Ok(false) => holdings.to_mark.push((record, number)),
                 Err(failure) => self.fail(failure),
             }
         }
@@ -96,16 +108,14 @@ impl Turn<'_> {
 
     /// The pool's ranges, with those added that pass the same review as an edit. None is ever taken out.
     fn accept(&mut self, holdings: &Holdings, mut entries: Vec<DrawnRange>) -> Vec<DrawnRange> {
-        for (record, drawn) in &holdings.confirmed {
-            let (range, mark) = (record.key.range, self.context.options.cluster_name.describe_drawn(drawn));
-            let entry = DrawnRange { prefix: range.to_string(), id: Some(record.id), mark: Some(mark) };
+        for (record, number) in &holdings.confirmed {
+            let (range, stamp) = (record.key.range, Some(self.holder().signature()));
+            let entry = DrawnRange { prefix: range.to_string(), id: Some(record.id), number: Some(*number), stamp };
             if let Some(known) = entries.iter_mut().find(|known| known.prefix.parse() == Ok(range)) {
                 *known = entry;
-            } else if let Some(why) =
-                self.context.ledger.read(|index| review::why_not_added(index, &self.record.pool, range))
-            {
+            } else if let Some(why) = self.context.ledger.read(|index| why_not_added(index, &self.record.pool, range)) {
                 self.troubles.push(Reason::Overlap.because(format!(
-                    "it has drawn {range} and cannot use it: {why}; or to leave the prefix to what is there, change its description in NetBox"
+                    "it has drawn {range} and cannot use it ({why}); move what is there, or leave the prefix to it by changing its description in NetBox"
                 )));
             } else {
                 entries.push(entry);
@@ -115,8 +125,11 @@ impl Turn<'_> {
     }
 
     fn recorded_by_others(&mut self, drawn: &[Range], missing: &[Range]) -> Vec<String> {
-        let ranges = [&written_ranges(&self.record), drawn].concat();
-        let mut others = Others::in_ranges(&ranges, missing, self.survey);
+        let written = written_ranges(&self.record).into_iter().map(|range| (range, Provenance::Written));
+        let drawn = drawn
+            .iter()
+            .map(|range| (*range, if missing.contains(range) { Provenance::Missing } else { Provenance::Drawn }));
+        let mut others = Others::in_ranges(&written.chain(drawn).collect::<Vec<_>>(), self.survey);
         self.troubles.append(&mut others.troubles);
         self.troubles.extend(self.context.ledger.read(|index| {
             others.clash(index, |address| index.pool_of(address).is_some_and(|pool| pool.id == self.record.pool.id))

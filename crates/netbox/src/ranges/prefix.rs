@@ -10,10 +10,6 @@ use crate::{
 
 /// Each of these returns whether it was done. If not, the next survey shows why.
 pub async fn mark(netbox: &NetBox, seen: &Record, description: &str) -> Result<bool, Failure> {
-    // The words that people have added after the mark are theirs.
-    let added = seen.description.split_whitespace().skip(description.split_whitespace().count());
-    let description: String =
-        [description].into_iter().chain(added).collect::<Vec<_>>().join(" ").chars().take(200).collect();
     let request = Request::new(Method::PATCH, path(seen)).with_body(json!({"description": description}));
     change(netbox, seen, async || Some(request)).await
 }
@@ -40,11 +36,14 @@ async fn change(
         let Some(request) = decide().await else { return Ok(false) };
         netbox.send(request.if_match(reply.etag)).await.map(|_| true)
     };
-    attempt.await.or_else(|failure: Failure| {
-        if failure.is(StatusCode::NOT_FOUND) || failure.is(StatusCode::PRECONDITION_FAILED) {
-            Ok(false)
-        } else {
-            Err(failure)
-        }
-    })
+    let failure: Failure = match attempt.await {
+        Ok(is_done) => return Ok(is_done),
+        Err(failure) => failure,
+    };
+    // NetBox says 403 for a prefix that another copy deletes at the same moment.
+    let is_gone = async || {
+        netbox.send(Request::new(Method::GET, path(seen))).await.is_err_and(|now| now.is(StatusCode::NOT_FOUND))
+    };
+    let has_changed = failure.is(StatusCode::NOT_FOUND) || failure.is(StatusCode::PRECONDITION_FAILED);
+    if has_changed || failure.is(StatusCode::FORBIDDEN) && is_gone().await { Ok(false) } else { Err(failure) }
 }

@@ -7,12 +7,15 @@ use cadastre_core::Range;
 use cadastre_uses::Index;
 use tokio::time::Instant;
 
-use super::{holdings::belongs_to, prefix, stamp_of, survey::Survey};
+use super::{
+    holdings::Holder,
+    prefix,
+    survey::{DrawnPrefix, Survey},
+};
 use crate::{
     client::Failure,
     context::{Context, FEEDS, empty_ledger},
-    mark::{Drawn, Stamp},
-    record::Record,
+    mark::Author,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,26 +28,25 @@ pub enum Standing {
     Returnable,
 }
 
-pub fn standing(index: &Index, cluster_uid: &str, record: &Record, drawn: &Drawn) -> Standing {
-    let pool = index.uses.pools.get(&drawn.pool);
-    if pool.is_some_and(|pool| belongs_to(pool, &stamp_of(cluster_uid, pool), record, drawn)) {
+pub fn standing(index: &Index, us: &Author, prefix: &DrawnPrefix) -> Standing {
+    if index.uses.pools.get(&prefix.drawn.pool).is_some_and(|pool| Holder { author: us, pool }.wants(prefix)) {
         Standing::WithItsPool
-    } else if drawn.stamp.cluster != Stamp::new(cluster_uid, "").cluster {
+    } else if prefix.author != *us {
         Standing::AwaitingItsPool
-    } else if is_occupied(index, record.key.range) {
-        Standing::Occupied
-    } else {
+    } else if is_empty(index, prefix.record.key.range) {
         Standing::Returnable
+    } else {
+        Standing::Occupied
     }
 }
 
-fn is_occupied(index: &Index, range: Range) -> bool {
+fn is_empty(index: &Index, range: Range) -> bool {
     // A ServiceCIDR around the range was there before it, and stays.
     let is_in_it = |cidr: &Range| range.contains(*cidr);
-    index.space().overlapping(range).next().is_some()
-        || index.uses.sightings.at(range).next().is_some()
-        || index.uses.pools.values().any(|record| record.pool.ranges.overlaps(range))
-        || index.uses.services.cidrs().any(|cidr| cidr.cidrs.iter().any(is_in_it))
+    index.space().overlapping(range).next().is_none()
+        && index.uses.sightings.at(range).next().is_none()
+        && !index.uses.pools.values().any(|record| record.pool.ranges.overlaps(range))
+        && !index.uses.services.cidrs().any(|cidr| cidr.cidrs.iter().any(is_in_it))
 }
 
 /// When each prefix was first seen to be returnable, by its id.
@@ -58,19 +60,18 @@ impl Returns {
 
     /// The wait lets every replica learn that the pool is gone, so that none gives an address from it afterwards.
     pub async fn give_back(&mut self, context: &Context, survey: &Survey) -> Result<(), Failure> {
-        let is_returnable = |index: &Index, (record, drawn): &(Record, Drawn)| {
-            standing(index, context.cluster_uid(), record, drawn) == Standing::Returnable
-        };
+        let us = context.author();
+        let is_returnable = |index: &Index, prefix: &DrawnPrefix| standing(index, &us, prefix) == Standing::Returnable;
         let returnable: Vec<_> =
             context.ledger.read(|index| survey.drawn.iter().filter(|it| is_returnable(index, it)).collect());
         let since = |id| self.0.get(&id).copied().unwrap_or_else(Instant::now);
-        self.0 = returnable.iter().map(|(record, _)| (record.id, since(record.id))).collect();
-        let is_due = |(record, _): &&(Record, Drawn)| {
-            self.0.get(&record.id).is_some_and(|since| since.elapsed() >= context.options.return_after)
+        self.0 = returnable.iter().map(|prefix| (prefix.record.id, since(prefix.record.id))).collect();
+        let is_due = |prefix: &&DrawnPrefix| {
+            self.0.get(&prefix.record.id).is_some_and(|since| since.elapsed() >= context.options.return_after)
         };
-        for it @ (record, drawn) in returnable.into_iter().filter(is_due) {
+        for prefix @ DrawnPrefix { record, drawn, .. } in returnable.into_iter().filter(is_due) {
             let is_safe = async || {
-                let confirmed = ask_afresh(context, |index| is_returnable(index, it)).await;
+                let confirmed = ask_afresh(context, |index| is_returnable(index, prefix)).await;
                 confirmed
                     .inspect_err(|error| tracing::warn!(%error, "cannot confirm that a range is empty"))
                     .unwrap_or(false)

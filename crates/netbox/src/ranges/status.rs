@@ -43,7 +43,7 @@ fn conditions(record: &PoolRecord, troubles: Option<&[Trouble]>) -> Vec<Conditio
             type_: keys::NETBOX_CONDITION.into(),
             status: status.into(),
             reason,
-            message: messages.join(". Also, "),
+            message: messages.join(keys::BETWEEN_TROUBLES),
             observed_generation: record.metadata.generation,
             last_transition_time: unchanged
                 .map_or_else(|| Time(jiff::Timestamp::now()), |old| old.last_transition_time.clone()),

@@ -7,8 +7,8 @@ use cadastre_core::{Range, RangeSet};
 
 use crate::{
     client::{Failure, NetBox},
-    mark::{ClusterName, Drawn, OPENING, Subject},
-    options::Options,
+    context::Context,
+    mark::{Author, Drawn, Mark, OPENING, Subject},
     record::{Key, Record, Reference, Table, Vrf, cidr},
     runs::covering_cidrs,
     trouble::{Reason, Trouble},
@@ -19,6 +19,15 @@ const MOST_COVERS: usize = 8;
 /// More would not fit in a request's first line.
 const PARENTS_PER_REQUEST: usize = 40;
 
+/// A prefix that a cluster of this name has drawn.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DrawnPrefix {
+    pub record: Record,
+    pub author: Author,
+    pub drawn: Drawn,
+    pub is_sealed: bool,
+}
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Survey {
     /// Where an address belongs that lies in no drawn range and no parent.
@@ -26,24 +35,22 @@ pub struct Survey {
     /// The prefixes that pools draw from.
     pub parents: BTreeMap<Range, Result<Record, Trouble>>,
     /// This cluster's drawn ranges, oldest first.
-    pub drawn: Vec<(Record, Drawn)>,
+    pub drawn: Vec<DrawnPrefix>,
     /// The records of this cluster's other ranges.
     pub written: Vec<Record>,
     /// What is not this cluster's and may lie in a pool, and the ranges of all other clusters.
     pub others: Vec<Record>,
+    /// The keys of `drawn` and `others`.
     occupied: BTreeSet<Key>,
+    /// The IP ranges among `others`.
+    ip_ranges: Vec<Record>,
 }
 
 impl Survey {
     /// `in_use` is all that the cluster's pools and ServiceCIDRs have.
-    pub async fn read(
-        netbox: &NetBox,
-        options: &Options,
-        pools: &[&PoolRecord],
-        mut in_use: RangeSet,
-    ) -> Result<Self, Failure> {
-        let cluster = &options.cluster_name;
-        let own_vrf = read_vrf(netbox, options.vrf.as_deref()).await?;
+    pub async fn read(context: &Context, pools: &[&PoolRecord], mut in_use: RangeSet) -> Result<Self, Failure> {
+        let (netbox, us) = (&context.netbox, context.author());
+        let own_vrf = read_vrf(netbox, context.options.vrf.as_deref()).await?;
         let wanted: BTreeSet<Range> =
             pools.iter().flat_map(|record| &record.pool.growth).map(|growth| growth.parent).collect();
         let mut parents = BTreeMap::new();
@@ -60,8 +67,8 @@ impl Survey {
         ];
         let mut records = netbox.list(Table::Prefixes, marked).await?;
         // A range must not reach its pool before what others have recorded in it.
-        in_use.extend(records.iter().filter(|record| record.drawn(cluster).is_some()).map(|record| record.key.range));
-        let (covers, not_ours) = (covering_cidrs(&in_use, MOST_COVERS), ("description__nisw", cluster.mark()));
+        in_use.extend(records.iter().filter(|record| record.mark_of(&us).is_some()).map(|record| record.key.range));
+        let (covers, not_ours) = (covering_cidrs(&in_use, MOST_COVERS), ("description__niew", us.closing()));
         for cover in &covers {
             records
                 .extend(netbox.list(Table::Prefixes, vec![("within_include", cidr(*cover)), not_ours.clone()]).await?);
@@ -72,11 +79,11 @@ impl Survey {
         }
         // No filter finds an IP range that lies only partly in a prefix.
         records.extend(netbox.list(Table::Ranges, Vec::new()).await?);
-        Ok(Self::new(cluster, own_vrf, parents, records))
+        Ok(Self::new(&us, own_vrf, parents, records))
     }
 
     pub fn new(
-        cluster: &ClusterName,
+        us: &Author,
         own_vrf: Vrf,
         parents: BTreeMap<Range, Result<Record, Trouble>>,
         mut records: Vec<Record>,
@@ -85,28 +92,33 @@ impl Survey {
         records.dedup_by_key(|record| (record.key.table, record.id));
         let mut survey = Self { own_vrf, parents, ..Self::default() };
         for record in records {
-            match (record.drawn(cluster), record.subject(cluster)) {
-                (Some(drawn), _) => survey.drawn.push((record, drawn)),
-                (None, Some(Subject::Range)) => survey.written.push(record),
-                (None, Some(Subject::Claim)) => {}
-                (None, Some(Subject::Drawn(_)) | None) => survey.others.push(record),
+            match record.mark_of(us) {
+                Some(Mark { author, subject: Subject::Drawn(drawn), is_sealed })
+                    if record.key.table == Table::Prefixes =>
+                {
+                    survey.drawn.push(DrawnPrefix { record, author, drawn, is_sealed });
+                }
+                Some(Mark { subject: Subject::Range(_), .. }) => survey.written.push(record),
+                Some(Mark { subject: Subject::Claim, .. }) => {}
+                _ => survey.others.push(record),
             }
         }
-        let occupants = survey.others.iter().chain(survey.drawn.iter().map(|(record, _)| record));
+        survey.ip_ranges = survey.others.iter().filter(|record| record.key.table == Table::Ranges).cloned().collect();
+        let occupants = survey.others.iter().chain(survey.drawn.iter().map(|prefix| &prefix.record));
         survey.occupied = occupants.map(|record| record.key).collect();
         survey
     }
 
     /// The VRF that these addresses of the cluster belong in.
     pub fn vrf_of(&self, range: Range) -> Vrf {
-        let mut around = self.drawn.iter().map(|(record, _)| record).chain(self.parents.values().flatten());
+        let mut around = self.parents.values().flatten().chain(self.drawn.iter().map(|prefix| &prefix.record));
         around.find(|record| record.key.range.contains(range)).map_or(self.own_vrf, |record| record.key.vrf)
     }
 
     /// Whether a record that is not to be published over stands in the way of this one.
     pub fn is_occupied(&self, key: Key) -> bool {
-        let ip_ranges = self.others.iter().rev().take_while(|record| record.key.table == Table::Ranges);
-        let mut around = ip_ranges.filter(|record| record.key.vrf == key.vrf && record.key.range.overlaps(key.range));
+        let mut around =
+            self.ip_ranges.iter().filter(|record| record.key.vrf == key.vrf && record.key.range.overlaps(key.range));
         self.occupied.contains(&key)
             || match key.table {
                 Table::Prefixes => false,

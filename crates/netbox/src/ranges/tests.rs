@@ -2,82 +2,101 @@ use cadastre_core::PoolKind;
 use serde_json::{Value, json};
 
 use super::{
-    holdings::Holdings,
+    holdings::Holder,
     need::passed_thresholds,
-    others::Others,
+    others::{
+        Others,
+        Provenance::{self, Missing, Written},
+    },
     returns::{Standing, standing},
-    stamp_of,
 };
 use crate::{
     fixture::*,
-    record::{Record, Table},
+    mark::{Author, Drawn},
+    record::{Key, Record, Table},
     trouble::Reason,
 };
 
-const OWN: &str = "cccccccc.pppppppp";
-const EARLIER_POOL: &str = "cccccccc.00000000";
-const OTHER_CLUSTER: &str = "00000000.00000000";
+/// Who drew a prefix.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum By {
+    /// The pool, which has not sealed it yet.
+    JustNow,
+    ThePool,
+    AnEarlierPool,
+    ANamesake,
+}
 
 fn growing() -> Value {
     json!({"growFrom": [{"netboxPrefix": "10.0.0.0/16", "prefixLength": 30, "whenUsedOver": 0.5}]})
 }
 
-fn mark(number: u32, stamp: &str) -> String {
-    format!("[cadastre east] drawn lb/edge #{number} {stamp}")
-}
-
-fn drawn(id: i64, prefix: &str, number: u32, stamp: &str) -> Record {
-    record(id, Table::Prefixes, prefix, &mark(number, stamp))
+fn drawn(id: i64, prefix: &str, number: u32, by: By) -> Record {
+    let author = if by == By::ANamesake { namesake() } else { east() };
+    let pool_stamp = if matches!(by, By::JustNow | By::ThePool) { "pppppppp" } else { "00000000" }.into();
+    let sealed_to = (by != By::JustNow).then(|| key(Table::Prefixes, prefix));
+    record(
+        id,
+        Table::Prefixes,
+        prefix,
+        &author.describe_drawn(&Drawn { pool: pool_id(), number, pool_stamp }, sealed_to),
+    )
 }
 
 /// What becomes of each prefix, in words.
 fn verdicts(in_status: &Value, in_netbox: Vec<Record>) -> String {
     let pool = pool(PoolKind::LoadBalancer, &growing(), &json!({"ranges": in_status}));
-    let holdings = Holdings::of(&pool, &east(), &stamp_of(CLUSTER_UID, &pool), &survey(in_netbox));
+    let holdings = Holder { author: &east(), pool: &pool }.holdings(&survey(in_netbox));
     let confirmed = holdings.confirmed.iter().map(|(it, _)| format!("keep {}", it.id));
-    let taken = holdings.to_take_over.iter().map(|(it, mark)| format!("mark {} as #{}", it.id, mark.number));
+    let marked = holdings.to_mark.iter().map(|(it, number)| format!("mark {} as #{number}", it.id));
     let surplus = holdings.surplus.iter().map(|it| format!("delete {}", it.id));
-    let missing = holdings.missing.iter().map(|range| format!("lost {range}"));
+    let missing = holdings.missing.iter().map(|_| "lost".into());
     let troubles = holdings.troubles.iter().map(|trouble| trouble.reason.to_string());
     let next = format!("next #{}", holdings.last_number + 1);
-    cadastre_core::list(confirmed.chain(taken).chain(surplus).chain(missing).chain(troubles).chain([next]))
+    cadastre_core::list(confirmed.chain(marked).chain(surplus).chain(missing).chain(troubles).chain([next]))
 }
 
 #[test]
 fn a_prefix_is_deleted_only_if_it_is_a_second_answer_to_one_draw() {
-    let (a, b) = ("10.0.0.0/30", "10.0.0.4/30");
-    let (none, has_a) = (json!([]), json!([{"prefix": a, "id": 1, "mark": mark(1, OWN)}]));
-    let unmarked = |id| record(id, Table::Prefixes, a, "Team A");
+    use By::*;
+    let (a, b, far) = ("10.0.0.0/30", "10.0.0.4/30", "10.9.0.0/30");
+    let (none, has_a) = (json!([]), json!([{"prefix": a, "id": 1, "number": 1, "stamp": "cccccccc.pppppppp"}]));
+    let (own, unmarked) = (drawn(1, a, 1, ThePool), |id| record(id, Table::Prefixes, a, "Team A"));
+    let edited = |id, key| Record { id, key, ..own.clone() };
     for (case, in_status, in_netbox, expected) in [
-        ("a lost reply", &none, vec![drawn(1, a, 1, OWN)], "keep 1, next #2"),
-        ("two answers", &none, vec![drawn(2, a, 1, OWN), drawn(1, b, 1, OWN)], "keep 1, delete 2, next #2"),
-        ("a late answer", &has_a, vec![drawn(1, a, 1, OWN), drawn(2, b, 1, OWN)], "keep 1, delete 2, next #2"),
-        ("a restored etcd", &has_a, vec![drawn(1, a, 1, OWN), drawn(2, b, 2, OWN)], "keep 1, keep 2, next #3"),
-        ("two inherited", &none, vec![drawn(1, a, 0, OWN), drawn(2, b, 0, OWN)], "keep 1, keep 2, next #1"),
+        ("a lost reply", &none, vec![drawn(1, a, 1, JustNow)], "mark 1 as #1, next #2"),
+        ("a crash after sealing", &none, vec![own.clone()], "keep 1, next #2"),
+        (
+            "two answers",
+            &none,
+            vec![drawn(2, a, 1, JustNow), drawn(1, b, 1, JustNow)],
+            "mark 1 as #1, delete 2, next #2",
+        ),
+        ("a late answer", &has_a, vec![own.clone(), drawn(2, b, 1, JustNow)], "keep 1, delete 2, next #2"),
+        ("a restored etcd", &has_a, vec![own.clone(), drawn(2, b, 2, ThePool)], "keep 1, keep 2, next #3"),
+        ("two inherited", &none, vec![drawn(1, a, 0, ThePool), drawn(2, b, 0, ThePool)], "keep 1, keep 2, next #1"),
         (
             "a rebuilt cluster",
             &none,
-            vec![drawn(1, a, 1, OTHER_CLUSTER), drawn(2, b, 1, OTHER_CLUSTER)],
+            vec![drawn(1, a, 1, ANamesake), drawn(2, b, 1, ANamesake)],
             "mark 1 as #0, mark 2 as #0, next #1",
         ),
-        ("a pool made again", &none, vec![drawn(1, a, 1, EARLIER_POOL)], "mark 1 as #0, next #1"),
-        ("one with another parent", &none, vec![drawn(1, "10.9.0.0/30", 1, EARLIER_POOL)], "next #1"),
-        (
-            "an import",
-            &json!([{"prefix": "10.9.0.0/30"}]),
-            vec![drawn(1, "10.9.0.0/30", 1, OTHER_CLUSTER)],
-            "mark 1 as #0, next #1",
-        ),
-        ("a stale copy's mark", &has_a, vec![drawn(1, a, 0, EARLIER_POOL)], "mark 1 as #1, next #2"),
-        ("a twin", &has_a, vec![drawn(1, a, 0, OTHER_CLUSTER)], "NameInUse, next #2"),
-        ("a deletion", &has_a, vec![], "lost 10.0.0.0/30, RangeMissing, next #2"),
+        ("a pool made again", &none, vec![drawn(1, a, 1, AnEarlierPool)], "mark 1 as #0, next #1"),
+        ("one with another parent", &none, vec![drawn(1, far, 1, AnEarlierPool)], "next #1"),
+        ("an import", &json!([{"prefix": far}]), vec![drawn(1, far, 1, ANamesake)], "mark 1 as #0, next #1"),
+        ("a stale copy's mark", &has_a, vec![drawn(1, a, 0, AnEarlierPool)], "mark 1 as #1, next #2"),
+        ("a twin", &has_a, vec![drawn(1, a, 0, ANamesake)], "NameInUse, next #2"),
+        ("a deletion", &has_a, vec![], "lost, RangeMissing, next #2"),
         ("a new description", &has_a, vec![unmarked(1)], "RangeMissing, next #2"),
-        ("a successor", &has_a, vec![unmarked(7)], "lost 10.0.0.0/30, RangeMissing, next #2"),
-        ("a prefix made again", &has_a, vec![drawn(7, a, 1, OWN)], "keep 7, next #2"),
+        ("a successor", &has_a, vec![unmarked(7)], "lost, RangeMissing, next #2"),
+        ("a prefix made again", &has_a, vec![drawn(7, a, 1, ThePool)], "keep 7, next #2"),
+        ("a clone", &has_a, vec![own.clone(), edited(2, key(Table::Prefixes, b))], "keep 1, next #2"),
+        ("a wider prefix", &has_a, vec![edited(1, key(Table::Prefixes, "10.0.0.0/29"))], "lost, RangeMissing, next #2"),
+        ("another VRF", &has_a, vec![edited(1, Key { vrf: Some(1), ..own.key })], "lost, RangeMissing, next #2"),
         (
             "a similar name",
             &none,
-            vec![record(1, Table::Prefixes, a, &mark(1, OWN).replace("east", "east-2"))],
+            vec![record(1, Table::Prefixes, a, &own.description.replace("east", "east-2"))],
             "next #1",
         ),
     ] {
@@ -87,29 +106,35 @@ fn a_prefix_is_deleted_only_if_it_is_a_second_answer_to_one_draw() {
 
 #[test]
 fn a_record_takes_addresses_unless_it_only_describes_the_pool() {
-    let own = [range("10.0.0.0/24")];
+    let west = Author { name: "west".parse().unwrap(), ..namesake() };
     let of = |table, addresses| record(1, table, addresses, "");
-    let of_west = |addresses| record(1, Table::Prefixes, addresses, "[cadastre west] range lb/a");
+    let of_west = |addresses| {
+        record(1, Table::Prefixes, addresses, &west.describe_range("lb/a", key(Table::Prefixes, addresses)))
+    };
+    let seven = of(Table::Addresses, "10.0.0.7");
+    let held_by = |author: &Author| Record {
+        description: author.describe_claim(cadastre_core::ClaimState::Held, "pod/a/b", None, seven.key),
+        ..seven.clone()
+    };
     let container = |record| Record { status: "container".into(), ..record };
-    let mut in_a_vrf = of(Table::Addresses, "10.0.0.7");
-    in_a_vrf.key.vrf = Some(1);
-    for (record, is_missing, recorded, is_a_conflict) in [
-        (of(Table::Addresses, "10.0.0.7"), false, "10.0.0.7", false),
-        (in_a_vrf, false, "", false),
-        (record(1, Table::Addresses, "10.0.0.7", "[cadastre east] held pod/a/b"), false, "", false),
-        (record(1, Table::Addresses, "10.0.0.7", "[cadastre west] held pod/a/b"), false, "10.0.0.7", false),
-        (of(Table::Ranges, "10.0.0.200-10.0.1.9"), false, "10.0.0.200-10.0.0.255", false),
-        (of(Table::Ranges, "10.0.0.1-10.0.0.254"), false, "", false),
-        (of(Table::Prefixes, "10.0.0.64/26"), false, "10.0.0.64/26", false),
-        (container(of(Table::Prefixes, "10.0.0.64/26")), false, "", false),
-        (of(Table::Prefixes, "10.0.0.0/24"), false, "", false),
-        (of(Table::Prefixes, "10.0.0.0/24"), true, "10.0.0.0/24", false),
-        (of(Table::Prefixes, "10.0.0.0/16"), true, "", false),
-        (container(of_west("10.0.0.64/26")), false, "10.0.0.64/26", true),
-        (of_west("10.0.0.0/23"), false, "", true),
-        (of_west("10.0.0.0/23"), true, "10.0.0.0/24", true),
+    for (record, provenance, recorded, is_a_conflict) in [
+        (seven.clone(), Written, "10.0.0.7", false),
+        (Record { key: Key { vrf: Some(1), ..seven.key }, ..seven.clone() }, Written, "", false),
+        (held_by(&east()), Written, "", false),
+        (held_by(&west), Written, "10.0.0.7", false),
+        (of(Table::Ranges, "10.0.0.200-10.0.1.9"), Written, "10.0.0.200-10.0.0.255", false),
+        (of(Table::Ranges, "10.0.0.1-10.0.0.254"), Written, "", false),
+        (of(Table::Ranges, "10.0.0.1-10.0.3.254"), Provenance::Drawn, "10.0.0.1-10.0.0.255", false),
+        (of(Table::Prefixes, "10.0.0.64/26"), Written, "10.0.0.64/26", false),
+        (container(of(Table::Prefixes, "10.0.0.64/26")), Written, "", false),
+        (of(Table::Prefixes, "10.0.0.0/24"), Written, "", false),
+        (of(Table::Prefixes, "10.0.0.0/24"), Missing, "10.0.0.0/24", false),
+        (of(Table::Prefixes, "10.0.0.0/16"), Missing, "", false),
+        (container(of_west("10.0.0.64/26")), Written, "10.0.0.64/26", true),
+        (of_west("10.0.0.0/23"), Written, "", true),
+        (of_west("10.0.0.0/23"), Missing, "10.0.0.0/24", true),
     ] {
-        let others = Others::in_ranges(&own, &own[..is_missing.into()], &survey(vec![record.clone()]));
+        let others = Others::in_ranges(&[(range("10.0.0.0/24"), provenance)], &survey(vec![record.clone()]));
         let has_conflict = others.troubles.iter().any(|trouble| trouble.reason == Reason::Conflict);
         assert_eq!((others.recorded, has_conflict), (ranges(recorded), is_a_conflict), "{record:?}");
     }
@@ -119,7 +144,7 @@ fn a_record_takes_addresses_unless_it_only_describes_the_pool() {
 fn too_many_records_close_more_addresses_and_never_fewer() {
     let every_other = (0..5000).map(|n| record(n, Table::Addresses, &format!("10.0.{}.{}", n / 128, n % 128 * 2), ""));
     let survey = survey(every_other.collect());
-    let others = Others::in_ranges(&[range("10.0.0.0/16")], &[], &survey);
+    let others = Others::in_ranges(&[(range("10.0.0.0/16"), Written)], &survey);
     assert_eq!((others.recorded.iter().count(), others.troubles.len()), (4096, 1));
     assert!(survey.others.iter().all(|record| others.recorded.contains(record.key.range)));
 }
@@ -153,21 +178,17 @@ fn a_pool_needs_a_range_only_if_it_is_open_and_past_its_threshold() {
 fn a_range_is_returnable_only_once_its_pool_is_gone_and_it_is_empty() {
     let its_pool = || pool(PoolKind::LoadBalancer, &growing(), &json!({}));
     let with_own = |ranges: &str| pool(PoolKind::LoadBalancer, &json!({"ranges": [ranges]}), &json!({}));
-    for (stamp, pools, claims, expected) in [
-        (OWN, vec![its_pool()], vec![], Standing::WithItsPool),
-        (OWN, vec![with_own("10.5.0.0/30")], vec![], Standing::WithItsPool),
-        (OWN, vec![], vec![reservation("10.0.0.1")], Standing::Occupied),
-        (OWN, vec![], vec![reservation("10.0.0.9")], Standing::Returnable),
-        (EARLIER_POOL, vec![its_pool()], vec![], Standing::WithItsPool),
-        (EARLIER_POOL, vec![with_own("10.0.0.2")], vec![], Standing::Occupied),
-        (EARLIER_POOL, vec![with_own("10.5.0.0/30")], vec![], Standing::Returnable),
-        (OTHER_CLUSTER, vec![], vec![], Standing::AwaitingItsPool),
+    for (by, pools, claims, expected) in [
+        (By::ThePool, vec![its_pool()], vec![], Standing::WithItsPool),
+        (By::ThePool, vec![with_own("10.5.0.0/30")], vec![], Standing::WithItsPool),
+        (By::ThePool, vec![], vec![reservation("10.0.0.1")], Standing::Occupied),
+        (By::ThePool, vec![], vec![reservation("10.0.0.9")], Standing::Returnable),
+        (By::AnEarlierPool, vec![its_pool()], vec![], Standing::WithItsPool),
+        (By::AnEarlierPool, vec![with_own("10.0.0.2")], vec![], Standing::Occupied),
+        (By::AnEarlierPool, vec![with_own("10.5.0.0/30")], vec![], Standing::Returnable),
+        (By::ANamesake, vec![], vec![], Standing::AwaitingItsPool),
     ] {
-        let record = drawn(1, "10.0.0.0/30", 1, stamp);
-        assert_eq!(
-            standing(&index(pools, claims), CLUSTER_UID, &record, &record.drawn(&east()).unwrap()),
-            expected,
-            "{stamp}"
-        );
+        let survey = survey(vec![drawn(1, "10.0.0.0/30", 1, by)]);
+        assert_eq!(standing(&index(pools, claims), &east(), &survey.drawn[0]), expected, "{by:?}");
     }
 }

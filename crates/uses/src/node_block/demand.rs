@@ -19,6 +19,7 @@ impl Demand<Watched> for NodeDemand {
     fn choose<'a>(&'a self, situation: &Situation<'a, Watched>) -> Result<Choice<'a>, Refusal> {
         let (index, request, layout) = (situation.index, situation.request, situation.index.layout());
         let mut pools = choice::candidates(layout, request, rank::sort)?;
+        rank::wait_for_the_best(&mut pools, request);
         let exactly = |block: &Address| Need {
             exact: Some(*block),
             ..Need::of(block.family(), choice::sources_of(layout, &pools))

@@ -8,6 +8,17 @@ pub fn sort(pools: &mut [&Arc<Pool>], request: &Request) {
     pools.sort_by_cached_key(|pool| Rank::of(pool, request));
 }
 
+/// Leaves out the pools that fit the node less well than one that is waiting for its first range. A block cannot be
+/// changed later, so the node had better wait too.
+pub fn wait_for_the_best(pools: &mut Vec<&Arc<Pool>>, request: &Request) {
+    let is_waiting = |pool: &&&Arc<Pool>| {
+        pool.closed_because().is_none() && pool.families().any(|family| pool.awaited_range(family).is_some())
+    };
+    if let Some(best) = pools.iter().find(is_waiting).map(|pool| Rank::of(pool, request).requirements) {
+        pools.retain(|pool| Rank::of(pool, request).requirements <= best);
+    }
+}
+
 /// The fields are in order of precedence, and lower wins.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {

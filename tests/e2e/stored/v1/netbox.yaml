@@ -10,6 +10,6 @@ spec:
 status:
   netbox:
     ranges:
-      - {prefix: 198.51.100.4/30, id: 17, mark: "[cadastre east] drawn lb/drawn #1 1b2c3d4e.9f8e7d6c"}
+      - {prefix: 198.51.100.4/30, id: 17, number: 1, stamp: 1b2c3d4e.9f8e7d6c}
     drawing: {number: 2, since: "2026-12-31T00:00:00Z"}
     recordedByOthers: [198.51.100.4-198.51.100.6]

@@ -74,6 +74,9 @@ impl Contexts {
                 }
             }
         }
+        if clusters.len() < 2 {
+            found.push(Note.finding("NotChecked", "there are no two clusters to compare", "name more contexts"));
+        }
         for (place, first) in clusters.iter().enumerate() {
             found.extend(clusters[place + 1..].iter().flat_map(|second| shared(first, second)));
         }
@@ -158,7 +161,7 @@ fn shared(first: &Cluster, second: &Cluster) -> Vec<Finding> {
         Some(if ours.is_private && theirs.is_private {
             Warning.finding("SharedPrivateRange", message, "nothing, unless these addresses are to be routed between the clusters")
         } else {
-            let advice = "take it out of one with `kubectl ipam remove-range`, which refuses while it is in use; or disable that pool, add another, and let its owners move";
+            let advice = "exclude it in one with `kubectl ipam add-range --exclude`, which refuses while it is in use; or disable that pool, add another, and let its owners move";
             Error.finding("SharedRange", message, advice)
         })
     });

@@ -1,6 +1,6 @@
 //! Pools that do not agree with NetBox.
 
-use cadastre_api::keys;
+use cadastre_api::{PoolRecord, keys};
 use cadastre_uses::Index;
 
 use super::finding::{
@@ -9,19 +9,23 @@ use super::finding::{
 };
 
 pub fn findings(index: &Index) -> Vec<Finding> {
-    let of_pool = index.uses.pools.values().filter_map(|record| {
-        let id = &record.pool.id;
-        let Some(condition) = record.status.condition(keys::NETBOX_CONDITION) else {
-            let message = format!("{id} has growFrom, and cadastre-netbox has not looked at it");
-            let advice = "set the chart's netbox.url, or see that the Deployment cadastre-netbox runs";
-            return (!record.pool.growth.is_empty()).then(|| Warning.finding("NetBoxNotRunning", message, advice));
-        };
-        let may_duplicate = ["NameInUse", "RangeMissing"].contains(&condition.reason.as_str());
-        let (fact, advice) =
-            condition.message.rsplit_once("; ").unwrap_or((&condition.message, "see the log of cadastre-netbox"));
-        let severity = if may_duplicate { Error } else { Warning };
-        (condition.status != "True")
-            .then(|| severity.finding("NetBoxTrouble", format!("{id}: {}: {fact}", condition.reason), advice))
-    });
-    of_pool.collect()
+    index.uses.pools.values().flat_map(|record| of_pool(record)).collect()
+}
+
+fn of_pool(record: &PoolRecord) -> Vec<Finding> {
+    let id = &record.pool.id;
+    let Some(condition) = record.status.condition(keys::NETBOX_CONDITION) else {
+        let message = format!("{id} has growFrom, and cadastre-netbox has not looked at it");
+        let advice = "set the chart's netbox.url, or see that the Deployment cadastre-netbox runs";
+        return Vec::from_iter(
+            (!record.pool.growth.is_empty()).then(|| Warning.finding("NetBoxNotRunning", message, advice)),
+        );
+    };
+    let may_duplicate = ["NameInUse", "RangeMissing"].contains(&condition.reason.as_str());
+    let troubles = condition.message.split(keys::BETWEEN_TROUBLES).filter(|_| condition.status != "True");
+    let finding = |trouble: &str| {
+        let (fact, advice) = trouble.rsplit_once("; ").unwrap_or((trouble, "see the log of cadastre-netbox"));
+        if may_duplicate { Error } else { Warning }.finding("NetBoxTrouble", format!("{id}: {fact}"), advice)
+    };
+    troubles.map(finding).collect()
 }

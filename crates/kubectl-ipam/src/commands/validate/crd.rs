@@ -4,8 +4,10 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use cadastre_api::keys;
 use cadastre_core::PoolKind;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube_cel::{CompiledSchema, Validator, compile_schema};
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::{
     files::{Cursor, Problems},
@@ -27,6 +29,13 @@ pub fn check_envelope(at: &Cursor, problems: &mut Problems) -> String {
     }
     check_top_level(at, problems);
     let metadata = at.get("metadata");
+    for (field, part) in metadata.fields() {
+        // `ObjectMeta` keeps each field that it knows, unless that is empty.
+        let kept = ObjectMeta::deserialize(json!({field: part.value})).map(|read| json!(read));
+        if !part.value.is_null() && kept.is_ok_and(|kept| kept.get(field).is_none()) {
+            part.blame(problems, "there is no such field; use name, labels or annotations");
+        }
+    }
     for field in ["labels", "annotations"] {
         conform(&metadata.get(field), &MARKS, problems);
     }

@@ -23,6 +23,7 @@ fn a_mistake_is_named_with_its_line() {
             "a, line 4: LoadBalancerIPPool a: 10.96.0.0/24 overlaps ServiceCIDR kubernetes",
         ),
         (format!("{head}spec:\nranges: [10.0.0.0/24]"), "indent it under spec"),
+        (head.replace("name: a", "name: a, labelz: {}"), "a, line 3: metadata.labelz: there is no such field"),
         (head.replace("IPPool", "Pool"), "a, line 2: kind: \"LoadBalancerPool\" is not a kind of pool"),
         ("pool:\n  node: {}".into(), "a, line 1: pool: the chart has no such value"),
         ("pools:\n  lb:\n    a: {ranges: [10.0.0.0/24]}".into(), "a, line 2: pools.lb: the chart has no such value"),
@@ -49,4 +50,16 @@ fn later_values_override_earlier_ones_as_in_helm() {
 fn the_charts_own_values_and_other_objects_pass() {
     let values = include_str!("../../../../../charts/cadastre/values.yaml");
     assert_eq!(judged(&[values, "{apiVersion: v1, kind: Namespace, metadata: {name: a}}"]), (vec![], vec![]));
+}
+
+#[test]
+fn a_pool_that_will_never_draw_is_warned_of() {
+    let text = "pools: {loadBalancer: {a: {growFrom: [{netboxPrefix: 10.96.0.0/20, prefixLength: 28}]}}}";
+    let documents = files::parse(&"a".into(), text.as_bytes(), &mut Problems::default());
+    let judge = Judge::of(&documents, &["10.96.0.0/16".parse().unwrap()], Problems::default());
+    let expected = [
+        "a, line 1: a has growFrom, and draws nothing without netbox.url",
+        "a, line 1: the NetBox prefix 10.96.0.0/20 lies in ServiceCIDR kubernetes, so LoadBalancerIPPool a draws nothing from it",
+    ];
+    assert_eq!(judge.warnings, expected);
 }

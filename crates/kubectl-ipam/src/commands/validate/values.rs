@@ -45,6 +45,10 @@ impl Judge {
                 let at =
                     parts.iter().rfind(|part| parts.len() == 1 || part.value == spec).cloned().unwrap_or(whole.root());
                 at.checked(&mut self.problems, names::new_pool_name(name));
+                if spec["growFrom"].is_array() && merged["netbox"]["url"].as_str().is_none_or(str::is_empty) {
+                    self.warnings
+                        .push(format!("{}: {name} has growFrom, and draws nothing without netbox.url", at.place()));
+                }
                 self.judge_pool(PoolId { kind, name: name.clone() }, &at);
             }
         }
