@@ -17,15 +17,17 @@ pub struct Territory {
     pub is_ours: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Layout {
     /// By kind, then name.
     pools: Vec<Arc<Pool>>,
     /// The pools that lie where another was first.
     intruders: BTreeSet<PoolId>,
+    /// The other pools that exclude something.
+    excluders: Vec<Arc<Pool>>,
     territories: Vec<Territory>,
-    /// Each use adds those of its pools.
-    pub sources: Vec<Source>,
+    /// Each use adds those of its pools. They are in the order of the pools, and the default range's come last.
+    pub sources: Vec<Arc<Source>>,
     /// What the sound pools of the uses that are [confined to them](PoolKind::is_confined_to_pools) can give.
     pub confines: RangeSet,
     /// A range that every replica knows of, however stale its watches, and in which none gives out a block.
@@ -39,16 +41,67 @@ impl Layout {
     pub fn new(mut pools: Vec<Pool>, territories: Vec<Territory>) -> Self {
         // An overlap that was admitted during an outage closes only the pool that brought it.
         pools.sort_by_cached_key(|pool| (pool.fault.is_some(), pool.seniority, pool.created, pool.id.clone()));
-        let mut intruders = BTreeSet::new();
+        let (mut intruders, mut taken) = (BTreeSet::new(), RangeSet::default());
         for later in 0..pools.len() {
-            let earlier = pools[..later].iter().filter(|pool| !intruders.contains(&pool.id));
-            if let Some(overlap) = forbidden_overlap(&pools[later], earlier, &territories) {
-                intruders.insert(pools[later].id.clone());
+            let pool = &pools[later];
+            // The earlier pools are searched only if one of them is known to be in the way.
+            let earlier = if pool.ranges.overlaps_any(&taken) { &pools[..later] } else { &[] };
+            let earlier = earlier.iter().filter(|pool| !intruders.contains(&pool.id));
+            if let Some(overlap) = forbidden_overlap(pool, earlier, &territories) {
+                intruders.insert(pool.id.clone());
                 pools[later].fault.get_or_insert(overlap);
+            } else if !pool.id.kind.takes_blocks() {
+                taken.extend(pool.ranges.iter());
             }
         }
         pools.sort_by(|a, b| a.id.cmp(&b.id));
-        Self { pools: pools.into_iter().map(Arc::new).collect(), intruders, territories, ..Self::default() }
+        let mut layout =
+            Self { pools: pools.into_iter().map(Arc::new).collect(), intruders, territories, ..Self::default() };
+        layout.excluders = layout.respected_pools().filter(|pool| !pool.exclude.is_empty()).cloned().collect();
+        layout
+    }
+
+    /// The layout with this pool added or replaced, and the pools whose sources must then be worked out again. It is
+    /// `None` if the change could reach further than the pool's own ranges, as an overlap or an exclusion can.
+    pub fn with_pool(&self, pool: &Pool) -> Option<(Self, Vec<Arc<Pool>>)> {
+        let place = self.pools.binary_search_by(|other| other.id.cmp(&pool.id));
+        let old = place.ok().map(|place| &self.pools[place]);
+        let keeps_its_exclusions = old.map_or(pool.exclude.is_empty(), |old| old.exclude == pool.exclude);
+        if self.has_intruders()
+            || !keeps_its_exclusions
+            || forbidden_overlap(pool, self.pools.iter().map(Arc::as_ref), &self.territories).is_some()
+        {
+            return None;
+        }
+        let reach: RangeSet = pool.ranges.iter().chain(old.iter().flat_map(|old| old.ranges.iter())).collect();
+        let (mut layout, mut affected) = (self.clone(), Vec::new());
+        match place {
+            Ok(place) => layout.pools[place] = pool.clone().into(),
+            Err(place) => layout.pools.insert(place, pool.clone().into()),
+        }
+        for other in &mut layout.pools {
+            let draws_from_it = other.growth.iter().any(|growth| reach.overlaps(growth.parent));
+            if other.id == pool.id || draws_from_it || reach.overlaps_any(&other.ranges) {
+                *other = Pool::clone(other).into();
+                affected.push(other.clone());
+            }
+        }
+        layout.excluders = layout.pools.iter().filter(|pool| !pool.exclude.is_empty()).cloned().collect();
+        Some((layout, affected))
+    }
+
+    /// Only among intruders and the pools in their way does a pool's seniority matter.
+    pub fn has_intruders(&self) -> bool {
+        !self.intruders.is_empty()
+    }
+
+    /// The pools that are new here, or about which anything may be different than in `earlier`.
+    pub fn renewed_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a Arc<Pool>> {
+        let mut earlier = earlier.pools.iter().peekable();
+        self.pools.iter().filter(move |pool| {
+            while earlier.next_if(|old| !Arc::ptr_eq(old, pool) && old.id <= pool.id).is_some() {}
+            earlier.next_if(|old| Arc::ptr_eq(old, pool)).is_none()
+        })
     }
 
     pub fn pools(&self) -> &[Arc<Pool>] {
@@ -56,7 +109,8 @@ impl Layout {
     }
 
     pub fn pools_of(&self, kind: PoolKind) -> impl Iterator<Item = &Arc<Pool>> {
-        self.pools.iter().filter(move |pool| pool.id.kind == kind)
+        let first = self.pools.partition_point(|pool| pool.id.kind < kind);
+        self.pools[first..].iter().take_while(move |pool| pool.id.kind == kind)
     }
 
     pub fn pool(&self, kind: PoolKind, name: &str) -> Option<&Arc<Pool>> {
@@ -65,15 +119,22 @@ impl Layout {
 
     /// The sources of a pool, or with `None` those of the default Service range.
     pub fn sources_of<'a>(&'a self, pool: Option<&'a PoolId>) -> impl Iterator<Item = &'a Source> {
-        self.sources.iter().filter(move |source| source.pool_id() == pool)
+        let first =
+            self.sources.partition_point(|source| source.pool_id().is_some_and(|id| pool.is_none_or(|pool| id < pool)));
+        self.sources[first..].iter().map(Arc::as_ref).take_while(move |source| source.pool_id() == pool)
+    }
+
+    pub fn all_sources(&self) -> impl Iterator<Item = &Source> {
+        self.sources.iter().map(Arc::as_ref)
     }
 
     pub fn source(&self, id: &SourceId) -> Option<&Source> {
-        self.sources.iter().find(|source| {
-            let is_its_pool = |pool: &PoolId| pool.kind == id.kind && Some(&pool.name) == id.pool.as_ref();
-            source.family == id.family
-                && source.pool_id().map_or(id.pool.is_none() && id.kind.has_default_range(), is_its_pool)
-        })
+        let pool = match &id.pool {
+            Some(name) => Some(&self.pool(id.kind, name)?.id),
+            None if id.kind.has_default_range() => None,
+            None => return None,
+        };
+        self.sources_of(pool).find(|source| source.family == id.family)
     }
 
     /// The limits of a pool, or with `None` those of the default Service range.
@@ -108,7 +169,7 @@ impl Layout {
 
     /// What pools have excluded for this use. The exclusions of a pool of blocks keep out only blocks.
     pub fn excluded_for(&self, kind: PoolKind) -> RangeSet {
-        let binding = self.respected_pools().filter(|pool| kind.takes_blocks() || !pool.id.kind.takes_blocks());
+        let binding = self.excluders.iter().filter(|pool| kind.takes_blocks() || !pool.id.kind.takes_blocks());
         binding.flat_map(|pool| pool.exclude.iter()).collect()
     }
 
@@ -139,7 +200,7 @@ impl Layout {
 
     pub fn excluded_by(&self, address: Address) -> Option<&Arc<Pool>> {
         let is_for_another_use = |kind| !address.is_block() && self.foreign_territory(kind, address).is_some();
-        self.respected_pools().find(|pool| {
+        self.excluders.iter().find(|pool| {
             pool.exclude.overlaps(address) && !(pool.id.kind.takes_blocks() && is_for_another_use(pool.id.kind))
         })
     }
@@ -190,11 +251,14 @@ impl Layout {
         for territory in self.territories.iter().filter(|_| takes_blocks) {
             remark(&territory.ranges, format!("also in {}, so {} gives no block there", territory.name, pool.id));
         }
-        for other in self.respected_pools().filter(|other| other.id.kind.takes_blocks() != takes_blocks) {
+        let other_kinds = PoolKind::ALL.into_iter().filter(|kind| kind.takes_blocks() != takes_blocks);
+        let others =
+            other_kinds.flat_map(|kind| self.pools_of(kind)).filter(|other| !self.intruders.contains(&other.id));
+        for other in others.filter(|other| other.ranges.overlaps_any(&pool.ranges)) {
             let loser = if takes_blocks { &pool.id } else { &other.id };
             remark(&other.ranges, format!("also in {}, so {loser} gives no block there", other.id));
         }
-        let excluders = self.respected_pools().filter(|other| other.id != pool.id && !other.exclude.is_empty());
+        let excluders = self.excluders.iter().filter(|other| other.id != pool.id);
         for other in excluders.filter(|other| takes_blocks || !other.id.kind.takes_blocks()) {
             remark(&other.exclude.without(&pool.exclude), format!("excluded by {}", other.id));
         }

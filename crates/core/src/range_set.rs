@@ -70,6 +70,10 @@ impl RangeSet {
         self.touching(range.into()).next().is_some()
     }
 
+    pub fn overlaps_any(&self, other: &Self) -> bool {
+        self.iter().any(|run| other.overlaps(run))
+    }
+
     pub fn contains(&self, range: impl Into<Range>) -> bool {
         let range = range.into();
         self.touching(range).next().is_some_and(|run| run.contains(range))

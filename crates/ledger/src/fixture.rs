@@ -92,7 +92,7 @@ pub fn layout(pools: Vec<Pool>) -> Layout {
         let block_size = pool.id.kind.takes_blocks().then_some(24);
         pool.ranges.families().map(move |family| Source::new(Some(pool.clone()), family, block_size, &pool.ranges))
     });
-    layout.sources = sources.collect();
+    layout.sources = sources.map(Arc::new).collect();
     layout
 }
 
@@ -311,7 +311,7 @@ impl Wants {
 
 impl Demand<Toy> for Wants {
     fn choose<'a>(&'a self, situation: &Situation<'a, Toy>) -> Result<Choice<'a>, Refusal> {
-        let sources = situation.index.layout().sources.iter();
+        let sources = situation.index.layout().all_sources();
         let sources = sources.filter(|source| source.pool_id().unwrap().kind == situation.request.kind).collect();
         let need = Need { sources, exact: self.exact, preferred: self.last, ..Need::default() };
         let needs: Vec<_> = self.lists.iter().map(|list| Need { within: Some(list), ..need.clone() }).collect();

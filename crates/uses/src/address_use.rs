@@ -25,8 +25,9 @@ pub trait AddressUse: Use<Watched> {
         cadastre_api::keys::CLAIM_TOKENS
     }
 
-    /// What its pools can give, now that the other pools and the cluster's own ranges are known.
-    fn sources(&self, layout: &Layout, watched: &Watched) -> Vec<Source>;
+    /// What these pools of its own can give, now that the other pools and the cluster's own ranges are known, and
+    /// what its default range can, if it has one.
+    fn sources(&self, pools: &[&Arc<Pool>], layout: &Layout, watched: &Watched) -> Vec<Source>;
 
     /// Hooks with the same route answer one call together, in the order of [`cadastre_core::PoolKind::ALL`].
     fn hooks(&self, options: &Options) -> Vec<Box<dyn Hook>>;

@@ -1,6 +1,8 @@
 //! The one list of the uses, and the layout that they make together.
 
-use cadastre_core::{Layout, Pool, PoolId, PoolKind, Range};
+use std::sync::Arc;
+
+use cadastre_core::{Layout, Pool, PoolId, PoolKind, Range, Source};
 use cadastre_ledger::{Use, Uses};
 
 use crate::{
@@ -39,8 +41,24 @@ pub fn layout(watched: &Watched) -> Layout {
     layout.without_blocks = watched.services.first_range();
     layout.api_server_address = watched.services.api_server_address();
     layout.default_range = (&watched.default_range).into();
-    let mut sources: Vec<_> = PoolKind::ALL.into_iter().flat_map(|kind| of(kind).sources(&layout, watched)).collect();
-    sources.sort_by_key(|source| source.pool.is_none());
+    let pools = layout.pools().to_vec();
+    with_sources(layout, watched, &pools)
+}
+
+/// The same as [`layout`], if this pool is all that has changed. It leaves alone the pools that are far from it.
+pub fn layout_with(old: &Layout, watched: &Watched, pool: &Pool) -> Layout {
+    old.with_pool(pool).map_or_else(|| layout(watched), |(new, affected)| with_sources(new, watched, &affected))
+}
+
+/// Works out the sources of these pools and of the default range, and keeps the others.
+fn with_sources(mut layout: Layout, watched: &Watched, pools: &[Arc<Pool>]) -> Layout {
+    let mut sources = Vec::new();
+    for kind in PoolKind::ALL {
+        let its_pools: Vec<&Arc<Pool>> = pools.iter().filter(|pool| pool.id.kind == kind).collect();
+        if !its_pools.is_empty() || kind.has_default_range() {
+            sources.extend(of(kind).sources(&its_pools, &layout, watched));
+        }
+    }
     for source in sources.iter_mut().filter(|source| source.capacity == 0) {
         let Some(pool) = &source.pool else { continue };
         let remarks = remarks(&layout, watched, pool).join(", and ");
@@ -53,10 +71,16 @@ pub fn layout(watched: &Watched) -> Layout {
     for source in &mut sources {
         source.published_usage = watched.published_usage.get(&source.id()).copied();
     }
+    let is_kept = |source: &Arc<Source>| {
+        source.pool_id().is_some_and(|id| pools.binary_search_by(|pool| pool.id.cmp(id)).is_err())
+    };
+    layout.sources.retain(is_kept);
+    layout.sources.extend(sources.into_iter().map(Arc::new));
+    // The sort is stable, so a pool's families keep their order.
+    layout.sources.sort_by(|a, b| (a.pool.is_none(), a.pool_id()).cmp(&(b.pool.is_none(), b.pool_id())));
     let is_confining = |pool: &Pool| pool.id.kind.is_confined_to_pools() && pool.fault.is_none();
-    let confining = sources.iter().filter(|source| source.pool.as_deref().is_some_and(is_confining));
+    let confining = layout.all_sources().filter(|source| source.pool.as_deref().is_some_and(is_confining));
     layout.confines = confining.flat_map(|source| source.usable.iter()).collect();
-    layout.sources = sources;
     layout
 }
 

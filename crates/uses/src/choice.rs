@@ -29,7 +29,12 @@ pub fn candidates<'a>(
             )));
         }
     }
-    let mut pools: Vec<_> = layout.pools_of(request.kind).filter(|pool| mismatch(pool, request).is_none()).collect();
+    // Most pools are other tenants', and are passed over without wording why.
+    let is_for_its_namespace =
+        |pool: &&Arc<Pool>| pool.namespace_selector().is_none_or(|it| it.matches(&request.namespace_labels));
+    let selecting =
+        layout.pools_of(request.kind).filter(is_for_its_namespace).filter(|pool| mismatch(pool, request).is_none());
+    let mut pools: Vec<_> = selecting.collect();
     rank(&mut pools, request);
     Ok(pools)
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use cadastre_api::{DefaultRangeSpec, PoolRecord};
-use cadastre_core::{Address, Kind, Labels, Live, Owner, PoolKind, RangeSet};
+use cadastre_core::{Address, Kind, Labels, Layout, Live, Owner, Pool, PoolKind, RangeSet};
 use cadastre_ledger::{Revision, Stored};
 
 use crate::{
@@ -97,6 +97,7 @@ pub enum Change {
 impl Change {
     pub fn apply_to(self, index: &mut Index) {
         let alters_layout = match self {
+            Self::Put(Record::Pool(record)) => return put_one_pool(index, &record),
             Self::Put(record) => put(index, record),
             Self::Remove(record) => remove(index, &record),
             Self::Replace { feed, records, revision } => replace(index, feed, records, revision),
@@ -109,9 +110,21 @@ impl Change {
 
 /// Works out anew what the pools can give.
 pub(crate) fn lay_out(index: &mut Index) {
-    let layout = all::layout(&index.uses);
+    set_layout(index, all::layout(&index.uses));
+}
+
+fn set_layout(index: &mut Index, layout: Layout) {
     index.uses.coverage.follow(&layout);
     index.set_layout(layout);
+}
+
+fn put_one_pool(index: &mut Index, record: &Arc<PoolRecord>) {
+    let (new, old) = (&record.pool, index.uses.pools.get(&record.pool.id).cloned());
+    // Each new pool's first status changes its seniority.
+    let is_only_more_senior = old.is_some_and(|old| Pool { seniority: new.seniority, ..old.pool.clone() } == *new);
+    if put(index, Record::Pool(record.clone())) && (!is_only_more_senior || index.layout().has_intruders()) {
+        set_layout(index, all::layout_with(index.layout(), &index.uses, new));
+    }
 }
 
 pub fn read_live(its_use: PoolKind, json: &str) -> serde_json::Result<Live> {

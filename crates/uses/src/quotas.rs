@@ -28,7 +28,7 @@ impl QuotaUse<'_> {
 /// For each source that has a quota, the namespaces that use any of theirs, fullest first.
 pub fn by_source(index: &Index) -> Vec<(&Source, Vec<QuotaUse<'_>>)> {
     let has_quota = |source: &&Source| index.layout().limits_of(source.pool.as_deref()).quota != Quota::default();
-    let limited = index.layout().sources.iter().filter(has_quota);
+    let limited = index.layout().all_sources().filter(has_quota);
     let mut found: BTreeMap<SourceId, _> = limited.map(|source| (source.id(), (source, Vec::new()))).collect();
     if found.is_empty() {
         return Vec::new();

@@ -34,6 +34,11 @@ const BYTES_PER_SECOND: u32 = 100_000;
 const SETTLING: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(2);
 
+/// How long to leave the rules alone after a write of this size.
+pub fn pause_after(bytes: usize) -> Duration {
+    Duration::from_secs(bytes as u64) / BYTES_PER_SECOND
+}
+
 /// What the guard would do in an outage, as far as this replica knows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Standing {
@@ -89,8 +94,7 @@ impl GuardKeeper {
         loop {
             let written = if is_current() { self.bring_up_to_date(ledger).await } else { 0 };
             let is_failing = self.standing() == Standing::Stale;
-            let pause = Duration::from_secs(written as u64) / BYTES_PER_SECOND;
-            sleep(pause.max(if is_failing { RETRY } else { SHORTEST_PAUSE })).await;
+            sleep(pause_after(written).max(if is_failing { RETRY } else { SHORTEST_PAUSE })).await;
             tokio::select! {
                 biased;
                 _ = edits.next() => {

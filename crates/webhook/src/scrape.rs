@@ -115,7 +115,7 @@ fn measure_pools(metrics: &Metrics, index: &Index) {
         let is_ready = review::readiness(index, pool, None).ready;
         metrics.pool_ready.get_or_create(&named(pool.id.kind, &pool.id.name)).set(u8::from(is_ready).into());
     }
-    for source in &index.layout().sources {
+    for source in index.layout().all_sources() {
         let labels = labels_of(source);
         let usage = source.usage(index.space());
         for (gauges, count) in

@@ -397,7 +397,7 @@ impl<U> Index<U> {
                     other != *pool && Pool { seniority: pool.seniority, ..Pool::clone(other) } != ***pool
                 })
             };
-            self.changes.extend(these.pools().iter().filter(is_changed).cloned().map(Changed::Pool));
+            self.changes.extend(these.renewed_since(those).filter(is_changed).cloned().map(Changed::Pool));
         }
         if old.confines != self.layout.confines {
             self.follow_confines(&old.confines);

@@ -16,6 +16,8 @@ pub mod strays;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use cadastre_core::{Address, Family, Layout, Live, Pool, PoolKind, Range, RangeSet, SPECIAL_RANGES, Source, list};
 use cadastre_ledger::{Landing, Use};
 pub use demand::ServiceDemand;
@@ -52,7 +54,7 @@ impl AddressUse for ClusterIp {
         serde_json::from_str(json).map(|service: ServiceObject| service.live())
     }
 
-    fn sources(&self, layout: &Layout, Watched { services, nodes, .. }: &Watched) -> Vec<Source> {
+    fn sources(&self, pools: &[&Arc<Pool>], layout: &Layout, Watched { services, nodes, .. }: &Watched) -> Vec<Source> {
         // The API server's own Service must find its address free whenever it is created again.
         let mut space = services.space().without(&layout.excluded_for(PoolKind::Service));
         layout.api_server_address.into_iter().for_each(|address| space.remove(address));
@@ -66,7 +68,7 @@ impl AddressUse for ClusterIp {
 
         let mut sources = Vec::new();
         let for_pools = space.without(&SPECIAL_RANGES.iter().map(|(range, _)| *range).collect()).without(nodes.ips());
-        for pool in layout.pools_of(PoolKind::Service) {
+        for &pool in pools {
             let usable = pool.ranges.intersection(&for_pools);
             sources.extend(pool.families().map(|family| source(Some(pool.clone()), family, &usable)));
         }

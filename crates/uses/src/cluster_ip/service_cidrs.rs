@@ -10,6 +10,10 @@ const WIDEST_IPV6: u8 = 64;
 
 /// The ServiceCIDRs that must be made for a Service pool.
 pub fn needed(services: &ServiceRanges, pool: &Pool) -> Vec<Range> {
+    // Most pools lie in the cluster's own range, and this is asked of every one.
+    if pool.ranges.iter().all(|run| services.unmanaged().any(|cidr| cidr.contains(run))) {
+        return Vec::new();
+    }
     let families = services.families();
     let uncovered = pool.ranges.without(&services.unmanaged().chain(SPECIAL_RANGES.map(|(range, _)| range)).collect());
     let runs = uncovered.iter().filter(|run| families.contains(&run.family())).flat_map(split_if_straddling);

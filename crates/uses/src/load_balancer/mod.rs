@@ -24,6 +24,8 @@ mod wishes;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use cadastre_api::keys;
 use cadastre_core::{Address, Layout, Live, Pool, PoolKind, Request, Source};
 use cadastre_ledger::{Landing, Use};
@@ -66,9 +68,9 @@ impl AddressUse for LoadBalancer {
         keys::LOAD_BALANCER_TOKENS
     }
 
-    fn sources(&self, layout: &Layout, watched: &Watched) -> Vec<Source> {
+    fn sources(&self, pools: &[&Arc<Pool>], layout: &Layout, watched: &Watched) -> Vec<Source> {
         let (mut sources, off_limits) = (Vec::new(), layout.off_limits_for(PoolKind::LoadBalancer));
-        for pool in layout.pools_of(PoolKind::LoadBalancer) {
+        for &pool in pools {
             let usable = pool.ranges.without(&off_limits).without(watched.nodes.ips());
             sources.extend(pool.families().map(|family| Source::new(Some(pool.clone()), family, None, &usable)));
         }

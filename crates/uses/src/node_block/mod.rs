@@ -47,7 +47,7 @@ impl AddressUse for NodeBlock {
         serde_json::from_str(json).map(|node: NodeObject| node.live())
     }
 
-    fn sources(&self, layout: &Layout, watched: &Watched) -> Vec<Source> {
+    fn sources(&self, pools: &[&Arc<Pool>], layout: &Layout, watched: &Watched) -> Vec<Source> {
         let off_limits = layout.off_limits_for(PoolKind::Node);
         let of_pool = |pool: &Arc<Pool>| {
             let usable = pool.ranges.without(&off_limits).without(watched.nodes.ips());
@@ -56,7 +56,7 @@ impl AddressUse for NodeBlock {
                 .map(|(family, size)| Source::new(Some(pool.clone()), *family, Some(*size), &usable))
                 .collect::<Vec<_>>()
         };
-        layout.pools_of(PoolKind::Node).flat_map(of_pool).collect()
+        pools.iter().copied().flat_map(of_pool).collect()
     }
 
     fn hooks(&self, options: &Options) -> Vec<Box<dyn Hook>> {
@@ -82,11 +82,8 @@ impl AddressUse for NodeBlock {
     }
 
     fn why_astray(&self, index: &Index, block: Address) -> Option<String> {
-        let giver = index
-            .layout()
-            .sources
-            .iter()
-            .find(|source| source.block_size.is_some() && source.usable.contains(block))?;
+        let giver =
+            index.layout().all_sources().find(|source| source.block_size.is_some() && source.usable.contains(block))?;
         let size = giver.prefix_len();
         (size != block.prefix_len()).then(|| format!("is not of the size that {giver} gives, which is /{size}"))
     }

@@ -29,6 +29,8 @@ mod object_tests;
 #[cfg(test)]
 mod siblings_tests;
 
+use std::sync::Arc;
+
 use cadastre_core::{Address, Asks, Delivery, Layout, Live, Owner, Pool, PoolKind, Request, Source};
 use cadastre_ledger::{Landing, Use};
 pub use demand::PodDemand;
@@ -72,9 +74,9 @@ impl AddressUse for PodIp {
         serde_json::from_str(json).map(|pod: PodObject| pod.live())
     }
 
-    fn sources(&self, layout: &Layout, watched: &Watched) -> Vec<Source> {
+    fn sources(&self, pools: &[&Arc<Pool>], layout: &Layout, watched: &Watched) -> Vec<Source> {
         let (mut sources, off_limits) = (Vec::new(), layout.off_limits_for(PoolKind::Pod));
-        for pool in layout.pools_of(PoolKind::Pod) {
+        for &pool in pools {
             // A /31 or /32 has no network and broadcast addresses to set aside.
             let subnet = pool.pod_rules().and_then(|rules| rules.subnet);
             let hosts = subnet.and_then(|subnet| if subnet.size() > 2 { subnet.hosts() } else { Some(subnet) });
@@ -106,7 +108,7 @@ impl AddressUse for PodIp {
         let gives_it = |source: &Source| {
             source.pool_id().is_some_and(|id| id.kind == PoolKind::Pod) && source.usable.contains(address)
         };
-        (!index.layout().sources.iter().any(gives_it))
+        (!index.layout().all_sources().any(gives_it))
             .then(|| "is not an address that a PodIPPool gives, so no pod gets it".into())
     }
 

@@ -45,7 +45,7 @@ fn a_view_has_the_tenants_own_pools_and_claims_with_exact_room_and_no_other_name
         "10.96.3.1 held, 10.96.3.2 in-use"
     );
     assert!(index.space().is_taken_anonymously("10.96.3.0".parse().unwrap()));
-    let source = index.layout().sources.iter().find(|source| source.id().pool.as_deref() == Some("shared")).unwrap();
+    let source = index.layout().all_sources().find(|source| source.id().pool.as_deref() == Some("shared")).unwrap();
     let footprint = Footprint::of(&index, source, "ours");
     assert_eq!((source.usage(index.space()).free, footprint.total, footprint.quota), (5, 2, Some(3)));
     let default_range = index.layout().sources_of(None).next().unwrap();

@@ -60,7 +60,7 @@ impl View {
 
         let free = self.pools.values().flat_map(|summary| &summary.free_ranges);
         let free: RangeSet = free.filter_map(|range| range.parse::<Range>().ok()).collect();
-        let usable: RangeSet = index.layout().sources.iter().flat_map(|source| source.usable.iter()).collect();
+        let usable: RangeSet = index.layout().all_sources().flat_map(|source| source.usable.iter()).collect();
         for claim in self.summary.claims.iter().filter_map(|spec| Claim::try_from(spec.clone()).ok()) {
             add_claim(&mut index, claim);
         }

@@ -125,6 +125,6 @@ fn intrusion(index: &Index, owner: &Owner, ip: Address) -> Option<Finding> {
         return Some(Error.finding("RangeOverlap", format!("{ip} of {owner} is in {other}"), advice));
     }
     let source =
-        index.layout().sources.iter().find(|source| source.block_size.is_none() && source.usable.contains(ip))?;
+        index.layout().all_sources().find(|source| source.block_size.is_none() && source.usable.contains(ip))?;
     Some(Error.finding("Trespasser", format!("{owner} runs on {ip} from {source}, and was not given it"), advice))
 }

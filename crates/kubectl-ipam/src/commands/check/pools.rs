@@ -19,7 +19,7 @@ const MOST_NODES_EXPLAINED: usize = 10;
 
 pub fn findings(index: &Index) -> Vec<Finding> {
     let states = index.layout().pools().iter().filter_map(|pool| state(index, pool));
-    states.chain(index.layout().sources.iter().filter_map(|source| fullness(index, source))).collect()
+    states.chain(index.layout().all_sources().filter_map(|source| fullness(index, source))).collect()
 }
 
 fn state(index: &Index, pool: &Pool) -> Option<Finding> {

@@ -63,7 +63,7 @@ fn pool(session: &Session, index: &Index, source: &Source, found: Option<&Found>
 
 /// Lists, since the names of the fields would be most of the file.
 fn entries(index: &Index) -> Value {
-    let sources = index.layout().sources.iter().enumerate();
+    let sources = index.layout().all_sources().enumerate();
     let places: BTreeMap<_, _> = sources.map(|(place, source)| ((source.pool_id(), source.family), place)).collect();
     let mut entries: Vec<Entry> = Entry::rows(index).collect();
     entries.sort_by_key(|entry| entry.claim.address);
@@ -80,7 +80,7 @@ fn entries(index: &Index) -> Value {
 
 fn quotas(index: &Index) -> Value {
     let of_source = |(source, uses): (&Source, Vec<quotas::QuotaUse>)| {
-        let place = index.layout().sources.iter().position(|other| std::ptr::eq(other, source));
+        let place = index.layout().all_sources().position(|other| std::ptr::eq(other, source));
         let quota = |it: quotas::QuotaUse| json!({"namespace": it.namespace, "pool": place, "used": it.used, "quota": it.quota});
         uses.into_iter().map(quota).collect::<Vec<_>>()
     };
@@ -95,7 +95,7 @@ pub fn present(session: &Session, title: &str, found: Option<&Found>, findings: 
         "writtenAt": output::now(),
         "version": env!("CARGO_PKG_VERSION"),
         "plan": plan::tree(&index),
-        "pools": index.layout().sources.iter().map(|source| pool(session, &index, source, found)).collect::<Value>(),
+        "pools": index.layout().all_sources().map(|source| pool(session, &index, source, found)).collect::<Value>(),
         "entries": entries(&index),
         "nodeAddresses": nodes.map(|(address, node)| json!([address.to_string(), node.to_string()])).collect::<Value>(),
         "quotas": quotas(&index),

@@ -41,7 +41,7 @@ pub fn node_addresses(index: &Index) -> impl Iterator<Item = (&Address, &Owner)>
 fn parts(index: &Index) -> Vec<Part> {
     let (layout, mut parts) = (index.layout(), Vec::new());
     let source = |pool: Option<&PoolId>, family: Family| {
-        layout.sources.iter().position(|source| source.pool_id() == pool && source.family == family)
+        layout.all_sources().position(|source| source.pool_id() == pool && source.family == family)
     };
     let mut add = |range: Range, kind, label: String, source| parts.push(Part { range, kind, label, source });
     for cidr in index.uses.services.cidrs() {

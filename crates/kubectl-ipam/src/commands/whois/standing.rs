@@ -21,7 +21,7 @@ pub fn standing(
             format!("{}excluded by {}", if by.exclude.contains(address) { "" } else { "partly " }, by.id),
         );
     }
-    let givers: Vec<_> = layout.sources.iter().filter(|source| source.usable.contains(address)).collect();
+    let givers: Vec<_> = layout.all_sources().filter(|source| source.usable.contains(address)).collect();
     if let Some(source) = givers.iter().find(|source| source.is_recorded_elsewhere(address)) {
         return (
             "excluded",

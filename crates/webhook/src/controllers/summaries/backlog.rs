@@ -1,9 +1,12 @@
 //! The summaries that may be out of date.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use cadastre_api::keys;
-use cadastre_core::{PoolId, RangeSet};
+use cadastre_core::{Layout, PoolId, RangeSet};
 use cadastre_ledger::Changed;
 use cadastre_uses::{Index, Ledger, serves, summary::publish};
 
@@ -19,8 +22,17 @@ pub enum Subject {
 pub struct Backlog {
     queues: [VecDeque<Subject>; 2],
     queued: BTreeSet<Subject>,
-    /// As of when each pool was last queued: the name of its summary, which outlives it, and whether it was shared.
-    known_pools: BTreeMap<PoolId, (String, bool)>,
+    /// Each pool as of when it was last queued.
+    known_pools: BTreeMap<PoolId, Known>,
+    layout: Arc<Layout>,
+}
+
+#[derive(PartialEq, Eq)]
+struct Known {
+    /// The name of its summary, which outlives it.
+    name: String,
+    generation: Option<i64>,
+    is_shared: bool,
 }
 
 impl Extend<Subject> for Backlog {
@@ -47,7 +59,6 @@ impl Backlog {
                     concerns_every_pool = true;
                     ledger.read(|index| self.extend(index.namespaces.keys().cloned().map(Subject::Namespace)));
                 }
-                Changed::Layout => concerns_every_pool = true,
                 Changed::Address(address) => addresses.insert(address),
                 Changed::Namespace(name) => self.extend([Subject::Namespace(name)]),
                 Changed::Pool(pool) => ledger.read(|index| {
@@ -57,27 +68,30 @@ impl Backlog {
                         .filter(|(_, labels)| labels.as_ref().is_some_and(|labels| serves(&pool, labels)));
                     self.extend(served.map(|(name, _)| Subject::Namespace(name.clone())));
                 }),
-                Changed::Owner(_) => {}
+                Changed::Layout | Changed::Owner(_) => {}
             }
         }
         ledger.read(|index| self.take_in_pools(index, &addresses, concerns_every_pool));
     }
 
     fn take_in_pools(&mut self, index: &Index, addresses: &RangeSet, concerns_every_pool: bool) {
-        let is_touched = |ranges: &RangeSet| concerns_every_pool || addresses.iter().any(|run| ranges.overlaps(run));
-        let mut names = Vec::new();
-        if concerns_every_pool {
-            names.extend(std::mem::take(&mut self.known_pools).into_values().map(|(name, _)| name));
-        }
+        let (earlier, now) = (std::mem::replace(&mut self.layout, index.layout().clone()), index.layout());
+        let renewed_or_gone = earlier.renewed_since(now).filter_map(|pool| self.known_pools.remove(&pool.id));
+        let mut names: Vec<String> = renewed_or_gone.map(|known| known.name).collect();
+        let is_touched = |ranges: &RangeSet| concerns_every_pool || addresses.overlaps_any(ranges);
         for (id, record) in &index.uses.pools {
             let Some(name) = publish::name_of(record) else { continue };
-            let is_shared = index.uses.audiences.is_shared(id);
-            if is_touched(&record.pool.ranges) || self.known_pools.get(id).is_none_or(|(_, was)| *was != is_shared) {
-                self.known_pools.insert(id.clone(), (name.clone(), is_shared));
+            let known = Known {
+                name: name.clone(),
+                generation: record.metadata.generation,
+                is_shared: index.uses.audiences.is_shared(id),
+            };
+            if is_touched(&record.pool.ranges) || self.known_pools.get(id) != Some(&known) {
+                names.extend(self.known_pools.insert(id.clone(), known).map(|old| old.name));
                 names.push(name.clone());
             }
         }
-        if index.layout().sources_of(None).any(|source| is_touched(&source.usable)) {
+        if !Arc::ptr_eq(&earlier, now) || now.sources_of(None).any(|source| is_touched(&source.usable)) {
             names.push(keys::DEFAULT_RANGE_SUMMARY.into());
         }
         self.extend(names.into_iter().map(Subject::Pool));

@@ -1,5 +1,7 @@
 //! Each pool's finalizer and status.
 
+mod current;
+
 use std::{sync::Arc, time::Duration};
 
 use cadastre_api::{PoolRecord, PoolStatus, keys, pool_resource};
@@ -13,8 +15,9 @@ use tokio::time::{sleep, timeout};
 
 use tracing::Instrument;
 
+use self::current::Current;
 use super::service_cidrs;
-use crate::context::Context;
+use crate::{context::Context, guard::pause_after};
 
 /// However fast addresses come and go, a pool's counts are written at most this often.
 const COALESCING: Duration = Duration::from_secs(1);
@@ -29,27 +32,31 @@ enum Write {
 
 pub async fn run(context: Arc<Context>) {
     let (ledger, mut updates) = (&context.ledger, context.ledger.updates());
+    let mut current = Current::new(ledger);
     loop {
         updates.mark_unchanged();
         let layout = ledger.read(|index| index.layout().clone());
         let cidrs = service_cidrs::reconcile(&context).instrument(tracing::info_span!("service_cidrs")).await;
         let (mut is_settled, mut is_new_pool) = (cidrs.is_settled, false);
         // So whoever sees a pool's status catch up with its spec can rely on the guard too.
-        context.guard.bring_up_to_date(ledger).await;
-        for pool in layout.pools() {
-            let trouble = cidrs.troubles.get(&pool.id).map(String::as_str);
-            let write = ledger.read(|index| {
-                let (record, pool) =
-                    (index.uses.pools.get(&pool.id)?, index.layout().pool(pool.id.kind, &pool.id.name)?);
-                Some((record.clone(), next_write(index, record, pool, trouble)?))
+        let guard_bytes = context.guard.bring_up_to_date(ledger).await;
+        for id in current.in_doubt(ledger, &layout, &cidrs.troubles) {
+            let trouble = cidrs.troubles.get(&id).map(String::as_str);
+            let look = ledger.read(|index| {
+                let (record, pool) = (index.uses.pools.get(&id)?, index.layout().pool(id.kind, &id.name)?);
+                Some((record.clone(), pool.clone(), next_write(index, record, pool, trouble)))
             });
-            if let Some((record, write)) = write {
-                is_new_pool |= matches!(write, Write::Finalizers(_));
-                is_settled &=
-                    send(&context, &record, write).instrument(tracing::info_span!("pool", pool = %pool.id)).await;
+            match look {
+                Some((record, _, Some(write))) => {
+                    is_new_pool |= matches!(write, Write::Finalizers(_));
+                    is_settled &=
+                        send(&context, &record, write).instrument(tracing::info_span!("pool", pool = %id)).await;
+                }
+                Some((record, pool, None)) if trouble.is_none() => current.note(record, pool),
+                _ => {}
             }
         }
-        sleep(SPACING).await;
+        sleep(SPACING.max(pause_after(guard_bytes))).await;
         // An edit to a pool is answered at once, and a change in its counts after the interval.
         if !is_new_pool || !is_settled {
             timeout(COALESCING, ledger.until(|index| !Arc::ptr_eq(index.layout(), &layout))).await.ok();
