@@ -9,7 +9,7 @@ use crate::harness::scenarios;
 scenarios! {
     #[ignore] on with_netbox:
     each_failure_shows_on_the_pool_and_admission_goes_on,
-    a_draw_that_netbox_rejects_is_reported_and_tried_again_later,
+    a_draw_that_fails_is_reported_until_one_succeeds,
 }
 
 async fn each_failure_shows_on_the_pool_and_admission_goes_on(scene: &mut Scene) -> Result<()> {
@@ -72,14 +72,23 @@ async fn each_failure_shows_on_the_pool_and_admission_goes_on(scene: &mut Scene)
     until_has(scene, BALANCER_POOL, "edge", &["10.150.0.0/24"], 256).await.map(drop)
 }
 
-async fn a_draw_that_netbox_rejects_is_reported_and_tried_again_later(scene: &mut Scene) -> Result<()> {
+async fn a_draw_that_fails_is_reported_until_one_succeeds(scene: &mut Scene) -> Result<()> {
     let hub = Hub::of(scene).await?;
     hub.add_parent("10.151.0.0/16").await?;
     let field = json!({"name": "ticket", "type": "text", "required": true, "object_types": ["ipam.prefix"]});
     let field = hub.netbox.create("extras/custom-fields", field).await?;
     scene.add_pool(&growing(BALANCER_POOL, "edge", "10.151.0.0/16", 24)).await?;
-    let _program = hub.program(scene, "rejected").await?.started()?;
+    let program = hub.program(scene, "rejected").await?.started()?;
     until_condition(scene, BALANCER_POOL, "edge", "Rejected", &["ticket", "have a default"]).await?;
     hub.delete("extras/custom-fields", &field).await?;
-    until_has(scene, BALANCER_POOL, "edge", &["10.151.0.0/24"], 256).await.map(drop)
+    until_has(scene, BALANCER_POOL, "edge", &["10.151.0.0/24"], 256).await?;
+    until_condition(scene, BALANCER_POOL, "edge", "Synced", &[]).await?;
+
+    // While the program waits to see whether such a draw lands, its looks at NetBox succeed.
+    hub.proxy.inject(|call| call.is_draw().then_some(Fault::Fail(504)));
+    scene.add_pool(&growing(BALANCER_POOL, "slow", "10.151.0.0/16", 24)).await?;
+    until_condition(scene, BALANCER_POOL, "slow", "Slow", &[]).await?;
+    hub.let_passes_go_by().await?;
+    assert_eq!(program.metrics().await?.get("cadastre_netbox_pool_trouble", &[("pool", "slow")]), Some(1.0));
+    Ok(())
 }

@@ -4,6 +4,8 @@
 //! status, and only the copy whose write is stored sends the request, once. Its answer is not needed: the prefix has the
 //! number in its mark, and the next survey finds it.
 
+use std::time::Duration;
+
 use cadastre_api::{Drawing, NetBoxStatus};
 use cadastre_core::{Address, Growth, Range};
 use cadastre_uses::growth::why_barren;
@@ -23,6 +25,13 @@ use crate::{
 };
 
 const INTERVALS_AFTER_A_REJECTION: u32 = 8;
+
+/// A draw that failed. It is reported until the pool has that range or needs none, and not only while it is being tried.
+pub struct Setback {
+    pub number: u32,
+    retry_at: Instant,
+    pub trouble: Trouble,
+}
 
 #[derive(Deserialize)]
 struct Available {
@@ -48,11 +57,7 @@ impl<'a> Turn<'a> {
 
     /// The first entry that can give a range. If none can, the troubles say why. `held` is all that the pool has.
     pub(super) async fn choose_parent(&mut self, held: &[Range]) -> Result<Option<(Growth, &'a Record)>, Failure> {
-        let is_recent = |(when, _): &&(Instant, Trouble)| {
-            when.elapsed() < self.context.options.interval * INTERVALS_AFTER_A_REJECTION
-        };
-        if let Some((_, trouble)) = self.rejection.as_ref().filter(is_recent).filter(|_| !self.passed.is_empty()) {
-            self.troubles.push(trouble.clone());
+        if self.setback.as_ref().is_some_and(|setback| Instant::now() < setback.retry_at) {
             return Ok(None);
         }
         let mut obstacles = Vec::new();
@@ -90,6 +95,7 @@ impl<'a> Turn<'a> {
             obstacles.push(full(growth));
         }
         self.troubles.extend(obstacles);
+        self.setback = None;
         Ok(None)
     }
 
@@ -105,26 +111,21 @@ impl<'a> Turn<'a> {
             "status": status_of_range(id.kind),
             "description": self.holder().describe(number, None),
         });
-        match context.netbox.send(Request::new(Method::POST, available_prefixes(parent)).with_body(body)).await {
-            Ok(_) => tracing::info!(pool = %id, parent = %growth.parent, number, "drew a range"),
-            Err(failure) => {
-                let rest = if failure.may_land { drawing } else { idle };
-                if failure.is(StatusCode::CONFLICT) {
-                    self.troubles.push(full(growth));
-                } else if failure.is(StatusCode::BAD_REQUEST) {
-                    let trouble = Reason::Rejected.because(format!(
-                        "NetBox will not draw from {} ({}); {MEND_A_REJECTION}",
-                        growth.parent,
-                        failure.in_words()
-                    ));
-                    self.troubles.push(trouble.clone());
-                    self.rejection = Some((Instant::now(), trouble));
-                } else {
-                    self.fail(failure);
-                }
-                self.store(&rest).await?;
+        let sent = context.netbox.send(Request::new(Method::POST, available_prefixes(parent)).with_body(body)).await;
+        let Err(failure) = sent else {
+            tracing::info!(pool = %id, parent = %growth.parent, number, "drew a range");
+            return Ok(());
+        };
+        let (trouble, pause) = match failure.status {
+            Some(StatusCode::CONFLICT) => (full(growth), Duration::ZERO),
+            Some(StatusCode::BAD_REQUEST) => {
+                let why =
+                    format!("NetBox will not draw from {} ({}); {MEND_A_REJECTION}", growth.parent, failure.in_words());
+                (Reason::Rejected.because(why), context.options.interval * INTERVALS_AFTER_A_REJECTION)
             }
-        }
-        Ok(())
+            _ => (failure.trouble, context.options.interval),
+        };
+        self.setback = Some(Setback { number, retry_at: Instant::now() + pause, trouble });
+        self.store(if failure.may_land { &drawing } else { &idle }).await.map(drop)
     }
 }

@@ -25,6 +25,7 @@ use cadastre_uses::Index;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::{
+    draw::Setback,
     holdings::{Holder, Holdings},
     pool::Turn,
     returns::Returns,
@@ -108,15 +109,14 @@ struct Keeper<'a> {
     written: Mirror,
     inheritance: Inheritance,
     returns: Returns,
-    /// The draws that NetBox has rejected.
-    rejections: BTreeMap<PoolId, (Instant, Trouble)>,
+    setbacks: BTreeMap<PoolId, Setback>,
     /// Something in this pass has failed, so the next waits a little longer than the last.
     has_failed: bool,
 }
 
 pub async fn run(context: &Context) {
-    let (written, inheritance, returns, rejections, has_failed) = Default::default();
-    let mut keeper = Keeper { context, written, inheritance, returns, rejections, has_failed };
+    let (written, inheritance, returns, setbacks, has_failed) = Default::default();
+    let mut keeper = Keeper { context, written, inheritance, returns, setbacks, has_failed };
     let (mut retries, mut publishing) = (context.back_off().build(), context.publishing.subscribe());
     loop {
         context.until_current().await;
@@ -185,7 +185,7 @@ impl Keeper<'_> {
         let (rejections, publishing) = (self.written.rejections(&wanted), context.publishing.borrow().clone());
         let failure = failure.or(publishing.failure);
 
-        let (mut troubles, mut earlier) = (BTreeMap::new(), std::mem::take(&mut self.rejections));
+        let (mut troubles, mut earlier) = (BTreeMap::new(), std::mem::take(&mut self.setbacks));
         for ((record, passed), holdings) in pools.all.iter().zip(holdings) {
             let id = Some(record.pool.id.clone());
             let rejected =
@@ -195,7 +195,7 @@ impl Keeper<'_> {
                 survey: &survey,
                 record: PoolRecord::clone(record),
                 author,
-                rejection: earlier.remove(&record.pool.id),
+                setback: earlier.remove(&record.pool.id),
                 passed,
                 unrecorded: &unrecorded,
                 troubles: failure.iter().chain(rejected).cloned().collect(),
@@ -204,8 +204,8 @@ impl Keeper<'_> {
             let taken = turn.take(holdings).await;
             self.note_write(record, taken);
             self.has_failed |= turn.has_failed;
-            self.rejections.extend(turn.rejection.map(|rejection| (record.pool.id.clone(), rejection)));
-            troubles.extend((!is_ignored(record)).then(|| (record.pool.id.clone(), turn.troubles)));
+            troubles.extend((!is_ignored(record)).then(|| (record.pool.id.clone(), turn.all_troubles())));
+            self.setbacks.extend(turn.setback.map(|setback| (record.pool.id.clone(), setback)));
         }
         Report { survey: Some(survey.into()), failure, troubles }
     }

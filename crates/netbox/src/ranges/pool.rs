@@ -1,11 +1,13 @@
 //! One pool's turn: it takes in what was drawn for it, notes what others have in it, and draws if it must.
 
+use std::collections::BTreeSet;
+
 use cadastre_api::{DrawnRange, NetBoxStatus, PoolRecord};
 use cadastre_core::{Growth, Range, RangeSet};
 use cadastre_uses::growth::why_not_added;
-use tokio::time::Instant;
 
 use super::{
+    draw::Setback,
     holdings::{Holder, Holdings},
     others::{Others, Provenance},
     prefix, status,
@@ -29,8 +31,7 @@ pub struct Turn<'a> {
     pub passed: &'a [Growth],
     /// The cluster's own ranges that NetBox should have, and lacks.
     pub unrecorded: &'a RangeSet,
-    /// When and why NetBox last refused to draw for it, for what was in the request.
-    pub rejection: Option<(Instant, Trouble)>,
+    pub setback: Option<Setback>,
     pub troubles: Vec<Trouble>,
     pub has_failed: bool,
 }
@@ -41,6 +42,7 @@ impl Turn<'_> {
             return self.store(&NetBoxStatus::default()).await.map(drop);
         }
         self.troubles.append(&mut holdings.troubles);
+        self.setback.take_if(|setback| setback.number <= holdings.last_number || self.passed.is_empty());
         let parents = self.record.pool.growth.iter().filter_map(|growth| self.survey.parents.get(&growth.parent));
         self.troubles.extend(parents.filter_map(|parent| parent.clone().err()));
         self.mend_prefixes(&mut holdings).await;
@@ -75,11 +77,16 @@ impl Turn<'_> {
         self.has_failed = true;
     }
 
+    /// The worst comes first.
+    pub fn all_troubles(&self) -> Vec<Trouble> {
+        let all: BTreeSet<&Trouble> = self.troubles.iter().chain(self.setback.iter().map(|it| &it.trouble)).collect();
+        all.into_iter().cloned().collect()
+    }
+
     /// Returns whether it was stored. If not, the pool has changed, and so will get another turn.
     pub(super) async fn store(&mut self, new: &NetBoxStatus) -> kube::Result<bool> {
-        self.troubles.sort();
-        self.troubles.dedup();
-        let troubles = (!is_ignored(&self.record)).then_some(&self.troubles[..]);
+        let troubles = self.all_troubles();
+        let troubles = (!is_ignored(&self.record)).then_some(&troubles[..]);
         let stored = status::swap(&self.context.client, &self.record, new, troubles).await?;
         Ok(stored.map(|stored| self.record = stored).is_some())
     }
