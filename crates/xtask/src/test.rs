@@ -17,15 +17,15 @@ const THREADS_VARIABLE: &str = "RUST_TEST_THREADS";
 /// Bounds the memory used on a machine with many cores.
 const MOST_CONTROL_PLANES: usize = 8;
 /// The version of Kubernetes makes no difference to these end-to-end tests, so they run on one only.
-const ALIKE_ON_EVERY_VERSION: [&str; 37] = [
+const ALIKE_ON_EVERY_VERSION: [&str; 39] = [
     "api_servers",
     "certificates",
     "chart::access",
     "chart::values",
-    "copies::explaining",
     "demo",
     "harness",
     "history::answers",
+    "history::crashes",
     "history::moving",
     "history::report",
     "load_balancers::adopting",
@@ -39,11 +39,13 @@ const ALIKE_ON_EVERY_VERSION: [&str; 37] = [
     "nodes::waiting",
     "on_call",
     "plugin",
+    "pods::copies",
     "pods::delivery",
     "pods::faults",
     "pods::found",
     "pods::guide",
     "pods::owners",
+    "pods::tenure",
     "pods::workloads",
     "robustness::missing_crd",
     "services::choice",

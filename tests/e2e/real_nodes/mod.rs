@@ -51,7 +51,7 @@ pub fn web_pod(namespace: &str, name: &str, node: &str) -> Value {
 }
 
 async fn replicas(admin: &User) -> Result<Vec<Value>> {
-    let mut pods = admin.list("Pod", "labelSelector=pod-template-hash").await?;
+    let mut pods = admin.list("Pod", "labelSelector=pod-template-hash,app.kubernetes.io/component%3Dwebhook").await?;
     pods.retain(|pod| pod["metadata"]["namespace"] == NAMESPACE);
     Ok(pods)
 }
