@@ -219,7 +219,8 @@ impl Reader {
         for (field, family, blocks) in [("ipv4", Family::V4, &spec.ipv4), ("ipv6", Family::V6, &spec.ipv6)] {
             let its_growth: Vec<&Growth> = growth.iter().filter(|growth| growth.family() == family).collect();
             let by_default = Blocks { cidrs: Vec::new(), block_size: default_block_size(family) };
-            let Some(blocks) = blocks.as_ref().or((!its_growth.is_empty()).then_some(&by_default)) else { continue };
+            let is_growing = !its_growth.is_empty() || drawn.iter().any(|range| range.family() == family);
+            let Some(blocks) = blocks.as_ref().or(is_growing.then_some(&by_default)) else { continue };
             let (own, size) = (self.ranges(field, &blocks.cidrs), blocks.block_size);
             let sized = (1..=family.bits()).contains(&size);
             self.require(field, !own.has_family(family.other()), || {
@@ -228,7 +229,7 @@ impl Reader {
             self.require(field, sized, || {
                 format!("blockSize {size} is not a prefix length from 1 to {}", family.bits())
             });
-            let is_left_to_growth = own.is_empty() && !its_growth.is_empty();
+            let is_left_to_growth = own.is_empty() && is_growing;
             self.require(field, is_left_to_growth || own.count_blocks(family, size) > 0, || {
                 format!("no whole /{size} block fits in [{own}]; raise blockSize or add a range")
             });
@@ -247,7 +248,7 @@ impl Reader {
             block_sizes.reverse();
         }
         let selector = spec.node_selector.as_ref().map(|selector| self.node_selector(selector));
-        Pool { growth, ..Pool::new("", ranges, Rules::Node(core::NodeRules { block_sizes, selector, cidrs })) }
+        Pool { growth, drawn, ..Pool::new("", ranges, Rules::Node(core::NodeRules { block_sizes, selector, cidrs })) }
     }
 
     fn service_pool(&mut self, object: &ServiceIPPool) -> Pool {
@@ -284,8 +285,10 @@ impl Reader {
             "WithWorkload is for pods; use OnDelete or Never".into()
         });
         let mut ranges = self.ranges("ranges", ranges);
-        ranges.extend(status.into_iter().flat_map(PoolStatus::drawn));
+        let drawn: Vec<Range> = status.into_iter().flat_map(PoolStatus::drawn).collect();
+        ranges.extend(drawn.iter().copied());
         Pool {
+            drawn,
             growth: self.growth(&spec.grow_from),
             policy: spec.release_policy.unwrap_or_default().into(),
             lock_policy: spec.lock_release_policy,

@@ -103,6 +103,8 @@ pub struct Pool {
     pub seniority: Seniority,
     /// Those that its author wrote, and those that it has drawn from NetBox.
     pub ranges: RangeSet,
+    /// The drawn ones among them, each by itself.
+    pub drawn: Vec<Range>,
     pub exclude: RangeSet,
     /// Where it gets more ranges, best first.
     pub growth: Vec<Growth>,
@@ -250,6 +252,7 @@ impl Pool {
             seniority: Seniority::Settled,
             ranges,
             exclude: RangeSet::default(),
+            drawn: Vec::new(),
             growth: Vec::new(),
             recorded_elsewhere: RangeSet::default(),
             disabled: false,

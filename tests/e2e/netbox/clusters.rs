@@ -159,15 +159,36 @@ async fn a_rebuilt_cluster_gets_its_ranges_back_and_one_that_still_runs_notices(
 
     // Two clusters of one name that draw nothing notice each other by what they publish.
     drop((first, second));
+    for scene in [&*old, &new] {
+        for pool in ["applied", "imported"] {
+            scene.patch(BALANCER_POOL, pool, &json!({"spec": {"disabled": true}})).await?;
+        }
+    }
     old.add_pool(&balancer_pool("of-old", &["10.162.0.0/28"])).await?;
-    let _first = hub.program(old, "twins").await?.started()?;
+    let first = hub.program(old, "twins").await?.started()?;
     eventually("the old cluster has recorded its range", async || {
         hub.netbox.list(PREFIXES, "prefix=10.162.0.0/28").await?.pop().context("it has not")
     })
     .await?;
     new.add_pool(&balancer_pool("of-new", &["10.162.1.0/28"])).await?;
-    let _second = hub.program(&new, "twins").await?.started()?;
+    let second = hub.program(&new, "twins").await?.started()?;
     until_condition(old, BALANCER_POOL, "of-old", "NameInUse", &["named twins"]).await?;
     assert_eq!(hub.netbox.list(PREFIXES, "within=10.162.0.0/16").await?.len(), 2);
+
+    // And by what they draw, so that a later pool of the same name does not take a range that is in use.
+    drop((first, second));
+    for (scene, pool) in [(&*old, "of-old"), (&new, "of-new")] {
+        scene.delete(BALANCER_POOL, pool).await?;
+    }
+    hub.add_parent("10.163.0.0/16").await?;
+    let _first = hub.program(old, "drawers").await?.with(["--publish=false"]).started()?;
+    until_condition(old, BALANCER_POOL, "applied", "RangeMissing", &[]).await?;
+    let _second = hub.program(&new, "drawers").await?.with(["--publish=false"]).started()?;
+    let pool = growing(BALANCER_POOL, "both", "10.163.0.0/16", 28);
+    new.add_pool(&pool).await?;
+    until_has(&new, BALANCER_POOL, "both", &["10.163.0.0/28"], 16).await?;
+    old.add_pool(&pool).await?;
+    until_condition(old, BALANCER_POOL, "both", "NameInUse", &["named drawers has recorded 10.163.0.0/28"]).await?;
+    assert_eq!(drawn_by(&old.get(BALANCER_POOL, "both").await?), [""; 0]);
     Ok(())
 }

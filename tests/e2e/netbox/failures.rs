@@ -80,9 +80,22 @@ async fn a_draw_that_fails_is_reported_until_one_succeeds(scene: &mut Scene) -> 
     scene.add_pool(&growing(BALANCER_POOL, "edge", "10.151.0.0/16", 24)).await?;
     let program = hub.program(scene, "rejected").await?.started()?;
     until_condition(scene, BALANCER_POOL, "edge", "Rejected", &["ticket", "have a default"]).await?;
+    // The cluster's own ServiceCIDR lies in this parent, and has no pool that could show why it is not recorded.
+    let ticket = json!({"prefix": "10.96.0.0/13", "custom_fields": {"ticket": "1"}});
+    let around = hub.netbox.create(PREFIXES, ticket).await?;
+    scene.add_pool(&growing(BALANCER_POOL, "fenced", "10.96.0.0/13", 24)).await?;
+    until_condition(scene, BALANCER_POOL, "fenced", "Rejected", &["record of 10.96.0.0/16", "ticket"]).await?;
+    scene.delete(BALANCER_POOL, "fenced").await?;
+    hub.delete(PREFIXES, &around).await?;
     hub.delete("extras/custom-fields", &field).await?;
     until_has(scene, BALANCER_POOL, "edge", &["10.151.0.0/24"], 256).await?;
     until_condition(scene, BALANCER_POOL, "edge", "Synced", &[]).await?;
+
+    hub.proxy.inject(|_| Some(Fault::RemoveETag));
+    scene.add_pool(&growing(BALANCER_POOL, "unguarded", "10.151.0.0/16", 24)).await?;
+    until_condition(scene, BALANCER_POOL, "unguarded", "Failing", &["has no ETag"]).await?;
+    hub.proxy.heal();
+    until_has(scene, BALANCER_POOL, "unguarded", &["10.151.1.0/24"], 256).await?;
 
     // While the program waits to see whether such a draw lands, its looks at NetBox succeed.
     hub.proxy.inject(|call| call.is_draw().then_some(Fault::Fail(504)));

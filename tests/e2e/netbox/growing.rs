@@ -101,7 +101,7 @@ async fn node_and_service_pools_grow_beside_helm_and_server_side_apply(scene: &m
     for name in ["a", "b", "c", "d"] {
         assert!(scene.born(&service(&format!("shop/{name}"))).await?[0].starts_with("10.130.0."));
     }
-    until_has(scene, SERVICE_POOL, "shop", &["10.130.0.0/29", "10.130.0.8/29"], 14).await?;
+    until_has(scene, SERVICE_POOL, "shop", &["10.130.0.0/29", "10.130.0.8/29"], 12).await?;
 
     assert_eq!(with_services("diff").ok().await?, "");
     with_services("apply").ok().await?;
@@ -117,7 +117,7 @@ async fn node_and_service_pools_grow_beside_helm_and_server_side_apply(scene: &m
     ipam.done("pools -n shop", &["10.130.0.0/28"]).await?;
     hub.let_passes_go_by().await?;
     until_has(scene, NODE_POOL, "nodes", &["10.129.0.0/23", "10.129.2.0/23"], 4).await?;
-    until_has(scene, SERVICE_POOL, "shop", &["10.130.0.0/29", "10.130.0.8/29"], 14).await?;
+    until_has(scene, SERVICE_POOL, "shop", &["10.130.0.0/29", "10.130.0.8/29"], 12).await?;
     assert_eq!(hub.count(Call::is_draw), 4);
     scene.cadastre.upgrade(&values()).ok().await.map(drop)
 }
@@ -210,5 +210,11 @@ async fn the_clusters_own_ranges_are_not_drawn_and_a_parent_may_be_in_a_vrf(scen
     hub.until_published("quiet", &fences).await?;
     let all = hub.netbox.list(PREFIXES, &format!("within={parent}")).await?;
     assert!(all.len() == 4 && all.iter().all(|record| record["vrf"]["id"] == vrf["id"]), "{all:?}");
+
+    // The same prefix in the global table does not lead the pool away from the VRF that it has drawn from.
+    hub.add_parent(parent).await?;
+    hub.let_passes_go_by().await?;
+    assert_eq!(scene.get(BALANCER_POOL, "edge").await?["status"]["netbox"], pool["status"]["netbox"]);
+    assert_eq!(hub.netbox.list(PREFIXES, &format!("within={parent}")).await?, all);
     Ok(())
 }

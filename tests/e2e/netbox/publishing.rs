@@ -113,6 +113,18 @@ async fn what_someone_else_has_recorded_goes_to_no_new_owner(scene: &mut Scene) 
     eventually("the address can be had", async || Ok(scene.dry_run(&by_number).await?)).await?;
     assert_eq!(scene.born_outside(&by_number).await?, ["10.142.0.1"]);
 
+    let published = eventually("the address is published", async || {
+        hub.netbox.list(ADDRESSES, "address=10.142.0.2").await?.pop().context("it is not")
+    })
+    .await?;
+    hub.describe(ADDRESSES, &published, &text(&published["description"]).replace("[cadastre polite] ", "")).await?;
+    eventually("a record that has lost its first word is someone else's", async || {
+        let recorded = scene.get(BALANCER_POOL, "edge").await?["status"]["netbox"]["recordedByOthers"].take();
+        ensure!(recorded == json!(["10.142.0.0", "10.142.0.2-10.142.0.7"]), "{recorded}");
+        Ok(())
+    })
+    .await?;
+
     program.kill();
     Manual::open("netbox.md", scene)?
         .replacing("nodecidrpool default", "nodecidrpool nodes")

@@ -79,7 +79,11 @@ impl<'a> Turn<'a> {
                 continue;
             }
             // NetBox would hand out a range of the cluster's own that it has not been told of.
-            if self.unrecorded.overlaps(growth.parent) {
+            if let Some(own) = self.unrecorded.within(growth.parent).next() {
+                obstacles.push(Reason::Rejected.because(format!(
+                    "the cluster's own range {own} is not recorded in NetBox yet, so nothing is drawn from {}",
+                    growth.parent
+                )));
                 continue;
             }
             // Looking first costs no write while the prefix is full.

@@ -169,7 +169,10 @@ impl Keeper<'_> {
         let holdings: Vec<Holdings> =
             pools.records().into_iter().map(|pool| Holder { author, pool }.holdings(&survey)).collect();
         let taken_over = holdings.iter().flat_map(|it| &it.troubles).find(|it| it.reason == Reason::NameInUse).cloned();
-        if let Some(twin) = taken_over.or(self.inheritance.check(author, &survey.written).err()) {
+        let ours = survey.written.iter().chain(survey.drawn.iter().map(|prefix| &prefix.record));
+        let publishing = context.publishing.borrow().clone();
+        let among_claims = publishing.failure.clone().filter(|failure| failure.reason == Reason::NameInUse);
+        if let Some(twin) = taken_over.or(self.inheritance.check(author, ours).err()).or(among_claims) {
             return self.report_standstill(pools, twin).await;
         }
 
@@ -182,7 +185,7 @@ impl Keeper<'_> {
         self.has_failed |= failure.is_some();
         let unrecorded = wanted.keys().filter(|key| !self.written.has(**key) && !survey.is_occupied(**key));
         let unrecorded: RangeSet = unrecorded.map(|key| key.range).collect();
-        let (rejections, publishing) = (self.written.rejections(&wanted), context.publishing.borrow().clone());
+        let rejections = self.written.rejections(&wanted);
         let failure = failure.or(publishing.failure);
 
         let (mut troubles, mut earlier) = (BTreeMap::new(), std::mem::take(&mut self.setbacks));
@@ -190,6 +193,8 @@ impl Keeper<'_> {
             let id = Some(record.pool.id.clone());
             let rejected =
                 [&rejections, &publishing.rejections].into_iter().filter_map(|rejections| rejections.get(&id));
+            // A ServiceCIDR has no pool to show this on, and without its record a pool may not draw.
+            let rejected = rejected.chain(rejections.get(&None).filter(|_| !passed.is_empty()));
             let mut turn = Turn {
                 context,
                 survey: &survey,

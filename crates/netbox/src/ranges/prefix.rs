@@ -6,6 +6,7 @@ use serde_json::json;
 use crate::{
     client::{Failure, NetBox, Request},
     record::{Record, Table},
+    trouble::Reason,
 };
 
 /// Each of these returns whether it was done. If not, the next survey shows why.
@@ -34,6 +35,10 @@ async fn change(
             return Ok(false);
         }
         let Some(request) = decide().await else { return Ok(false) };
+        if reply.etag.is_none() {
+            let why = "NetBox's answer has no ETag, without which a drawn prefix cannot be changed safely; check NetBox's version, and that no proxy removes that header";
+            return Err(Failure::before_sending(Reason::Failing.because(why.to_owned())));
+        }
         netbox.send(request.if_match(reply.etag)).await.map(|_| true)
     };
     let failure: Failure = match attempt.await {

@@ -51,21 +51,24 @@ impl Survey {
     pub async fn read(context: &Context, pools: &[&PoolRecord], mut in_use: RangeSet) -> Result<Self, Failure> {
         let (netbox, us) = (&context.netbox, context.author());
         let own_vrf = read_vrf(netbox, context.options.vrf.as_deref()).await?;
-        let wanted: BTreeSet<Range> =
-            pools.iter().flat_map(|record| &record.pool.growth).map(|growth| growth.parent).collect();
-        let mut parents = BTreeMap::new();
-        for some in Vec::from_iter(wanted).chunks(PARENTS_PER_REQUEST) {
-            let found =
-                netbox.list(Table::Prefixes, some.iter().map(|parent| ("prefix", cidr(*parent))).collect()).await?;
-            parents.extend(some.iter().map(|parent| (*parent, choose_parent(*parent, &found, own_vrf))));
-        }
-
         let marked = vec![
             ("description__isw", OPENING.into()),
             ("description__ic", "] drawn ".into()),
             ("description__ic", "] range ".into()),
         ];
         let mut records = netbox.list(Table::Prefixes, marked).await?;
+        let is_drawn =
+            |record: &&Record| record.mark_of(&us).is_some_and(|mark| matches!(mark.subject, Subject::Drawn(_)));
+        let drawn: Vec<Key> = records.iter().filter(is_drawn).map(|record| record.key).collect();
+        let wanted: BTreeSet<Range> =
+            pools.iter().flat_map(|record| &record.pool.growth).map(|growth| growth.parent).collect();
+        let mut parents = BTreeMap::new();
+        for some in Vec::from_iter(wanted).chunks(PARENTS_PER_REQUEST) {
+            let found =
+                netbox.list(Table::Prefixes, some.iter().map(|parent| ("prefix", cidr(*parent))).collect()).await?;
+            parents.extend(some.iter().map(|parent| (*parent, choose_parent(*parent, &found, own_vrf, &drawn))));
+        }
+
         // A range must not reach its pool before what others have recorded in it.
         in_use.extend(records.iter().filter(|record| record.mark_of(&us).is_some()).map(|record| record.key.range));
         let (covers, not_ours) = (covering_cidrs(&in_use, MOST_COVERS), ("description__niew", us.closing()));
@@ -76,6 +79,11 @@ impl Survey {
         if !covers.is_empty() {
             let inside = covers.iter().map(|cover| ("parent", cidr(*cover)));
             records.extend(netbox.list(Table::Addresses, inside.chain([not_ours]).collect()).await?);
+            // Someone may have taken a record by removing only the first word of its mark.
+            for table in [Table::Prefixes, Table::Addresses] {
+                let taken = vec![("description__iew", us.closing()), ("description__nisw", us.opening())];
+                records.extend(netbox.list(table, taken).await?);
+            }
         }
         // No filter finds an IP range that lies only partly in a prefix.
         records.extend(netbox.list(Table::Ranges, Vec::new()).await?);
@@ -111,7 +119,7 @@ impl Survey {
 
     /// The VRF that these addresses of the cluster belong in.
     pub fn vrf_of(&self, range: Range) -> Vrf {
-        let mut around = self.parents.values().flatten().chain(self.drawn.iter().map(|prefix| &prefix.record));
+        let mut around = self.drawn.iter().map(|prefix| &prefix.record).chain(self.parents.values().flatten());
         around.find(|record| record.key.range.contains(range)).map_or(self.own_vrf, |record| record.key.vrf)
     }
 
@@ -139,10 +147,13 @@ async fn read_vrf(netbox: &NetBox, name: Option<&str>) -> Result<Vrf, Failure> {
     }
 }
 
-/// The one in the cluster's own VRF. Where none is named, the only one in any VRF will do.
-fn choose_parent(parent: Range, found: &[Record], own_vrf: Vrf) -> Result<Record, Trouble> {
+/// The one in the cluster's own VRF. Where none is named, the one that it has drawn from goes first, and the only one in
+/// any VRF will do.
+fn choose_parent(parent: Range, found: &[Record], own_vrf: Vrf, drawn: &[Key]) -> Result<Record, Trouble> {
     let anywhere: Vec<&Record> = found.iter().filter(|record| record.key.range == parent).collect();
-    let own = anywhere.iter().find(|record| record.key.vrf == own_vrf);
+    let in_vrf = |vrf: Vrf| anywhere.iter().find(|record| record.key.vrf == vrf);
+    let earlier = drawn.iter().find(|key| own_vrf.is_none() && parent.contains(key.range));
+    let own = earlier.and_then(|key| in_vrf(key.vrf)).or(in_vrf(own_vrf));
     match (own, &anywhere[..]) {
         (Some(record), _) => Ok(Record::clone(record)),
         (None, [only]) if own_vrf.is_none() => Ok(Record::clone(only)),

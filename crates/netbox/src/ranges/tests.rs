@@ -1,4 +1,5 @@
 use cadastre_core::PoolKind;
+use cadastre_uses::growth::why_not_added;
 use serde_json::{Value, json};
 
 use super::{
@@ -172,6 +173,23 @@ fn a_pool_needs_a_range_only_if_it_is_open_and_past_its_threshold() {
         let index = index(vec![pool.clone()], (0..used).map(|n| reservation(&format!("10.0.0.{n}"))).collect());
         assert_eq!(!passed_thresholds(&index, &pool).is_empty(), is_needed, "{case}");
     }
+}
+
+#[test]
+fn a_range_in_which_another_pool_leaves_nothing_is_not_added() {
+    let edge = pool(PoolKind::LoadBalancer, &growing(), &json!({}));
+    let other = pool(PoolKind::Service, &json!({"ranges": ["10.5.0.0/24"], "exclude": ["10.0.0.0/29"]}), &json!({}));
+    let index = index(vec![edge.clone(), other], Vec::new());
+    let why = |drawn| why_not_added(&index, &edge.pool, range(drawn));
+    assert_eq!(why("10.0.0.4/30").as_deref(), Some("it lies in excluded or special addresses"));
+    assert_eq!(why("10.0.0.8/30"), None);
+}
+
+#[test]
+fn a_node_pool_keeps_a_family_that_it_no_longer_draws() {
+    let spec = json!({"ipv6": {"cidrs": ["fd00::/56"], "blockSize": 64}});
+    let pool = pool(PoolKind::Node, &spec, &json!({"ranges": [{"prefix": "10.0.0.0/22"}]})).pool;
+    assert_eq!((pool.ranges, pool.fault), (ranges("10.0.0.0/22 fd00::/56"), None));
 }
 
 #[test]

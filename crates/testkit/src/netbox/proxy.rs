@@ -46,6 +46,8 @@ pub enum Fault {
     Hold,
     /// It is answered with this status, and with its own headers in the message.
     Fail(u16),
+    /// Its answer lacks that header, as behind some proxies.
+    RemoveETag,
 }
 
 type Rule = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
@@ -131,7 +133,7 @@ impl Shared {
                 let message = json!({"detail": format!("{:?}", head.headers.get("authorization"))});
                 return Ok(Response::builder().status(code).body(message.to_string().into())?);
             }
-            Some(Fault::DropReply | Fault::Hold) | None => {}
+            Some(Fault::DropReply | Fault::Hold | Fault::RemoveETag) | None => {}
         }
         // NetBox's links to further pages then lead past the proxy, as they do behind many a real one.
         head.headers.remove(http::header::HOST);
@@ -142,9 +144,12 @@ impl Shared {
             }
             exchange(Request::from_parts(head, body.into())).await
         });
-        let response = passed_on.await??;
+        let mut response = passed_on.await??;
         if fault == Some(Fault::DropReply) {
             bail!("the reply is dropped");
+        }
+        if fault == Some(Fault::RemoveETag) {
+            response.headers_mut().remove(http::header::ETAG);
         }
         Ok(response.map(Body::from))
     }

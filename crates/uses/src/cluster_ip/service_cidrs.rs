@@ -16,7 +16,10 @@ pub fn needed(services: &ServiceRanges, pool: &Pool) -> Vec<Range> {
     }
     let families = services.families();
     let uncovered = pool.ranges.without(&services.unmanaged().chain(SPECIAL_RANGES.map(|(range, _)| range)).collect());
-    let runs = uncovered.iter().filter(|run| families.contains(&run.family())).flat_map(split_if_straddling);
+    // Each drawn range gets its own. One around several could cover what NetBox has given to someone else.
+    let written = uncovered.without(&pool.drawn.iter().copied().collect());
+    let runs = written.iter().chain(pool.drawn.iter().flat_map(|range| uncovered.within(*range)));
+    let runs = runs.filter(|run| families.contains(&run.family())).flat_map(split_if_straddling);
     let covering = runs.map(|run| {
         let narrowest = run.family().bits() - 2;
         let mut wider =

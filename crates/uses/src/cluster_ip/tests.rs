@@ -61,6 +61,14 @@ fn a_pool_outside_the_service_cidrs_needs_ones_in_which_it_is_usable() {
 }
 
 #[test]
+fn drawn_ranges_get_no_service_cidr_that_is_wider_than_they_are() {
+    let mut pool = pool("svc", "10.97.0.0/24 10.97.1.0/24 10.97.2.0/24").pool;
+    pool.drawn = ["10.97.1.0/24", "10.97.2.0/24"].map(|range| range.parse().unwrap()).into();
+    let needed = cluster().ledger.read(|index| service_cidrs::needed(&index.uses.services, &pool));
+    assert_eq!(list(needed), "10.97.0.0/24, 10.97.1.0/24, 10.97.2.0/24");
+}
+
+#[test]
 fn each_way_of_asking_for_a_wrong_number_has_its_own_reason() {
     let spec = |range: &str, namespace: &str, exclude: &[&str]| json!({"ranges": [range], "exclude": exclude, "namespaceSelector": {"matchLabels": {namespace: ""}}});
     let world = cluster()
