@@ -41,6 +41,12 @@ async fn next_version(dir: &Path) -> Result<PathBuf> {
     .await
 }
 
+/// The chart as a release publishes it.
+async fn packaged_chart(admin: &User, dir: &Path) -> Result<PathBuf> {
+    admin.helm(["package", "--destination"]).arg(dir).arg(workspace::chart()).ok().await?;
+    Ok(dir.join(format!("cadastre-{}.tgz", env!("CARGO_PKG_VERSION"))))
+}
+
 async fn has_new_column(admin: &User) -> Result<bool> {
     Ok(admin.get("CustomResourceDefinition", CRD).await?["spec"].to_string().contains("Novelty"))
 }
@@ -119,7 +125,7 @@ async fn whole_life(helm_version: &str, wait: &str, release: &str, home: &str) -
         assert!(cluster.get(kind, name).await?["metadata"]["deletionTimestamp"].is_null(), "{kind}");
     }
 
-    deploy("install", &workspace::chart()).ok().await?;
+    deploy("install", &packaged_chart(&cluster, control_plane.dir()).await?).ok().await?;
     assert!(!has_new_column(&cluster).await?, "a reinstall brings its own CRDs");
     let mut webhook = serve(&cluster, home, &listen).await?;
     assert_ne!(cluster.create(&node("b")).await?["spec"]["podCIDR"], first["spec"]["podCIDR"]);
