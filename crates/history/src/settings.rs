@@ -49,6 +49,8 @@ impl Settings {
 
 #[cfg(test)]
 mod tests {
+    use cadastre_fuzzing::mutated;
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
@@ -63,5 +65,17 @@ mod tests {
         }
         assert_eq!(read(false, "64Mi"), Ok(None));
         assert!(read(true, "64MB").unwrap_err().contains("64MB"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(1000))]
+
+        #[test]
+        fn harmed_settings_stay_within_bounds_or_are_refused_by_name(keep in mutated("90d|1h30m"), size in mutated("64Mi|2M")) {
+            match Settings::read(&json!({"enabled": true, "keep": keep, "maxSize": size, "pods": false}).to_string()) {
+                Ok(read) => prop_assert!(read.is_some_and(|it| it.keep_seconds() >= 0 && (SMALLEST_SIZE..=LARGEST_SIZE).contains(&it.max_size))),
+                Err(problem) => prop_assert!(problem.starts_with("keep") || problem.starts_with("maxSize"), "{problem}"),
+            }
+        }
     }
 }

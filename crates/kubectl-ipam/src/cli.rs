@@ -103,12 +103,15 @@ impl Cli {
 
 #[cfg(test)]
 mod tests {
+    use cadastre_fuzzing::mutated;
+    use proptest::{prelude::*, sample::select};
+
     use super::*;
 
-    #[test]
-    fn every_command_has_examples_and_each_parses() {
+    /// The words of each example in the help. Every command must have one.
+    fn examples() -> Vec<Vec<String>> {
         let root = Cli::command();
-        let mut commands = vec![&root];
+        let (mut commands, mut all) = (vec![&root], Vec::new());
         while let Some(command) = commands.pop() {
             commands.extend(command.get_subcommands().filter(|command| !command.is_hide_set()));
             let help = command.get_after_help().unwrap().to_string();
@@ -119,11 +122,42 @@ mod tests {
                 .collect();
             assert!(!examples.is_empty(), "{}", command.get_name());
             for example in examples {
-                let (words, quoted) =
-                    example.split_once('\'').map_or((example, None), |(words, quoted)| (words, Some(quoted)));
+                let (words, quoted) = example
+                    .split_once('\'')
+                    .map_or((example, None), |(words, quoted)| (words, Some(quoted.trim_end_matches('\''))));
                 let words =
                     ["ipam"].into_iter().chain(words.split_whitespace().take_while(|word| *word != ">")).chain(quoted);
-                assert_eq!(Cli::try_parse_from(words).err().map(|error| error.to_string()), None, "{example}");
+                all.push(words.map(Into::into).collect());
+            }
+        }
+        all
+    }
+
+    #[test]
+    fn every_command_has_examples_and_each_parses() {
+        for words in examples() {
+            assert_eq!(Cli::try_parse_from(&words).err().map(|error| error.to_string()), None, "{words:?}");
+        }
+    }
+
+    fn example_with_one_harmed_word() -> impl Strategy<Value = Vec<String>> {
+        let places = |words: Vec<String>| (2..words.len()).map(move |place| (words.clone(), place));
+        select(examples().into_iter().flat_map(places).collect::<Vec<_>>()).prop_flat_map(|(words, place)| {
+            mutated(Just(words[place].clone()))
+                .prop_map(move |harmed| [&words[..place], &[harmed], &words[place + 1..]].concat())
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(1000))]
+
+        #[test]
+        fn a_mistyped_command_is_read_or_refused_as_a_usage_error(words in example_with_one_harmed_word()) {
+            if let Err(error) = Cli::try_parse_from(&words) {
+                // With one dash, `-whole-pools` is `-w -h`.
+                let mut short_flags = words.iter().filter(|word| word.starts_with('-') && !word.starts_with("--"));
+                let asks_for_help = short_flags.any(|word| word.contains(['h', 'V']));
+                prop_assert!(asks_for_help || error.exit_code() == 2, "{error}");
             }
         }
     }

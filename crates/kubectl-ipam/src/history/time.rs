@@ -62,6 +62,9 @@ fn read(text: &str, now: UnixTime, local: Option<TimeZone>) -> Result<UnixTime, 
 
 #[cfg(test)]
 mod tests {
+    use cadastre_fuzzing::mutated;
+    use proptest::{prelude::*, sample::select};
+
     use super::*;
 
     const NOON: UnixTime = 1_773_748_800;
@@ -70,23 +73,25 @@ mod tests {
         read(text, NOON + 7200, TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").ok())
     }
 
+    const SPELLINGS_OF_NOON: &[&str] = &[
+        "2026-03-17T12:00:00Z",
+        "2026-03-17T12:00:00.750Z",
+        "2026-03-17 07:00:00-05:00",
+        "2026-03-17 12:00:00 UTC",
+        "Tue, 17 Mar 2026 13:00:00 +0100",
+        "2026-03-17 13:00",
+        " 2026-03-17T13:00:00 ",
+        "1773748800",
+        "1773748800.250",
+        "[17/Mar/2026:13:00:00 +0100]",
+        "2h",
+        "2h ago",
+        "1h60m",
+    ];
+
     #[test]
     fn every_spelling_of_a_time_means_the_same() {
-        for text in [
-            "2026-03-17T12:00:00Z",
-            "2026-03-17T12:00:00.750Z",
-            "2026-03-17 07:00:00-05:00",
-            "2026-03-17 12:00:00 UTC",
-            "Tue, 17 Mar 2026 13:00:00 +0100",
-            "2026-03-17 13:00",
-            " 2026-03-17T13:00:00 ",
-            "1773748800",
-            "1773748800.250",
-            "[17/Mar/2026:13:00:00 +0100]",
-            "2h",
-            "2h ago",
-            "1h60m",
-        ] {
+        for text in SPELLINGS_OF_NOON {
             assert_eq!(in_berlin(text), Ok(NOON), "{text}");
         }
     }
@@ -101,6 +106,18 @@ mod tests {
             ("90", "is not a time"),
         ] {
             assert!(in_berlin(text).unwrap_err().contains(cause), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(2000))]
+
+        #[test]
+        fn a_mistyped_time_is_one_that_can_be_shown_or_is_refused(text in mutated(select(SPELLINGS_OF_NOON).prop_map_into())) {
+            match in_berlin(&text) {
+                Ok(time) => prop_assert_eq!(in_berlin(&Timestamp::from_second(time)?.to_string()), Ok(time)),
+                Err(problem) => prop_assert!(problem.contains(FORMS) || problem.contains("add the offset"), "{problem}"),
+            }
         }
     }
 }

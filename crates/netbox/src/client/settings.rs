@@ -103,6 +103,9 @@ impl Token {
 
 #[cfg(test)]
 mod tests {
+    use cadastre_fuzzing::mutated;
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -136,5 +139,26 @@ mod tests {
         }
         let token = Token::parse("nbt_key.secret").unwrap();
         assert_eq!(token.removed_from("got Bearer nbt_key.secret"), "got Bearer nbt_key.…");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(1000))]
+
+        #[test]
+        fn a_harmed_token_is_refused_or_sent_as_it_was_written(text in mutated("(Bearer )?nbt_key\\.secret|0123abcd")) {
+            if let Some(token) = Token::parse(&text) {
+                let header = token.header();
+                prop_assert!(header.is_sensitive());
+                prop_assert_eq!(header.as_bytes().rsplit(|byte| *byte == b' ').next(), text.split_whitespace().last().map(str::as_bytes));
+            }
+        }
+
+        #[test]
+        fn a_harmed_url_is_refused_or_leads_to_an_api(text in mutated("https?://(netbox\\.example\\.com|\\[::1\\]:8000)(/netbox)?(/api/)?")) {
+            if let Ok(api) = api_url(&text) {
+                prop_assert!(api.ends_with("/api/"), "{api}");
+                prop_assert_eq!(api_url(&api).ok(), Some(api));
+            }
+        }
     }
 }

@@ -1,3 +1,7 @@
+use cadastre_fuzzing::{damaged, pool_spec};
+use proptest::{prelude::*, sample::select};
+use serde_json::json;
+
 use super::*;
 
 /// The errors, and then the pools that were judged.
@@ -62,4 +66,33 @@ fn a_pool_that_will_never_draw_is_warned_of() {
         "a, line 1: the NetBox prefix 10.96.0.0/20 lies in ServiceCIDR kubernetes, so LoadBalancerIPPool a draws nothing from it",
     ];
     assert_eq!(judge.warnings, expected);
+}
+
+/// A sound pool of each kind, as a manifest and as the chart's values, and a pool that grows.
+fn sound_files() -> Vec<Value> {
+    let both_forms = |(kind, key): (&str, &str)| {
+        let spec = pool_spec(kind);
+        let manifest =
+            json!({"apiVersion": "ipam.cadastre.dev/v1", "kind": kind, "metadata": {"name": "a"}, "spec": spec});
+        [manifest, json!({"pools": {key: {"a": spec}}})]
+    };
+    let kinds = [
+        ("NodeCIDRPool", "node"),
+        ("ServiceIPPool", "service"),
+        ("PodIPPool", "pod"),
+        ("LoadBalancerIPPool", "loadBalancer"),
+    ];
+    let growth = json!({"netboxPrefix": "10.8.0.0/16", "prefixLength": 28, "whenUsedOver": 0.5, "maxRanges": 4});
+    let growing = json!({"pools": {"loadBalancer": {"a": {"growFrom": [growth]}}}});
+    kinds.into_iter().flat_map(both_forms).chain([growing]).collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(500))]
+
+    #[test]
+    fn a_damaged_file_passes_or_is_refused_with_a_line(file in damaged(select(sound_files()))) {
+        let (errors, _) = judged(&[&format!("{file:#}")]);
+        prop_assert!(errors.iter().all(|error| error.starts_with("a, line ")), "{errors:?}");
+    }
 }

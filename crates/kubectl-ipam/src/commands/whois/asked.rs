@@ -66,6 +66,9 @@ impl Asked {
 
 #[cfg(test)]
 mod tests {
+    use cadastre_fuzzing::{mutated, spelled_ip};
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -74,5 +77,21 @@ mod tests {
         asked.add_lines("# blocked\r\n\"10.0.0.1\", 10.0.0.2:443\r\n\r\nsource\t[fd00::1]:53;10.0.1.0/24 # ours\n");
         assert_eq!(cadastre_core::list(asked.addresses), "10.0.0.1, 10.0.0.2, fd00::1, 10.0.1.0/24");
         assert!(matches!(&asked.problems[..], [only] if only.contains("line 4") && only.contains("source")));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(1000))]
+
+        #[test]
+        fn a_harmed_line_costs_no_other_line_its_answer(
+            (ip, sound) in spelled_ip(),
+            harmed in mutated(spelled_ip().prop_map(|(_, text)| format!("[{text}]:443, {text} # seen"))),
+        ) {
+            let mut asked = Asked::default();
+            asked.add_lines(&format!("{sound}\n{harmed}\n{sound}"));
+            let ends = [asked.addresses.first(), asked.addresses.last()];
+            prop_assert!(asked.addresses.len() >= 2 && ends == [Some(&ip.into()); 2]);
+            prop_assert!(asked.problems.iter().all(|problem| !problem.contains("line 1:")));
+        }
     }
 }
