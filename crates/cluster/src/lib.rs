@@ -1,5 +1,6 @@
 //! The real API server, as the ledger's store and as the watches that feed its index. It is internal to this workspace.
 
+mod connection;
 mod decode;
 mod events;
 mod feeds;
@@ -12,6 +13,7 @@ mod store;
 #[cfg(test)]
 mod decode_tests;
 
+pub use connection::client_config;
 pub use decode::record;
 pub use feeds::{Position, follow, follow_and_record, list};
 pub use health::Health;

@@ -28,10 +28,9 @@ mod fixture;
 
 use std::{io::IsTerminal, process::ExitCode, sync::Arc};
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use clap::Parser;
 use futures::future::join_all;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -72,14 +71,7 @@ fn start_log(format: LogFormat) {
 }
 
 async fn connect(options: &Options) -> Result<kube::Client> {
-    let mut config = match &options.kubeconfig {
-        Some(path) => {
-            let file = Kubeconfig::read_from(path).with_context(|| format!("cannot read {}", path.display()))?;
-            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?
-        }
-        None => kube::Config::infer().await.context("no cluster is configured; pass --kubeconfig")?,
-    };
-    config.default_retry = false;
+    let mut config = cadastre_cluster::client_config(options.kubeconfig.as_deref()).await?;
     // HTTPS_PROXY is for NetBox, which may well lie behind a proxy that the API server does not.
     config.proxy_url = config.proxy_url.filter(|_| options.kubeconfig.is_some() && !has_proxy_variable());
     Ok(config.try_into()?)

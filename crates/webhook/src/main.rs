@@ -23,12 +23,11 @@ mod wake;
 
 use std::{process::ExitCode, sync::atomic::Ordering, time::Duration};
 
-use anyhow::{Context as _, Result};
-use cadastre_cluster::follow_and_record;
+use anyhow::Result;
+use cadastre_cluster::{client_config, follow_and_record};
 use cadastre_ledger::upkeep::adopt_all;
 use cadastre_uses::Feed;
 use context::Context;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use options::Options;
 use output::Output;
 use tasks::Tasks;
@@ -56,21 +55,8 @@ fn main() -> ExitCode {
     }
 }
 
-async fn connect(options: &Options) -> Result<kube::Client> {
-    let mut config = match &options.kubeconfig {
-        Some(path) => {
-            let file = Kubeconfig::read_from(path).with_context(|| format!("cannot read {}", path.display()))?;
-            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?
-        }
-        None => kube::Config::infer().await.context("no cluster is configured; pass --kubeconfig")?,
-    };
-    // The client's own retries would outlast an admission's deadline, and hide lost replies.
-    config.default_retry = false;
-    Ok(config.try_into()?)
-}
-
 async fn run(options: Options, output: Output) -> Result<()> {
-    let client = connect(&options).await?;
+    let client: kube::Client = client_config(options.kubeconfig.as_deref()).await?.try_into()?;
     if options.self_test {
         return self_test::run(client).await;
     }
