@@ -71,7 +71,7 @@ history:
   # Records ordinary pods too. Each replica then watches every pod.
   pods: false
 
-# Draws ranges from NetBox for the pools that have growFrom, and publishes addresses there. See docs/netbox.md.
+# Draws ranges from NetBox for the pools that have growFrom, and publishes addresses there. See docs/guides/netbox.md.
 netbox:
   # Such as https://netbox.example.com. While it is empty, cadastre-netbox does not run.
   url: ""
@@ -127,7 +127,7 @@ apiServer:
   port: 6443
 
 tls:
-  # self-managed, cert-manager or secret. See docs/certificates.md.
+  # self-managed, cert-manager or secret. See docs/guides/certificates.md.
   mode: self-managed
   secretName: cadastre-tls
   # The certificate and the CA are each renewed after two thirds of their life. The units are s, m and h.
@@ -171,8 +171,8 @@ metrics:
     enabled: false
     # The share of a pool at which CadastrePoolNearlyFull fires.
     poolFullRatio: 0.9
-    # Where your people can read docs/on-call.md. Each alert links to its section there.
-    runbookUrl: docs/on-call.md
+    # Where your people can read docs/troubleshooting/on-call.md. Each alert links to its section there.
+    runbookUrl: docs/troubleshooting/on-call.md
     labels: {}
   dashboard:
     enabled: false
@@ -180,7 +180,7 @@ metrics:
     labels:
       grafana_dashboard: "1"
 
-# Copies cadastre-cni to every node, for pod pools with Native delivery. See docs/cni.md.
+# Copies cadastre-cni to every node, for pod pools with Native delivery. See docs/guides/native-delivery.md.
 cni:
   enabled: false
   binDir: /opt/cni/bin

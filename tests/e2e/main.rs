@@ -15,6 +15,7 @@ mod demo;
 mod fixtures;
 mod harness;
 mod history;
+mod installs;
 mod later_webhooks;
 mod load_balancers;
 mod metallb;

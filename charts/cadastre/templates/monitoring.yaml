@@ -27,7 +27,7 @@ metadata:
 {{- if ($.Values.netbox | default dict).url }}
 {{- $rules = print $rules ($.Files.Get "files/netbox-alerts.yaml" | trimPrefix "groups:\n") }}
 {{- end }}
-spec: {{- $rules | replace "docs/on-call.md" (.alerts.runbookUrl | default "docs/on-call.md") | nindent 2 }}
+spec: {{- $rules | replace "docs/troubleshooting/on-call.md" (.alerts.runbookUrl | default "docs/troubleshooting/on-call.md") | nindent 2 }}
 {{- end }}
 {{- if .dashboard.enabled }}
 ---

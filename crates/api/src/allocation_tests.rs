@@ -34,7 +34,7 @@ fn each_handout_has_one_stored_form() {
         (Handout::Once("0123".into()), json!({"token": "0123"})),
         (Handout::Again("0123".into()), json!({"token": "0123", "reissued": true})),
         // Without its token it must still not count as at rest.
-        (Handout::Again(String::new()), json!({"reissued": true})),
+        (Handout::Again("".into()), json!({"reissued": true})),
     ] {
         assert_is_stored_as(&Claim { handout, ..plain() }, &fields);
     }

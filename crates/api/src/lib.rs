@@ -2,6 +2,7 @@
 //! workspace: the stable interface is the CRDs themselves.
 
 mod crd;
+mod duration;
 pub mod hooks;
 pub mod keys;
 #[cfg(test)]
@@ -24,4 +25,5 @@ pub use crd::{
     status::{Drawing, DrawnRange, FamilyUsage, NetBoxStatus, PoolStatus},
     summaries::{IPNamespaceSummary, IPNamespaceSummarySpec, IPPoolSummary, IPPoolSummarySpec, SummaryReference},
 };
+pub use duration::parse_duration;
 pub use pool::{PoolObject, PoolRecord, pool_resource, read_node_selector};

@@ -1,11 +1,11 @@
 //! What holds for any pool or claim that is read.
 
-use cadastre_core::{Claim, PoolKind, Range};
-use cadastre_fuzzing::{damaged, ip, name, pool_spec};
+use cadastre_core::{Claim, DefaultRange, PoolKind, Range, Usage};
+use cadastre_fuzzing::{damaged, ip, mutated, name, pool_spec};
 use proptest::{collection::vec, prelude::*, sample::select, strategy::Union};
 use serde_json::{Value, from_value, json};
 
-use crate::{IPAllocationSpec, PoolRecord};
+use crate::{DefaultRangeSpec, FamilyUsage, IPAllocationSpec, PoolRecord};
 
 fn pool(kind: PoolKind) -> impl Strategy<Value = (PoolKind, Value)> {
     let spec = pool_spec(kind.crd_kind());
@@ -85,6 +85,48 @@ proptest! {
                 prop_assert_eq!(Claim::try_from(written), Ok(claim));
             }
             Err(problem) => prop_assert!(["spec.address", "spec.owner", "spec.sharers"].iter().any(|field| problem.starts_with(field))),
+        }
+    }
+}
+
+fn count() -> impl Strategy<Value = u128> {
+    prop_oneof![any::<u128>(), select(&[0, 1, 1 << 64, u128::MAX][..])]
+}
+
+proptest! {
+    #[test]
+    fn fuzzed_limits_of_the_default_range_are_all_obeyed_or_refused_with_a_place(
+        json in select(&["30d", "1h 30m", "18446744073709551615s", "18446744073709551615s 1000ms", "584542046091y"][..])
+            .prop_flat_map(|hold| damaged(Just(json!({
+                "lockReleasePolicy": true, "maxHold": hold,
+                "quota": {"perNamespace": u64::MAX, "namespaces": {"shop": 5}},
+            })))),
+    ) {
+        match DefaultRangeSpec::read(Some(&json.to_string())) {
+            Ok(spec) => {
+                let DefaultRange { limits, lock_policy } = (&spec).into();
+                prop_assert_eq!(lock_policy, json["lockReleasePolicy"] == true);
+                prop_assert_eq!(limits.max_hold.is_some(), !json["maxHold"].is_null());
+                prop_assert!(
+                    json["quota"].is_array() || json!(limits.quota.per_namespace) == json["quota"]["perNamespace"]
+                );
+                prop_assert_eq!(DefaultRangeSpec::read(Some(&json!(spec).to_string())), Ok(spec));
+            }
+            Err(error) => prop_assert!(error.contains("maxHold") || error.contains("column"), "{}", error),
+        }
+    }
+
+    #[test]
+    fn fuzzed_counts_read_back_and_are_never_guessed(
+        [capacity, used, free] in [count(), count(), count()],
+        harmed in mutated(count().prop_map(|count| count.to_string())),
+    ) {
+        let usage = Usage { capacity, used, free };
+        prop_assert_eq!(FamilyUsage::from(usage).read(), Some(usage));
+        if let Some(read) = (FamilyUsage { used: harmed.clone(), ..usage.into() }).read() {
+            let digits = read.used.to_string();
+            prop_assert_eq!(digits.trim_start_matches('0'), harmed.trim_start_matches(['+', '0']));
+            prop_assert_eq!((read.capacity, read.free), (capacity, free));
         }
     }
 }

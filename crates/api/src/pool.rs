@@ -151,7 +151,7 @@ impl Reader {
         let crate::Quota { per_namespace, namespaces } = quota.clone().unwrap_or_default();
         core::Limits {
             quota: core::Quota { per_namespace, namespaces },
-            max_hold: max_hold.as_ref().and_then(|text| self.checked("maxHold", humantime::parse_duration(text))),
+            max_hold: max_hold.as_ref().and_then(|text| self.checked("maxHold", crate::parse_duration(text))),
         }
     }
 
@@ -369,7 +369,7 @@ impl Reader {
         pool.recorded_elsewhere = recorded.filter_map(|text| text.parse::<Range>().ok()).collect();
         pool.disabled = settings.disabled;
         pool.hold_for =
-            settings.hold_for.as_ref().and_then(|text| self.checked("holdFor", humantime::parse_duration(text)));
+            settings.hold_for.as_ref().and_then(|text| self.checked("holdFor", crate::parse_duration(text)));
         pool.fault = (!self.faults.is_empty()).then(|| self.faults[..self.faults.len().min(5)].join("; "));
         PoolRecord { pool, metadata: metadata.clone(), spec: Value::Null, status }
     }

@@ -70,7 +70,7 @@ fn stored(claim: Claim, metadata: Meta) -> Result<Stored, Error> {
         claim,
         revision: revision(&metadata.resource_version)?,
         created: metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
-        uid: metadata.uid,
+        uid: metadata.uid.as_str().into(),
     })
 }
 
@@ -79,14 +79,16 @@ pub fn record(feed: Feed, json: &str) -> Result<Record, Error> {
         Feed::Claims => Record::Claim(Arc::new(claim(json)?)),
         Feed::Pools(kind) => Record::Pool(Arc::new(PoolRecord::read(kind, &from_str(json)?))),
         Feed::Owners(kind) => Record::Object(read_uses(kind, json)?),
-        Feed::ServiceCidrs => Record::ServiceCidr(from_str::<ServiceCidrObject>(json)?.read()),
+        Feed::ServiceCidrs => Record::ServiceCidr(from_str::<ServiceCidrObject>(json)?.read().into()),
         Feed::Namespaces => {
             let metadata = from_str::<AnyObject>(json)?.metadata;
             Record::Namespace(metadata.name.clone(), metadata.bounded_labels().cloned())
         }
         Feed::DefaultRange => {
             let spec = DefaultRangeSpec::read(from_str::<AnyObject>(json)?.metadata.annotation(keys::DEFAULT_RANGE));
-            Record::DefaultRange(spec.map_err(|problem| Error::custom(format!("{}: {problem}", keys::DEFAULT_RANGE)))?)
+            Record::DefaultRange(
+                spec.map_err(|problem| Error::custom(format!("{}: {problem}", keys::DEFAULT_RANGE)))?.into(),
+            )
         }
         Feed::IpAddresses => {
             let name = from_str::<AnyObject>(json)?.metadata.name;

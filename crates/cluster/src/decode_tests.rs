@@ -30,7 +30,7 @@ fn a_claim_that_cannot_be_read_keeps_its_address_as_a_reservation_for_no_one() {
         let stored = decode::claim(&object("10.9.0.1", &spec)).unwrap();
         let reservation = Claim::new("10.9.0.1".parse().unwrap(), None, Origin::Reserved);
         assert_eq!(stored.claim, Claim { note: Some("this claim cannot be read".into()), ..reservation }, "{label}");
-        assert_eq!((stored.uid.as_str(), stored.revision), ("first", 7), "{label}");
+        assert_eq!((stored.uid, stored.revision), ("first".into(), 7), "{label}");
     }
 }
 

@@ -56,7 +56,7 @@ impl Events {
             kind: Some(format!("{:?}", owner.kind())),
             namespace: owner.namespace().map(Into::into),
             name: Some(owner.name().into()),
-            uid: Some(about.uid.clone()),
+            uid: Some(about.uid.clone().into()),
             ..ObjectReference::default()
         };
         tracing::warn!(%owner, reason, note, "event");

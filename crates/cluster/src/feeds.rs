@@ -9,7 +9,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use cadastre_api::keys;
 use cadastre_core::Kind;
 use cadastre_history::record::{Inbox, Verb};
-use cadastre_ledger::{BARRIER_TIMEOUT, Revision};
+use cadastre_ledger::{BARRIER_TIMEOUT, ClaimsWatch, Revision};
 use cadastre_uses::{
     Feed, Ledger,
     feed::{Change, Record},
@@ -19,7 +19,7 @@ use futures::{AsyncBufReadExt, TryStreamExt};
 use kube::{
     Client,
     api::{GetParams, ListParams, WatchParams},
-    core::Request,
+    core::{Request, request},
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -27,7 +27,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{
     decode::{self, Version},
-    health::Health,
+    health::{Cause, Health},
     pages::{bounded, for_each_listed, silence},
     paths::collection,
 };
@@ -42,6 +42,8 @@ const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(2))
     .with_jitter()
     .without_max_times();
+/// While the API server is away or starting, so that its return is noticed soon. Such a try costs it next to nothing.
+const LONGEST_WAIT_FOR_ITS_RETURN: Duration = Duration::from_millis(500);
 
 /// How far a feed has come.
 #[derive(Clone, Debug)]
@@ -73,9 +75,23 @@ pub(crate) fn decoded(feed: Feed, json: &str) -> Option<Record> {
 
 /// Lists one feed into the index, and returns where a watch would go on from. `timeout` is for each page.
 pub async fn list(client: &Client, ledger: &Ledger, feed: Feed, timeout: Duration) -> kube::Result<Position> {
+    list_and_show(client, ledger, feed, timeout, None).await
+}
+
+/// Is shown the JSON of every object of a list, also of those that the index has no need of.
+pub type Onlooker<'a> = &'a mut (dyn FnMut(&str) -> serde_json::Result<()> + Send);
+
+/// The same as [`list`], for a caller that would otherwise make that list a second time.
+pub async fn list_and_show(
+    client: &Client,
+    ledger: &Ledger,
+    feed: Feed,
+    timeout: Duration,
+    mut onlooker: Option<Onlooker<'_>>,
+) -> kube::Result<Position> {
     let scope = ledger.read(|index| index.uses.coverage.wanted().clone());
     let params = ListParams {
-        label_selector: label_selector(feed, scope.is_narrow()),
+        label_selector: label_selector(feed, scope.is_narrow() && onlooker.is_none()),
         field_selector: field_selector(feed),
         ..ListParams::default()
     };
@@ -83,7 +99,7 @@ pub async fn list(client: &Client, ledger: &Ledger, feed: Feed, timeout: Duratio
     let version = for_each_listed(client, params, timeout, request, |json| {
         let record = decoded(feed, json).and_then(|record| record.narrowed_to(&scope));
         records.extend(record.map(|record| ledger.read(|index| record.shared_with(index))));
-        Ok(())
+        onlooker.as_mut().map_or(Ok(()), |show| show(json))
     });
     let revision = decode::revision(&version.await?).map_err(kube::Error::SerdeError)?;
     ledger.update(|index| {
@@ -106,12 +122,17 @@ pub async fn follow(client: &Client, ledger: &Ledger, feed: Feed, from: Option<P
 
 /// The same for a replica, whose history learns of each event too.
 pub async fn follow_and_record(client: &Client, ledger: &Ledger, feed: Feed, health: &Health, inbox: &Inbox) {
+    // The pods' list is the longest, and one that began before the pools were known would have to be made again.
+    if feed == PODS {
+        health.until_listed(Feed::all().filter(|feed| feed.shapes_the_layout())).await;
+    }
     keep_current(Follower { client, ledger, feed, health, inbox: Some(inbox) }, None).await;
 }
 
 async fn keep_current(follower: Follower<'_>, mut from: Option<Position>) {
-    let Follower { ledger, feed, health, .. } = follower;
+    let Follower { ledger, feed, .. } = follower;
     let (mut retries, mut rewinds, mut was_broken) = (RETRIES.build(), ledger.rewinds.subscribe(), false);
+    let mut logged = String::new();
     loop {
         let began = Instant::now();
         let result = tokio::select! {
@@ -127,17 +148,28 @@ async fn keep_current(follower: Follower<'_>, mut from: Option<Position>) {
             result = follower.advance(&mut from, was_broken) => result,
         };
         if from.is_some() && began.elapsed() > PROBATION * 4 {
-            retries = RETRIES.build();
+            (retries, logged) = (RETRIES.build(), String::new());
         }
         was_broken = result.is_err();
         if let Err(error) = result {
-            let code = if let kube::Error::Api(status) = &error { status.code } else { 0 };
-            from.take_if(|_| matches!(code, 404 | 410));
-            tracing::warn!(%feed, %error, "a watch broke; {}", if from.is_some() { "resuming" } else { "listing again" });
-            health.note_broken(feed, code == 404);
+            let code = if let kube::Error::Api(status) = &error { Some(status.code) } else { None };
+            from.take_if(|_| matches!(code, Some(404 | 410)));
+            if std::mem::replace(&mut logged, error.to_string()) != logged {
+                tracing::warn!(%feed, %error, "a watch broke; {}", if from.is_some() { "resuming" } else { "listing again" });
+            }
+            follower.note_broken(match code {
+                Some(404) => Cause::Missing,
+                Some(410 | 429) => Cause::CatchingUp,
+                _ => Cause::Other,
+            });
             let was_silent = matches!(&error, kube::Error::ReadEvents(error) if error.kind() == ErrorKind::TimedOut);
             follower.tell(|inbox| inbox.note_interruption(feed, if was_silent { SILENCE } else { Duration::ZERO }));
-            sleep(retries.next().unwrap_or_default()).await;
+            let wait = retries.next().unwrap_or_default();
+            sleep(match code {
+                None | Some(410 | 503) => wait.min(LONGEST_WAIT_FOR_ITS_RETURN),
+                Some(_) => wait,
+            })
+            .await;
         }
         // An API server that ends every watch at once must not be asked in a tight loop.
         sleep_until(began + Duration::from_millis(10)).await;
@@ -160,38 +192,63 @@ impl Follower<'_> {
         }
     }
 
-    async fn advance(&self, from: &mut Option<Position>, was_broken: bool) -> kube::Result<()> {
-        match from {
-            Some(position) if was_broken && !self.can_resume(position).await? => *from = None,
-            Some(position) => self.watch(position).await?,
-            None => {
-                let began = Instant::now();
-                self.tell(|inbox| inbox.note_interruption(self.feed, Duration::ZERO));
-                let Position { revision, scope, .. } =
-                    from.insert(list(self.client, self.ledger, self.feed, SILENCE).await?);
-                let is_narrow = label_selector(self.feed, scope.is_narrow()).is_some();
-                self.tell(|inbox| inbox.note_list(self.feed, *revision, began.elapsed(), is_narrow));
-                self.health.note_current(self.feed);
-            }
+    fn note_broken(&self, cause: Cause) {
+        self.health.note_broken(self.feed, cause);
+        if self.feed == Feed::Claims {
+            self.ledger.note_claims_watch(ClaimsWatch::Broken);
         }
+    }
+
+    fn note_current(&self) {
+        self.health.note_current(self.feed);
+        if self.feed == Feed::Claims {
+            self.ledger.note_claims_watch(ClaimsWatch::Running);
+        }
+    }
+
+    async fn advance(&self, from: &mut Option<Position>, was_broken: bool) -> kube::Result<()> {
+        if let Some(position) = from
+            && was_broken
+            && !self.can_resume(position).await?
+        {
+            *from = None;
+        }
+        if let Some(position) = from {
+            return self.watch(position).await;
+        }
+        // A list can take minutes, and readiness depends on knowing that the API server is back.
+        if was_broken && self.latest_revision().await.is_ok() {
+            self.note_broken(Cause::CatchingUp);
+        }
+        let began = Instant::now();
+        self.tell(|inbox| inbox.note_interruption(self.feed, Duration::ZERO));
+        let Position { revision, scope, .. } = from.insert(list(self.client, self.ledger, self.feed, SILENCE).await?);
+        let is_narrow = label_selector(self.feed, scope.is_narrow()).is_some();
+        self.tell(|inbox| inbox.note_list(self.feed, *revision, began.elapsed(), is_narrow));
+        self.note_current();
         Ok(())
+    }
+
+    async fn read_revision(&self, request: Result<http::Request<Vec<u8>>, request::Error>) -> kube::Result<Revision> {
+        let json =
+            bounded(BARRIER_TIMEOUT, self.client.request_text(request.map_err(kube::Error::BuildRequest)?)).await?;
+        decode::version(&json).map(|version| version.revision).map_err(kube::Error::SerdeError)
+    }
+
+    async fn latest_revision(&self) -> kube::Result<Revision> {
+        let one = ListParams { field_selector: field_selector(self.feed), ..ListParams::default() }.limit(1);
+        self.read_revision(Request::new(collection(self.feed)).list_metadata(&one)).await
     }
 
     /// A watch on a restored etcd would resume without complaint, and keep all that the backup lacks. So this checks
     /// that etcd is not behind us, and that it still has the last write that we saw.
     async fn can_resume(&self, position: &Position) -> kube::Result<bool> {
-        let read = async |request: Result<_, _>| {
-            let json =
-                bounded(BARRIER_TIMEOUT, self.client.request_text(request.map_err(kube::Error::BuildRequest)?)).await?;
-            decode::version(&json).map(|version| version.revision).map_err(kube::Error::SerdeError)
-        };
         let all = collection(self.feed);
-        let one = ListParams { field_selector: field_selector(self.feed), ..ListParams::default() }.limit(1);
-        let mut has_gone_back = read(Request::new(&all).list_metadata(&one)).await? < position.revision;
+        let mut has_gone_back = self.latest_revision().await? < position.revision;
         if let Some(Version { namespace, name, revision }) = position.last_write.as_ref().filter(|_| !has_gone_back) {
             let path =
                 if namespace.is_empty() { all } else { all.replace("/v1/", &format!("/v1/namespaces/{namespace}/")) };
-            match read(Request::new(path).get_metadata(name, &GetParams::default())).await {
+            match self.read_revision(Request::new(path).get_metadata(name, &GetParams::default())).await {
                 // It may only have been deleted meanwhile, or we may not read it, so the other feeds are left alone.
                 Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => return Ok(false),
                 now => has_gone_back = now? < *revision,
@@ -205,7 +262,7 @@ impl Follower<'_> {
 
     /// Watches until the API server ends the stream.
     async fn watch(&self, position: &mut Position) -> kube::Result<()> {
-        let Self { client, ledger, feed, health, .. } = *self;
+        let Self { client, ledger, feed, .. } = *self;
         let params = WatchParams {
             timeout: Some(WATCH_SECONDS),
             label_selector: label_selector(feed, position.scope.is_narrow()),
@@ -221,7 +278,7 @@ impl Follower<'_> {
                 biased;
                 () = sleep_until(probation.unwrap_or(heard)), if probation.is_some() => {
                     probation = None;
-                    health.note_current(feed);
+                    self.note_current();
                     self.tell(|inbox| inbox.note_current(feed));
                     continue;
                 }

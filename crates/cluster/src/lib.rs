@@ -15,7 +15,7 @@ mod decode_tests;
 
 pub use connection::client_config;
 pub use decode::record;
-pub use feeds::{Position, follow, follow_and_record, list};
+pub use feeds::{Onlooker, Position, follow, follow_and_record, list, list_and_show};
 pub use health::Health;
 pub use history::{HistoryPages, WatchCache};
 pub use pages::{TIMEOUT, bounded, for_each_listed};

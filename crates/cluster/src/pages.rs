@@ -11,7 +11,6 @@ pub const TIMEOUT: Duration = Duration::from_secs(20);
 /// A Node may be forty times the size of a claim, so pages are measured in bytes. Small pages are
 /// slow, since etcd counts the rest of the list for each, and large ones take memory on both sides.
 const PAGE_BYTES: usize = 2 << 20;
-const FIRST_PAGE: u32 = 500;
 const SMALLEST_PAGE: u32 = 100;
 const LARGEST_PAGE: u32 = 5000;
 
@@ -49,7 +48,8 @@ pub async fn for_each_listed(
         #[serde(borrow)]
         items: Option<Vec<&'a RawValue>>,
     }
-    let mut params = params.limit(FIRST_PAGE);
+    // Nothing is known yet of the objects' size.
+    let mut params = params.limit(SMALLEST_PAGE);
     loop {
         let text = bounded(timeout, client.request_text(request(&params).map_err(kube::Error::BuildRequest)?)).await?;
         let Page { metadata, items } = serde_json::from_str(&text).map_err(kube::Error::SerdeError)?;

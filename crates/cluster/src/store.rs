@@ -182,7 +182,7 @@ impl Store for ApiServer {
 
     async fn delete(&self, old: &Stored) -> Result<(), StoreError> {
         let preconditions =
-            Preconditions { uid: Some(old.uid.clone()), resource_version: Some(old.revision.to_string()) };
+            Preconditions { uid: Some(old.uid.to_string()), resource_version: Some(old.revision.to_string()) };
         let params = DeleteParams { preconditions: Some(preconditions), ..DeleteParams::default() };
         let request = Request::new(collection(Feed::Claims)).delete(&old.claim.address.object_name(), &params);
         self.send(request, |_| Ok(())).await?.ok_or(StoreError::Changed)

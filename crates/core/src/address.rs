@@ -6,6 +6,8 @@ use crate::range::{Family, Range, RangeError, padded_ipv4, parse_digits, split_i
 
 /// Ordered numerically, with a block before the smaller ones that start where it does.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+// The index has each address many times over, and this makes it 20 bytes in place of 32.
+#[repr(Rust, packed(4))]
 pub struct Address {
     family: Family,
     first: u128,
@@ -15,6 +17,9 @@ pub struct Address {
 }
 
 impl Address {
+    /// A bound that sorts before every address.
+    pub const FIRST: Self = Self { family: Family::BOTH[0], first: 0, prefix_len: 0, block: false };
+
     /// The prefix of this length around `number`.
     pub(crate) fn new(family: Family, number: u128, prefix_len: u8, block: bool) -> Self {
         Self { family, first: number & !family.host_mask(prefix_len), prefix_len, block }
@@ -56,6 +61,11 @@ impl Address {
 
     pub fn range(self) -> Range {
         Range::prefix_around(self.family, self.first, self.prefix_len)
+    }
+
+    /// Every block that it lies in, from the smallest.
+    pub fn blocks_around(self) -> impl Iterator<Item = Self> {
+        (0..=self.prefix_len).rev().map(move |prefix_len| Self::new(self.family, self.first, prefix_len, true))
     }
 
     /// The name of its IPAllocation, which is what makes the API server refuse a second claim.
@@ -133,6 +143,17 @@ mod tests {
             assert_eq!(Address::from_object_name(name), Some(address));
         }
         assert_eq!(Address::from_object_name("fd00-96-0-0-0-0-0-a"), None);
+    }
+
+    #[test]
+    fn the_blocks_around_an_address_have_every_size() {
+        for (address, count, smallest, largest) in
+            [("10.1.2.3", 33, "10.1.2.3/32", "0.0.0.0/0"), ("fd00::a", 129, "fd00::a/128", "::/0")]
+        {
+            let blocks: Vec<String> =
+                address.parse::<Address>().unwrap().blocks_around().map(|it| it.to_string()).collect();
+            assert_eq!((blocks.len(), &*blocks[0], &*blocks[count - 1]), (count, smallest, largest));
+        }
     }
 
     #[test]

@@ -1,8 +1,8 @@
-//! One entry of the ledger. `docs/concepts.md` has the diagram of its states.
+//! One entry of the ledger. `docs/concepts/claims.md` has the diagram of its states.
 
 use std::{fmt, time::Duration};
 
-use crate::{Address, Live, Owner, Placement, Policy, PoolKind, Share, Sharing, SourceId, UnixTime};
+use crate::{Address, Live, Owner, Placement, Policy, PoolKind, Share, Sharing, SourceId, Text, UnixTime};
 
 /// How a claim came to be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,9 +52,9 @@ pub enum Handout {
     /// None: a replica has established that they are all over.
     AtRest,
     /// Only the request that this token marks.
-    Once(String),
+    Once(Text),
     /// The request that this token marks, and earlier ones that nothing marks any more.
-    Again(String),
+    Again(Text),
 }
 
 impl Handout {
@@ -108,11 +108,11 @@ impl Tenure {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
     pub address: Address,
-    pub pool: Option<String>,
+    pub pool: Option<Text>,
     pub owner: Option<Owner>,
     /// While a request is outstanding, it can land only on the object with this UID.
-    pub owner_uid: Option<String>,
-    pub requester: Option<String>,
+    pub owner_uid: Option<Text>,
+    pub requester: Option<Text>,
     pub policy: Policy,
     pub origin: Origin,
     pub handout: Handout,
@@ -125,7 +125,7 @@ pub struct Claim {
     /// While it lists anyone, `owner` is only the first among them.
     pub sharing: Option<Box<Sharing>>,
     pub updated: Option<UnixTime>,
-    pub note: Option<String>,
+    pub note: Option<Text>,
 }
 
 impl Claim {
@@ -171,11 +171,11 @@ impl Claim {
 
     /// The source that it counts in.
     pub fn source_id(&self) -> Option<SourceId> {
-        Some(SourceId { kind: self.kind()?, pool: self.pool.clone(), family: self.address.family() })
+        Some(SourceId { kind: self.kind()?, pool: self.pool.clone().map(Into::into), family: self.address.family() })
     }
 
     pub fn namespace(&self) -> Option<&str> {
-        let of_workload = self.placement.workload.as_ref().map(|workload| workload.namespace.as_str());
+        let of_workload = self.placement.workload.as_deref().map(|workload| workload.namespace.as_str());
         self.owner.as_ref().and_then(Owner::namespace).or(of_workload)
     }
 

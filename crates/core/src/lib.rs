@@ -30,6 +30,7 @@ mod sharing;
 mod source;
 mod space;
 mod special;
+mod text;
 mod transition;
 mod workload;
 
@@ -67,6 +68,7 @@ pub use sharing::{MOST_SHARERS, Share, Sharing, Terms};
 pub use source::{Source, SourceId, Usage};
 pub use space::Space;
 pub use special::SPECIAL_RANGES;
+pub use text::{Shared, Text};
 pub use transition::Transition;
 pub use workload::{Controller, Link, Placement, Workload};
 

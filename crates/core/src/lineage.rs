@@ -1,6 +1,6 @@
 //! Which objects in a pod's chain of owners its addresses belong to.
 
-use crate::{Controller, Placement, Workload};
+use crate::{Controller, Placement, Shared, Workload};
 
 /// A chain of owners, as far as reads have confirmed it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,8 +60,8 @@ impl Lineage {
     pub fn place(&self, placement: &Placement) -> Placement {
         let top = self.confirmed.last().filter(|_| self.confirmed.len() > self.steps_to_workload() + 1);
         Placement {
-            workload: self.workload().cloned(),
-            top: top.cloned().map(Box::new),
+            workload: self.workload().cloned().map(Shared::new),
+            top: top.cloned().map(Shared::new),
             controller: Some(self.controller.clone().into()),
             ..placement.clone()
         }
@@ -85,7 +85,7 @@ mod tests {
         let controller = Controller { workload: chain[0].clone(), uid: "1".into() };
         let placement =
             Lineage { controller, confirmed: chain[..confirmed].to_vec(), end }.place(&Placement::default());
-        crate::list(placement.workload.iter().chain(placement.top.as_deref()).map(|workload| &workload.kind))
+        crate::list(placement.workload.iter().chain(&placement.top).map(|workload| &workload.kind))
     }
 
     #[test]

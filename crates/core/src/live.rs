@@ -1,17 +1,23 @@
 //! A stored owner, reduced to what allocation needs. Its reader bounds the size of every field.
 
-use crate::{Address, BalancerFacts, Labels, Owner, Placement, Policy, PoolKind, Ports, RangeSet, Terms, UnixTime};
+use std::collections::BTreeMap;
+
+use crate::{
+    Address, BalancerFacts, Labels, Owner, Placement, Policy, PoolKind, Ports, Range, Shared, Terms, Text, UnixTime,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Live {
     pub owner: Owner,
-    pub uid: String,
+    pub uid: Text,
     /// What it has, from us or from anyone else. A terminating object still owns its addresses; a finished pod does not.
-    pub addresses: Vec<Address>,
+    pub addresses: Box<[Address]>,
+    /// What the kubelet and Multus report that a pod really has.
+    pub real_ips: Box<[Address]>,
     /// A request that is tied to this very object could still give it an address.
     pub can_gain: bool,
     /// The claim tokens on it, comma-separated. Each shows that one request is over.
-    pub tokens: String,
+    pub tokens: Text,
     /// The release policy that its annotation asks for.
     pub policy: Option<Policy>,
     pub created: UnixTime,
@@ -19,7 +25,7 @@ pub struct Live {
     pub deleted: Option<UnixTime>,
     /// `KEY=VALUE`, comma-separated, since a map for each object would be most of the index's memory. `None` if
     /// they are too many to keep.
-    pub packed_labels: Option<Box<str>>,
+    pub packed_labels: Option<Text>,
     pub placement: Placement,
     pub detail: LiveDetail,
 }
@@ -28,13 +34,14 @@ pub struct Live {
 pub enum LiveDetail {
     None,
     Node(Box<NodeFacts>),
-    Pod(Box<PodFacts>),
+    /// Most pods have the same facts.
+    Pod(Shared<PodFacts>),
     Balancer(Box<BalancerFacts>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeFacts {
-    pub labels: Labels,
+    pub labels: BTreeMap<Text, Text>,
     pub internal_ips: Vec<Address>,
     /// Internal and external.
     pub own_ips: Vec<Address>,
@@ -45,25 +52,23 @@ pub struct NodeFacts {
     pub tainted: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodFacts {
     /// The pools that its annotation names. Empty if any pool may do.
-    pub pools: Vec<String>,
+    pub pools: Box<[String]>,
     /// Every range that its request names. Empty if any address may do.
-    pub requested: RangeSet,
+    pub requested: Box<[Range]>,
     pub finished: bool,
-    /// What the kubelet and Multus report that it really has.
-    pub real_ips: Vec<Address>,
     pub reports_secondary_networks: bool,
     /// The UID of the virtual machine's instance that it runs. Two pods of one instance may share their addresses.
-    pub instance: Option<String>,
+    pub instance: Option<Text>,
     pub asks: Asks,
     /// Those of its addresses that someone else gave it.
-    pub found: Vec<(Address, Evidence)>,
+    pub found: Box<[(Address, Evidence)]>,
 }
 
 /// Whom a pod asks for a floating IP.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Asks {
     #[default]
     Us,
@@ -72,7 +77,7 @@ pub enum Asks {
 }
 
 /// How we know of an address that we did not give.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Evidence {
     /// The kubelet reports it.
     Status,
@@ -86,8 +91,9 @@ impl Live {
             owner,
             uid: uid.into(),
             can_gain: addresses.is_empty(),
-            addresses,
-            tokens: String::new(),
+            addresses: addresses.into(),
+            real_ips: Box::default(),
+            tokens: Text::default(),
             policy: None,
             created: 0,
             deleted: None,
@@ -132,7 +138,7 @@ impl Live {
 
     /// Whether its status shows it running on the address, whoever gave it that.
     pub fn reports(&self, address: Address) -> bool {
-        self.pod().is_some_and(|pod| !pod.finished && pod.real_ips.contains(&address))
+        self.pod().is_some_and(|pod| !pod.finished && self.real_ips.contains(&address))
     }
 
     /// Whether it is known to ask for other pools than this one.
@@ -142,7 +148,7 @@ impl Live {
 
     pub fn labels(&self) -> Option<Labels> {
         if let Some(node) = self.node() {
-            return Some(node.labels.clone());
+            return Some(node.labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect());
         }
         let pairs = self.packed_labels.as_ref()?.split(',').filter_map(|pair| pair.split_once('='));
         Some(pairs.map(|(key, value)| (key.into(), value.into())).collect())

@@ -1,8 +1,8 @@
 //! Who holds an address.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr};
 
-use crate::PoolKind;
+use crate::{PoolKind, Text};
 
 /// The kind of an owner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -50,8 +50,8 @@ impl fmt::Display for Kind {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Owner {
     its_use: PoolKind,
-    /// `NAME` or `NAMESPACE/NAME`, shared between the several indexes that hold it.
-    path: Arc<str>,
+    /// `node/NAME` or `KIND/NAMESPACE/NAME`.
+    text: Text,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -61,8 +61,8 @@ pub struct OwnerError(String);
 impl Owner {
     /// The object in its main use. A node has no namespace, and any given is ignored.
     pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
-        let path = if kind == Kind::Node { name.into() } else { format!("{namespace}/{name}").into() };
-        Self { its_use: kind.main_use(), path }
+        let text = if kind == Kind::Node { format!("{kind}/{name}") } else { format!("{kind}/{namespace}/{name}") };
+        Self { its_use: kind.main_use(), text: text.into() }
     }
 
     pub fn node(name: &str) -> Self {
@@ -71,13 +71,13 @@ impl Owner {
 
     /// A bound that sorts before every owner of this use.
     pub fn first_of(its_use: PoolKind) -> Self {
-        Self { its_use, path: "".into() }
+        Self { its_use, text: Text::default() }
     }
 
     /// The same object in another use. It stays as it is if its kind does not have that use.
     pub fn in_use(&self, its_use: PoolKind) -> Self {
         let its_use = if its_use.owner_kind() == self.kind() { its_use } else { self.its_use };
-        Self { its_use, path: self.path.clone() }
+        Self { its_use, text: self.text.clone() }
     }
 
     pub const fn kind(&self) -> Kind {
@@ -89,15 +89,24 @@ impl Owner {
     }
 
     pub fn is_same_object(&self, other: &Self) -> bool {
-        self.kind() == other.kind() && self.path == other.path
+        self.text == other.text
+    }
+
+    /// As it is written.
+    pub fn text(&self) -> &Text {
+        &self.text
+    }
+
+    fn path(&self) -> &str {
+        self.text.get(self.kind().as_str().len() + 1..).unwrap_or_default()
     }
 
     pub fn namespace(&self) -> Option<&str> {
-        self.path.split_once('/').map(|(namespace, _)| namespace)
+        self.path().split_once('/').map(|(namespace, _)| namespace)
     }
 
     pub fn name(&self) -> &str {
-        self.path.split_once('/').map_or(&self.path, |(_, name)| name)
+        self.path().split_once('/').map_or(self.path(), |(_, name)| name)
     }
 }
 
@@ -126,7 +135,7 @@ impl FromStr for Owner {
 
 impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{}/{}", self.kind(), self.path))
+        f.pad(&self.text)
     }
 }
 

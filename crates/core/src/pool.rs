@@ -1,6 +1,6 @@
 //! A pool as its author wrote it. What it can really give is in the [`crate::Layout`].
 
-use std::{fmt, time::Duration};
+use std::{borrow::Borrow, collections::BTreeMap, fmt, time::Duration};
 
 use crate::{
     Address, BalancerRules, Family, Growth, Kind, Labels, Limits, NodeSelector, Owner, Policy, Range, RangeSet,
@@ -324,7 +324,7 @@ impl Pool {
             .then(|| format!("its namespaceSelector ({namespaces}) does not match namespace {name}"))
     }
 
-    pub fn object_mismatch(&self, owner: &Owner, labels: &Labels) -> Option<String> {
+    pub fn object_mismatch<T: Borrow<str> + Ord>(&self, owner: &Owner, labels: &BTreeMap<T, T>) -> Option<String> {
         let (field, selector) = match &self.rules {
             Rules::Node(rules) => {
                 let selector = rules.selector.as_ref()?;

@@ -1,6 +1,6 @@
 //! What an object asks for, in terms that are the same for every use.
 
-use crate::{Labels, Owner, Placement, Policy, PoolKind, Terms};
+use crate::{Labels, Owner, Placement, Policy, PoolKind, Terms, Text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
@@ -14,9 +14,9 @@ pub struct Request {
     pub pools: Vec<String>,
     pub policy: Option<Policy>,
     /// Whose allowance of pending claims it counts against. `None` is not limited.
-    pub requester: Option<String>,
+    pub requester: Option<Text>,
     /// The stored object that the answer can land on. `None` for a create.
-    pub uid: Option<String>,
+    pub uid: Option<Text>,
     pub placement: Placement,
     /// `None` if it wants its addresses to itself.
     pub sharing: Option<Terms>,

@@ -123,7 +123,7 @@ mod tests {
         Claim {
             policy,
             tenure: Tenure::Held { since: 100 },
-            placement: Placement { workload: Some(workload), ..Placement::default() },
+            placement: Placement { workload: Some(workload.into()), ..Placement::default() },
             ..Claim::new("10.9.0.10".parse().unwrap(), owner, Origin::Assigned)
         }
     }

@@ -1,6 +1,6 @@
 //! Label and node selectors, with Kubernetes' meaning.
 
-use std::{collections::BTreeMap, fmt};
+use std::{borrow::Borrow, collections::BTreeMap, fmt};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -105,8 +105,8 @@ impl Selector {
         &self.0
     }
 
-    pub fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(|requirement| requirement.accepts(labels.get(&requirement.key).map(String::as_str)))
+    pub fn matches<T: Borrow<str> + Ord>(&self, labels: &BTreeMap<T, T>) -> bool {
+        self.0.iter().all(|requirement| requirement.accepts(labels.get(requirement.key.as_str()).map(T::borrow)))
     }
 }
 
@@ -134,7 +134,7 @@ impl NodeSelector {
     }
 
     /// How many requirements the best matching term has, if any term matches.
-    pub fn specificity(&self, name: &str, labels: &Labels) -> Option<usize> {
+    pub fn specificity<T: Borrow<str> + Ord>(&self, name: &str, labels: &BTreeMap<T, T>) -> Option<usize> {
         self.0
             .iter()
             .filter(|term| term.labels.matches(labels) && term.name.0.iter().all(|field| field.accepts(Some(name))))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Claim, Handout, Origin, Owner, Placement, Policy, Ports, Sharing, Tenure, UnixTime};
+use crate::{Claim, Handout, Origin, Owner, Placement, Policy, Ports, Sharing, Tenure, Text, UnixTime};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Transition {
@@ -23,9 +23,9 @@ pub enum Transition {
     Confirm,
     /// The owner has the address, and the claim is brought up to date with it.
     Use {
-        pool: Option<String>,
+        pool: Option<Text>,
         policy: Policy,
-        uid: Option<String>,
+        uid: Option<Text>,
         placement: Placement,
         handout: Handout,
     },
@@ -46,7 +46,7 @@ pub enum Transition {
     /// An operator, who is the requester, passes the claim on.
     Transfer {
         owner: Owner,
-        requester: Option<String>,
+        requester: Option<Text>,
     },
     SetPolicy(Policy),
     RequestRelease,
@@ -139,7 +139,7 @@ fn keeping_its_workload(old: Placement, offered: Placement) -> Placement {
         (None, _) => false,
         (Some(_), None) => true,
         (Some(known), Some(named)) => {
-            known == named && offered.workload.as_ref().is_none_or(|it| *it == named.workload)
+            known == named && offered.workload.as_deref().is_none_or(|it| *it == named.workload)
         }
     };
     if says_less { Placement { host: offered.host, group: offered.group, ..old } } else { offered }

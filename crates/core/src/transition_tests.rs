@@ -45,7 +45,7 @@ fn offer(policy: Policy) -> Claim {
 #[test]
 fn each_transition_changes_only_its_own_fields() {
     let new = || bare("pod/a/new", Origin::Adopted);
-    let (pool, uid) = (|| Some("other".to_owned()), || Some("second".to_owned()));
+    let (pool, uid) = (|| Some("other".into()), || Some("second".into()));
     let reserve = |note: Option<&str>| {
         Transition::Place(Claim { note: note.map(Into::into), ..bare("pod/a/old", Origin::Reserved) }.into())
     };
@@ -210,7 +210,7 @@ fn a_request_with_a_broken_chain_of_owners_takes_no_hold_from_its_workload() {
         stable_names: false,
     };
     let placed = |kind: &str| Placement {
-        workload: Some(of_kind(kind)),
+        workload: Some(of_kind(kind).into()),
         controller: Some(Controller { workload: of_kind("Job"), uid: "1".into() }.into()),
         ..Placement::default()
     };
@@ -226,13 +226,13 @@ fn a_request_with_a_broken_chain_of_owners_takes_no_hold_from_its_workload() {
     {
         let give =
             Transition::Give { offer: Claim { placement, ..fresh.clone() }.into(), hold_for: None, vacant_since: None };
-        assert_eq!(give.applied_to(&held).placement.workload, Some(of_kind(expected)));
+        assert_eq!(give.applied_to(&held).placement.workload, Some(of_kind(expected).into()));
     }
 }
 
 #[test]
 fn an_operators_edit_records_the_operator_and_not_the_earlier_requester() {
-    for requester in [Some("olga".to_owned()), None] {
+    for requester in [Some(crate::Text::from("olga")), None] {
         let wanted = Claim { requester: requester.clone(), ..bare("pod/a/old", Origin::Reserved) };
         let transfer = Transition::Transfer { owner: "pod/a/new".parse().unwrap(), requester: requester.clone() };
         for transition in [Transition::Place(wanted.into()), transfer] {

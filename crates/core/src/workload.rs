@@ -2,20 +2,20 @@
 
 use std::fmt;
 
-use crate::Policy;
+use crate::{Policy, Shared, Text};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Placement {
     /// The node that it runs, or last ran, on.
-    pub host: Option<String>,
+    pub host: Option<Text>,
     /// On a live object this is only what its own metadata suggests. A claim has what reads have confirmed.
-    pub workload: Option<Workload>,
+    pub workload: Option<Shared<Workload>>,
     /// The top of the chain of owners, if that lies above `workload`.
-    pub top: Option<Box<Workload>>,
+    pub top: Option<Shared<Workload>>,
     /// The first link of that chain. A claim lacks it until the chain has been read.
-    pub controller: Option<Box<Controller>>,
+    pub controller: Option<Shared<Controller>>,
     /// Several workloads that may take over one another's addresses.
-    pub group: Option<String>,
+    pub group: Option<Text>,
 }
 
 impl Placement {
@@ -33,7 +33,7 @@ impl Placement {
 
     /// The workload, if its addresses pass from one member to the next whatever their names.
     pub fn interchangeable_workload(&self) -> Option<&Workload> {
-        self.workload.as_ref().filter(|workload| !workload.stable_names)
+        self.workload.as_deref().filter(|workload| !workload.stable_names)
     }
 
     /// The workload and the host, if that workload has one member on each host.
@@ -89,7 +89,7 @@ impl fmt::Display for Workload {
 }
 
 /// An owner reference. Anyone who may write an object can put any into it, so it counts only once a read agrees.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Controller {
     pub workload: Workload,
     pub uid: String,

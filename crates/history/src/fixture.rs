@@ -43,7 +43,7 @@ pub fn rows(text: &str) -> Vec<Row> {
             from: moment(from).unwrap(),
             until: moment(until),
             node: "".into(),
-            details: std::sync::Arc::default(),
+            details: cadastre_core::Shared::default(),
         }
     };
     text.split(", ").map(row).collect()

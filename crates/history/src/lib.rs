@@ -1,4 +1,5 @@
-//! Who had which address when. Internal to this workspace; `docs/history-design.md` has the reasoning and the format.
+//! Who had which address when. Internal to this workspace; `docs/concepts/history-design.md` has the reasoning and
+//! the format.
 //!
 //! ```text
 //! the watches ─► Inbox ─► Tracker ─► rows ─► pages on a Shelf ─► look_up ─► tenures ─► an answer, or a trend

@@ -1,8 +1,6 @@
 //! One stretch of time for which one holder had one address.
 
-use std::sync::Arc;
-
-use cadastre_core::{Address, ClaimState, PoolKind, UnixTime};
+use cadastre_core::{Address, ClaimState, PoolKind, Shared, Text, UnixTime};
 use serde::{Deserialize, Serialize};
 
 /// When something happened, as closely as that is known. It is small, since a replica may keep one for every pod.
@@ -110,17 +108,17 @@ pub struct Details {
 pub struct Row {
     pub address: Address,
     /// An owner, or else a workload or a group, as the plugin writes them. It is empty in a reservation for no one.
-    pub holder: Arc<str>,
+    pub holder: Text,
     /// Empty unless the address was in use.
-    pub uid: Box<str>,
+    pub uid: Text,
     pub state: State,
     pub role: Role,
     pub from: Moment,
     /// `None` while the row is open.
     pub until: Option<Moment>,
     /// Empty unless the holder is a pod.
-    pub node: Arc<str>,
-    pub details: Arc<Details>,
+    pub node: Text,
+    pub details: Shared<Details>,
 }
 
 impl Row {

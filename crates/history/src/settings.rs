@@ -37,7 +37,7 @@ impl Settings {
     pub fn read(json: &str) -> Result<Option<Self>, String> {
         let Written { enabled, keep, max_size, pods } =
             serde_json::from_str(json).map_err(|error| error.to_string())?;
-        let keep = humantime::parse_duration(&keep).map_err(|error| format!("keep {keep:?}: {error}"))?;
+        let keep = cadastre_api::parse_duration(&keep).map_err(|error| format!("keep {keep:?}: {error}"))?;
         let max_size = bytes(&max_size).ok_or_else(|| format!("maxSize {max_size:?} is not a size such as 64Mi"))?;
         Ok(enabled.then_some(Self { keep, max_size: max_size.clamp(SMALLEST_SIZE, LARGEST_SIZE), pods }))
     }

@@ -162,7 +162,8 @@ fn with_timeout(client: Client, limit: Duration) -> Client {
     let service = tower::service_fn(move |request| {
         let client = client.clone();
         async move {
-            let late = || format!("no answer within {}", humantime::format_duration(limit));
+            let late =
+                || format!("no answer within {}, which --request-timeout can raise", humantime::format_duration(limit));
             let response = tokio::time::timeout(limit, client.send(request)).await;
             response.unwrap_or_else(|_| Err(kube::Error::Service(late().into())))
         }

@@ -41,5 +41,5 @@ pub fn node(name: &str, block: &str, address: &str) -> Record {
 }
 
 pub fn claimed(claim: Claim) -> Record {
-    Record::Claim(Stored { claim, created: 1, uid: String::new(), revision: 1 }.into())
+    Record::Claim(Stored { claim, created: 1, uid: cadastre_ledger::Uid::None, revision: 1 }.into())
 }

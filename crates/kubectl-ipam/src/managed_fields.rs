@@ -69,3 +69,38 @@ pub fn unite(tree: &mut Value, other: &Value) {
         _ => {}
     }
 }
+
+#[cfg(test)]
+mod parser_tests {
+    use cadastre_fuzzing::{any_json, damaged, mutated};
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn tree() -> impl Strategy<Value = Value> {
+        damaged(Just(
+            json!({".": {}, "f:ranges": {".": {}, "v:\"10.0.0.0/8\"": {}}, "f:quota": {"f:perNamespace": {}}}),
+        ))
+    }
+
+    proptest! {
+        #[test]
+        fn fuzzed_keys_lead_to_their_entry_and_to_no_other(
+            field in any::<String>(), entry in any_json(), harmed in mutated(Just(r#"v:"fd00::/64""#.to_owned())),
+        ) {
+            let (spec, key) = (json!({&field: [entry]}), format!("f:{field}"));
+            prop_assert_eq!(value_at(&spec, &[&key, &format!("v:{entry}")]), Some(&entry));
+            let set = json!(["10.0.0.0/8", "fd00::/64"]);
+            prop_assert!(value_at(&set, &[&harmed]).is_none_or(|found| *found == set[1]));
+        }
+
+        #[test]
+        fn fuzzed_trees_have_their_leaves_and_lose_none_when_united(one in tree(), other in tree()) {
+            let mut both = one.clone();
+            unite(&mut both, &other);
+            prop_assert!(leaves(&one).iter().all(|path| has(&one, path) && has(&both, path)));
+            prop_assert!(leaves(&both).iter().all(|path| has(&one, path) || has(&other, path)));
+        }
+    }
+}

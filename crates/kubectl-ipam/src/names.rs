@@ -89,7 +89,7 @@ pub fn owner_of(kind: Kind, object: &serde_json::Value) -> Option<Owner> {
 /// As for kubectl, a bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let parsed = text.parse::<u32>().map(|seconds| Duration::from_secs(seconds.into()));
-    let parsed = parsed.or_else(|_| humantime::parse_duration(text)).ok();
+    let parsed = parsed.or_else(|_| cadastre_api::parse_duration(text)).ok();
     parsed
         .filter(|duration| duration.as_secs() <= u32::MAX.into())
         .ok_or_else(|| "write it as 90s, 10m or 1h30m".into())

@@ -94,8 +94,9 @@ mod tests {
     /// Its ServiceCIDR has the four /24 of 10.96.0.0/22.
     fn cluster(pools: &[&str], services: &[&str]) -> Index {
         let cidrs = ["10.96.0.0/22", "fd00:96::/112"].map(|cidr| cidr.parse().unwrap()).into();
-        let mut records =
-            vec![Record::ServiceCidr(ServiceCidr { name: "kubernetes".into(), cidrs, ready: true, made_for: None })];
+        let mut records = vec![Record::ServiceCidr(
+            ServiceCidr { name: "kubernetes".into(), cidrs, ready: true, made_for: None }.into(),
+        )];
         for range in pools {
             let object = json!({"metadata": {"name": range}, "spec": {"ranges": [range]}});
             records.push(Record::Pool(PoolRecord::read(PoolKind::Service, &object).into()));

@@ -45,3 +45,29 @@ fn read(message: &str) -> Answer {
         _ => Answer::Ready,
     }
 }
+
+#[cfg(test)]
+mod parser_tests {
+    use cadastre_fuzzing::mutated;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn fuzzed_causes_are_passed_on_whole(cause in mutated(Just("dial tcp 10.96.0.9:443: i/o timeout".to_owned()))) {
+            let denied = format!(
+                "admission webhook \"{}\" denied the request: {}{cause}",
+                keys::PROBE_HOOK,
+                keys::PROBE_UNREADY
+            );
+            let failed = format!("failed calling webhook \"{}\": failed to call webhook: {cause}", keys::PROBE_HOOK);
+            let (unready, unreached) = (read(&denied), read(&failed));
+            prop_assert!(matches!(unready, Answer::Unready(why) if why == cause));
+            prop_assert!(matches!(unreached, Answer::Failed(why) if why == cause));
+            for message in [denied, failed] {
+                prop_assert!(matches!(read(&message.replace(keys::PROBE_HOOK, "other.example.com")), Answer::Unknown));
+            }
+        }
+    }
+}

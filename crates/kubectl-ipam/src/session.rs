@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow, bail};
 use cadastre_api::PoolRecord;
-use cadastre_cluster::{self as cluster, ApiServer, Health, Position};
+use cadastre_cluster::{self as cluster, ApiServer, Health, Onlooker, Position};
 use cadastre_core::{Address, Kind, Owner, Pool, PoolId, PoolKind, list};
 use cadastre_ledger::Settings;
 use cadastre_uses::{
@@ -142,6 +142,11 @@ impl Session {
 
     /// Lists the feeds, and returns whether Cadastre's own were there.
     pub async fn load_what_exists(&mut self, feeds: &[Feed]) -> Result<Installed> {
+        self.load_and_show_pods(feeds, None).await
+    }
+
+    /// The same, with every pod shown to `onlooker` on the way.
+    pub async fn load_and_show_pods(&mut self, feeds: &[Feed], onlooker: Option<Onlooker<'_>>) -> Result<Installed> {
         // Whose a pool's holders are depends on their namespaces' labels, so those come with the claims.
         let lacks_namespaces = feeds.contains(&Feed::Claims) && !feeds.contains(&Feed::Namespaces);
         let namespaces = OptionFuture::from(lacks_namespaces.then(|| self.list(Feed::Namespaces)));
@@ -149,14 +154,16 @@ impl Session {
         let (pods, others): (Vec<Feed>, Vec<Feed>) = feeds.iter().partition(|feed| **feed == Feed::Owners(Kind::Pod));
         let in_turn = async {
             let mut listed = join_all(others.iter().map(|feed| self.list(*feed))).await;
-            listed.extend(join_all(pods.iter().map(|feed| self.list(*feed))).await);
+            if let Some(feed) = pods.first() {
+                listed.push(Box::pin(self.list_and_show(*feed, onlooker)).await);
+            }
             listed
         };
         let lists = join3(in_turn, namespaces, Hooks::read(&self.api));
         let (listed, namespaces, hooks) = with_spinner("Reading the cluster", lists).await;
         // A role of the operator's own may lack the right, and `check` reports settings that cannot be read.
         if let Some(settings) = hooks.as_ref().ok().and_then(|hooks| hooks.default_range().ok()) {
-            self.ledger.update(|index| Change::Put(Record::DefaultRange(settings)).apply_to(index));
+            self.ledger.update(|index| Change::Put(Record::DefaultRange(settings.into())).apply_to(index));
         }
         let (mut missing, mut has_a_crd) = (Vec::new(), false);
         for (feed, listed) in others.iter().chain(&pods).zip(listed) {
@@ -210,13 +217,13 @@ impl Session {
         self.ledger.snapshot()
     }
 
+    async fn list_and_show(&self, feed: Feed, onlooker: Option<Onlooker<'_>>) -> Result<Listed, ApiError> {
+        let position = cluster::list_and_show(self.api.client(), &self.ledger, feed, NO_LIMIT, onlooker).await;
+        position.map(Listed::UpTo).map_err(|error| self.api.failure(error))
+    }
+
     async fn list(&self, feed: Feed) -> Result<Listed, ApiError> {
-        let Feed::Pools(kind) = feed else {
-            return cluster::list(self.api.client(), &self.ledger, feed, NO_LIMIT)
-                .await
-                .map(Listed::UpTo)
-                .map_err(|error| self.api.failure(error));
-        };
+        let Feed::Pools(kind) = feed else { return self.list_and_show(feed, None).await };
         let objects = self.api.list(&pools_path(kind), ListParams::default()).await?;
         let records: Vec<_> = objects.iter().map(|object| Arc::new(PoolRecord::read(kind, object))).collect();
         let named = records.iter().map(|record| record.pool.id.clone()).zip(objects).collect();

@@ -8,7 +8,7 @@ use cadastre_uses::{Feed, feed::read_uses, summary::view::View};
 use futures::future::try_join_all;
 use kube::{Resource, api::ListParams};
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use crate::{api::Api, selector::labels_of};
 
@@ -39,6 +39,43 @@ pub async fn read(api: &Api, namespace: &str) -> Result<View> {
 }
 
 async fn spec_of<T: DeserializeOwned>(api: &Api, collection: &str, name: &str) -> Result<Option<T>> {
-    let spec = api.get(collection, name).await?.map(|mut object| serde_json::from_value(object["spec"].take()));
-    spec.transpose().with_context(|| format!("the summary {name} cannot be read"))
+    api.get(collection, name).await?.map(|object| spec_in(&object, name)).transpose()
+}
+
+fn spec_in<T: DeserializeOwned>(object: &Value, name: &str) -> Result<T> {
+    T::deserialize(&object["spec"]).with_context(|| format!("the summary {name} cannot be read"))
+}
+
+#[cfg(test)]
+mod parser_tests {
+    use cadastre_api::IPPoolSummarySpec;
+    use cadastre_fuzzing::damaged;
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_answer_that_is_no_object_is_an_error() {
+        assert!(spec_in::<IPPoolSummarySpec>(&json!([]), "edge").is_err());
+    }
+
+    proptest! {
+        #[test]
+        fn fuzzed_summaries_read_back_or_are_refused_by_name(
+            object in damaged(Just(json!({"spec": {
+                "defaultRange": {"maxHold": "1d", "quota": {"perNamespace": u64::MAX}},
+                "poolsForAll": ["a"], "shared": true,
+                "serviceCIDRs": [["10.96.0.0/16"]], "ipv4": {"capacity": "9", "used": "1", "free": "8"},
+                "freeRanges": ["10.96.0.8/29"],
+            }}))),
+        ) {
+            match spec_in::<IPPoolSummarySpec>(&object, "edge") {
+                Ok(spec) => {
+                    prop_assert_eq!(spec_in::<IPPoolSummarySpec>(&json!({"spec": spec}), "edge").unwrap(), spec);
+                }
+                Err(error) => prop_assert!(error.to_string().contains("summary edge")),
+            }
+        }
+    }
 }

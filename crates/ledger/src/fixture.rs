@@ -117,7 +117,7 @@ pub fn request(landing: Landing) -> Request {
 /// An assigned claim that is at rest, under `OnDelete`, and that no owner is known to have used.
 pub fn claim(address: &str) -> Claim {
     let address = at(address);
-    let pool = usual_pools().into_iter().find(|pool| pool.ranges.contains(address)).map(|pool| pool.id.name);
+    let pool = usual_pools().into_iter().find(|pool| pool.ranges.contains(address)).map(|pool| pool.id.name.into());
     Claim { pool, ..Claim::new(address, Some(owner(landing_at(address), "a")), Origin::Assigned) }
 }
 
@@ -172,7 +172,7 @@ pub trait ClaimBuilder: BorrowMut<Claim> + Sized {
     }
 
     fn in_workload(self, workload: Workload) -> Self {
-        self.with(|claim| claim.placement.workload = Some(workload))
+        self.with(|claim| claim.placement.workload = Some(workload.into()))
     }
 
     fn in_group(self, group: &str) -> Self {
@@ -234,7 +234,7 @@ pub fn with_token(live: Live) -> Live {
 }
 
 pub fn stored(claim: Claim, revision: Revision) -> Arc<Stored> {
-    Arc::new(Stored { claim, uid: String::new(), revision, created: NOW })
+    Arc::new(Stored { claim, uid: crate::store::Uid::None, revision, created: NOW })
 }
 
 #[derive(Clone, Debug, Default)]

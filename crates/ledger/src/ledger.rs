@@ -2,22 +2,20 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cadastre_core::{Address, Claim, Reason, Refusal, Transition};
+use cadastre_core::{Address, Claim, Transition};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
 use crate::{
+    barrier::Barrier,
     index::{Changed, Index},
     local::LocalState,
-    settings::{Safeguard, Settings},
-    store::{Revision, Store, StoreError, Stored},
+    settings::Settings,
+    store::{Store, StoreError, Stored},
     subscriber::{Action, Subscriber},
     uses::Uses,
 };
 
-/// How long a write waits for the claims' watch to deliver it. This is well inside a webhook's deadline, so that a
-/// stuck watch still leaves time to answer.
-pub const BARRIER_TIMEOUT: Duration = Duration::from_secs(5);
 /// A departure must be remembered until upkeep has acted on it, which is shortly after the grace.
 const DEPARTURE_MARGIN: Duration = Duration::from_secs(10);
 
@@ -31,7 +29,7 @@ pub struct Ledger<U: Uses> {
     pub(crate) subscribers: Vec<Arc<dyn Subscriber>>,
     listeners: Mutex<Vec<mpsc::UnboundedSender<Changed>>>,
     updated: watch::Sender<()>,
-    claims_revision: watch::Sender<Revision>,
+    pub(crate) barrier: Barrier,
     /// This is signalled when the store turns out to have gone back to an earlier state. All must be listed again.
     pub rewinds: watch::Sender<()>,
     /// This is signalled when a write has waited in vain for the claims' watch.
@@ -51,7 +49,7 @@ impl<U: Uses> Ledger<U> {
             subscribers,
             listeners: Mutex::default(),
             updated: watch::Sender::default(),
-            claims_revision: watch::Sender::default(),
+            barrier: Barrier::default(),
             rewinds: watch::Sender::default(),
             stalls: watch::Sender::default(),
         }
@@ -79,7 +77,7 @@ impl<U: Uses> Ledger<U> {
         index.forget_departures_older_than(self.settings.grace.saturating_add(DEPARTURE_MARGIN));
         // Under the lock, so that the published revision is never ahead of the index.
         let (revision, changes) = (index.claims_revision(), index.take_changes());
-        self.claims_revision.send_if_modified(|published| std::mem::replace(published, revision) != revision);
+        self.barrier.note_delivered(revision);
         drop(guard);
         self.listeners.lock().retain(|listener| changes.iter().all(|change| listener.send(change.clone()).is_ok()));
         self.updated.send_replace(());
@@ -166,41 +164,4 @@ impl<U: Uses> Ledger<U> {
         });
         Ok(current)
     }
-
-    /// The watch barrier: whether a claim that we have just written overlaps nothing else.
-    ///
-    /// Blocks of different sizes overlap under different names, so the store cannot refuse them. Once the watch has
-    /// delivered our write it has delivered every earlier one, so of two overlapping claims the later always sees the
-    /// earlier. `seen_before` is how far the watch had come before the write was sent.
-    pub(crate) async fn stands_alone(&self, stored: &Stored, seen_before: Revision) -> Result<bool, Refusal> {
-        let address = stored.claim.address;
-        // The barrier would open at once, on the strength of events that the store has forgotten.
-        if stored.revision <= seen_before && self.settings.keeps(Safeguard::Renewal) {
-            self.note_rewind();
-            return Err(unconfirmed(address, "etcd has gone back to an earlier state"));
-        }
-        // It is not enough that we know of no pool of blocks here: our watch on the pools may be behind too.
-        let among_blocks = address.is_block()
-            || !self.read(|index| index.layout().without_blocks).is_some_and(|range| range.contains(address));
-        if among_blocks && self.settings.keeps(Safeguard::WatchBarrier) {
-            self.until_delivered(stored).await?;
-        }
-        Ok(self.read(|index| index.rival(address, stored.claim.owner.as_ref()).is_none()))
-    }
-
-    /// Waits until the claims' watch has delivered this write, and so every earlier one.
-    pub(crate) async fn until_delivered(&self, stored: &Stored) -> Result<(), Refusal> {
-        let mut delivered = self.claims_revision.subscribe();
-        let barrier = delivered.wait_for(|revision| *revision >= stored.revision);
-        if tokio::time::timeout(BARRIER_TIMEOUT, barrier).await.is_ok() {
-            return Ok(());
-        }
-        self.stalls.send_replace(());
-        let why = format!("the watch on IPAllocations is more than {BARRIER_TIMEOUT:?} behind");
-        Err(unconfirmed(stored.claim.address, &why))
-    }
-}
-
-fn unconfirmed(address: Address, why: &str) -> Refusal {
-    Reason::Unavailable.because(format!("{why}, so {address} could not be confirmed; try again"))
 }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use cadastre_core::{Address, Family, PoolId, RangeSet, Source};
+use cadastre_core::{Address, Family, PoolId, RangeSet, Source, Text};
 
 /// Whom a claim is being written for.
 #[derive(Debug, Default)]
 pub(crate) struct Writer {
-    pub requester: Option<String>,
+    pub requester: Option<Text>,
     pub namespace: Option<String>,
     /// The claim may be held for ever at the request's own wish.
     pub is_promise: bool,

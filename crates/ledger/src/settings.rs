@@ -38,6 +38,7 @@ impl Settings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Safeguard {
     WatchBarrier,
+    BlockReads,
     Renewal,
     HandedOutOnce,
     Grace,

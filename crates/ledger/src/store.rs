@@ -1,16 +1,47 @@
 //! What the protocol needs from the API server.
 
+use std::fmt;
+
 use async_trait::async_trait;
-use cadastre_core::{Address, Claim, Labels, Link, Live, Owner, Reason, Refusal, Scale, UnixTime, Workload};
+use cadastre_core::{Address, Claim, Labels, Link, Live, Owner, Reason, Refusal, Scale, Text, UnixTime, Workload};
+use uuid::Uuid;
 
 /// A resourceVersion. Those of one resource are ordered.
 pub type Revision = u64;
+
+/// A claim's own UID. The API server makes UUIDs, which take a third of the room of their text.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Uid {
+    /// The claim was never stored.
+    #[default]
+    None,
+    Uuid(Uuid),
+    Other(Text),
+}
+
+impl From<&str> for Uid {
+    fn from(text: &str) -> Self {
+        // It goes back to the API server as a precondition, so it must come out exactly as it went in.
+        let uuid = Uuid::try_parse(text).ok().filter(|uuid| uuid.to_string() == text);
+        uuid.map_or_else(|| Self::Other(text.into()), Self::Uuid)
+    }
+}
+
+impl fmt::Display for Uid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None => Ok(()),
+            Self::Uuid(uuid) => uuid.fmt(f),
+            Self::Other(text) => text.fmt(f),
+        }
+    }
+}
 
 /// One version of a claim.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stored {
     pub claim: Claim,
-    pub uid: String,
+    pub uid: Uid,
     pub revision: Revision,
     pub created: UnixTime,
 }
@@ -66,4 +97,18 @@ pub trait Store: Send + Sync + 'static {
 
     /// The wall clock. Holds depend on it, and uniqueness never does.
     fn now(&self) -> UnixTime;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_uid_comes_out_as_it_went_in() {
+        let uuid = "0a0b0c0d-0000-4000-8000-00000000000f";
+        assert!(matches!(Uid::from(uuid), Uid::Uuid(_)));
+        for text in [uuid, &uuid.to_uppercase(), &uuid.replace('-', ""), "first", ""] {
+            assert_eq!(Uid::from(text).to_string(), text);
+        }
+    }
 }

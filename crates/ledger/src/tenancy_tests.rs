@@ -122,7 +122,7 @@ fn a_hold_for_a_workload_of_an_unknown_kind_counts_as_one_for_ever() {
         let running = lowest(2, |claim| claim.under(Policy::WithWorkload).in_workload(workload.clone()));
         let world = world().shared().claims(running).live(live("b1", "10.0.0.1")).live(live("b2", "10.0.0.2"));
         let mut request = Request { policy: Some(Policy::WithWorkload), ..request(OnOneObject) };
-        request.placement.workload = Some(workload);
+        request.placement.workload = Some(workload.into());
         assert_eq!(outcome(&world, &request, &Wants::any()), expected);
     }
 }

@@ -70,6 +70,6 @@ pub trait Uses: Clone + Send + Sync + 'static {
 }
 
 /// Whether the claim's owner vanished from a host where it may still be running.
-pub(crate) fn may_linger<U: Uses>(index: &Index<U>, claim: &Claim, host: Option<&String>) -> bool {
+pub(crate) fn may_linger<U: Uses>(index: &Index<U>, claim: &Claim, host: Option<&str>) -> bool {
     claim.kind().zip(host).is_some_and(|(kind, host)| U::of(kind).may_linger_on(index, host))
 }

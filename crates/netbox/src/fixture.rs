@@ -64,7 +64,9 @@ pub fn reservation(address: &str) -> Claim {
 }
 
 pub fn index(pools: Vec<PoolRecord>, claims: Vec<Claim>) -> Index {
-    let stored = |claim| feed::Record::Claim(Arc::new(Stored { claim, uid: String::new(), revision: 1, created: 0 }));
+    let stored = |claim| {
+        feed::Record::Claim(Arc::new(Stored { claim, uid: cadastre_ledger::Uid::None, revision: 1, created: 0 }))
+    };
     let mut index = Index::default();
     for record in pools.into_iter().map(|pool| feed::Record::Pool(pool.into())).chain(claims.into_iter().map(stored)) {
         Change::Put(record).apply_to(&mut index);

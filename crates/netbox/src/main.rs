@@ -9,7 +9,7 @@
 //! | [`publish`] | The records of node blocks and addresses | Every few intervals |
 //!
 //! They are apart so that a pool never waits for its range behind ten thousand addresses. Any number of copies may
-//! run, and any may be killed at any moment: `docs/netbox-design.md` says why.
+//! run, and any may be killed at any moment: `docs/concepts/netbox-design.md` says why.
 
 mod client;
 mod context;

@@ -65,7 +65,7 @@ pub struct Options {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let duration = cadastre_api::parse_duration(text).map_err(|error| error.to_string())?;
     let allowed = Duration::from_millis(100)..=Duration::from_hours(24 * 365);
     allowed.contains(&duration).then_some(duration).ok_or("it must be from 100ms to a year".into())
 }

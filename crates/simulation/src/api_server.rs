@@ -50,7 +50,7 @@ pub struct ApiServer {
 
 fn service_cidr(name: &str, cidrs: &[&str]) -> Record {
     let cidrs = cidrs.iter().map(|cidr| cidr.parse().unwrap()).collect();
-    Record::ServiceCidr(ServiceCidr { name: name.into(), cidrs, ready: true, made_for: None })
+    Record::ServiceCidr(ServiceCidr { name: name.into(), cidrs, ready: true, made_for: None }.into())
 }
 
 impl ApiServer {
@@ -137,7 +137,7 @@ impl ApiServer {
         };
         self.history.note(what, || format!("{}, by {by}", describe(&claim)));
         let revision = self.next_revision();
-        let uid = current.map_or_else(|| revision.to_string(), |stored| stored.uid.clone());
+        let uid = current.map_or_else(|| revision.to_string().as_str().into(), |stored| stored.uid.clone());
         let stored = Arc::new(Stored { claim, uid, revision, created: 0 });
         self.state.claims.insert(stored.claim.address, stored.clone());
         self.publish(Feed::Claims, Change::Put(Record::Claim(stored.clone())));
@@ -193,7 +193,7 @@ impl ApiServer {
     pub fn delete(&mut self, owner: &Owner) {
         if let Some(Object { live, uses, .. }) = self.state.objects.remove(owner) {
             self.history.note("object deleted", || format!("{owner} {:?} uid={}", live.addresses, live.uid));
-            self.old_tokens.insert(owner.clone(), live.tokens.clone());
+            self.old_tokens.insert(owner.clone(), live.tokens.clone().into());
             self.publish(Feed::Owners(owner.kind()), Change::Remove(Record::Object(uses)));
         }
     }

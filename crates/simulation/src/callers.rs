@@ -168,7 +168,7 @@ impl Caller {
             .state
             .objects
             .get(owner)
-            .is_some_and(|now| now.live.can_gain && binding["metadata"]["uid"] == now.live.uid)
+            .is_some_and(|now| now.live.can_gain && binding["metadata"]["uid"] == now.live.uid.as_str())
         {
             let patch = json!({"metadata": binding["metadata"], "spec": {"nodeName": binding["target"]["name"]}});
             server.patch("pod bound", owner, &patch).ok();

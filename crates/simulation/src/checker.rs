@@ -55,6 +55,12 @@ pub struct Checker {
     pub pools_stand_still: bool,
 }
 
+/// Every live address must have its claim, unless it trespasses on a reservation.
+fn is_adopted(state: &State, (owner, address): &(Owner, Address)) -> bool {
+    let claim = state.claims.get(address).map(|stored| &stored.claim);
+    claim.is_some_and(|claim| claim.is_for(owner) || claim.origin == Origin::Reserved)
+}
+
 impl Checker {
     pub fn broken(&mut self, promise: Promise, how: String, involved: &[(Option<&Owner>, Address)]) {
         let owners = involved.iter().filter_map(|(owner, _)| owner.map(Owner::to_string));
@@ -89,7 +95,7 @@ impl Checker {
                 self.unadopted.remove(&pair);
                 let (claim, live) = (&stored.claim, &objects[owner].live);
                 let is_its_pool =
-                    |id: &PoolId| id.kind.owner_kind() == owner.kind() && claim.pool.as_ref() == Some(&id.name);
+                    |id: &PoolId| id.kind.owner_kind() == owner.kind() && claim.pool.as_deref() == Some(&id.name);
                 let of_pool = pools.iter().find(|(id, _)| is_its_pool(id)).map(|(_, record)| record.pool.policy);
                 let is_for_ever = claim.policy == Policy::Never && live.policy.or(of_pool) == Some(Policy::Never);
                 self.holds.in_use(address, live, is_for_ever && self.pools_stand_still);
@@ -100,8 +106,8 @@ impl Checker {
         }
     }
 
-    pub fn before_serving(&mut self, replica: &str) {
-        if let Some((owner, address)) = self.unadopted.first().cloned() {
+    pub fn before_serving(&mut self, state: &State, replica: &str) {
+        if let Some((owner, address)) = self.unadopted.iter().find(|pair| !is_adopted(state, pair)).cloned() {
             let how = format!("{replica} serves, and {address} of {owner} has no claim");
             self.broken(Promise::Rebuilt, how, &[(Some(&owner), address)]);
         }
@@ -117,13 +123,8 @@ impl Checker {
         }
     }
 
-    /// Every live address must have its claim, unless it trespasses on a reservation.
     pub fn check_that_all_is_adopted(&mut self, state: &State) {
-        let is_adopted = |(owner, address): &&(Owner, Address)| {
-            let claim = state.claims.get(address).map(|stored| &stored.claim);
-            claim.is_some_and(|claim| claim.is_for(owner) || claim.origin == Origin::Reserved)
-        };
-        let missing = self.unadopted.iter().chain(&self.bypassed).find(|pair| !is_adopted(pair));
+        let missing = self.unadopted.iter().chain(&self.bypassed).find(|pair| !is_adopted(state, pair));
         if let Some((owner, address)) = missing.cloned() {
             let how = format!("{address} of {owner} is never adopted");
             self.broken(Promise::Rebuilt, how, &[(Some(&owner), address)]);

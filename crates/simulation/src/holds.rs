@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cadastre_core::{Address, Claim, Live, Origin, Owner, Policy};
+use cadastre_core::{Address, Claim, Live, Origin, Owner, Policy, Text};
 use tokio::time::Instant;
 
 use cadastre_ledger::Stored;
@@ -21,8 +21,8 @@ struct Story {
 
 /// One object's time on the address.
 struct Tenure {
-    uid: String,
-    tokens: String,
+    uid: Text,
+    tokens: Text,
     /// The object, its pool and its claim said `Never` throughout, and no operator has stepped in.
     is_for_ever: bool,
     /// When each replica's watch first showed it.
@@ -58,10 +58,15 @@ impl Holds {
         story.tenure.take_if(|_| by_an_operator);
     }
 
-    pub fn in_use(&mut self, address: Address, live: &Live, is_for_ever: bool) {
+    /// With a claim or without. A watch that lags may show it on the address after a namesake has asked for that.
+    pub fn has(&mut self, address: Address, live: &Live) {
         if !self.ever_had.iter().any(|(owner, had)| *had == address && *owner == live.owner) {
             self.ever_had.push((live.owner.clone(), address));
         }
+    }
+
+    pub fn in_use(&mut self, address: Address, live: &Live, is_for_ever: bool) {
+        self.has(address, live);
         let story = self.stories.entry(address).or_default();
         (story.was_used, story.is_prolonged) = (true, false);
         // An earlier tenure's weaker policy may still be on its way to the claim.

@@ -1,7 +1,8 @@
 //! The real hooks, controllers, upkeep and plugin edits, in several processes, against a simulated API server.
 //!
 //! A seed decides everything: the pools, the requests, the faults and the order of steps. Time is simulated, so a run
-//! of many minutes takes milliseconds. `docs/simulation.md` says what is modelled. This crate has only tests.
+//! of many minutes takes milliseconds. `docs/development/simulation.md` says what is modelled. This crate has
+//! only tests.
 
 #![cfg(test)]
 

@@ -93,7 +93,7 @@ async fn command(plugin: &Process, target: Target) {
             let imported = Claim {
                 tenure: Tenure::AwaitingOwner,
                 policy: any_policy(world, kind),
-                placement: Placement { workload: workload_of(&owner), ..Placement::default() },
+                placement: Placement { workload: workload_of(&owner).map(Into::into), ..Placement::default() },
                 ..Claim::new(address, Some(owner), Origin::Imported)
             };
             ("imported", place(ledger, &imported, Mode::Write).await.map(drop))

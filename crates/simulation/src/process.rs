@@ -10,7 +10,7 @@ use std::{
 };
 
 use cadastre_core::{Claim, Kind, Layout};
-use cadastre_ledger::{Action, Settings, Subscriber, upkeep};
+use cadastre_ledger::{Action, ClaimsWatch, Settings, Subscriber, upkeep};
 use cadastre_uses::{
     Feed, Index, Ledger, Options,
     admission::Hook,
@@ -24,6 +24,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::{
     connection::Connection,
     profile::{GRACE, LONGEST_HOLD, LONGEST_SKEW, Weakness},
+    run,
     world::World,
 };
 
@@ -98,7 +99,7 @@ impl Process {
             if this.world().weakness != Some(Weakness::NoAdoption) {
                 upkeep::adopt_all(&this.ledger).await;
             }
-            this.world().server().checker.before_serving(this.name());
+            run::check(this.world(), |checker, state| checker.before_serving(state, this.name()));
             this.life.lock().is_serving = true;
             this.spawn(this.clone().run_node_controllers());
             if this.world().webhook.get().is_some() {
@@ -173,7 +174,7 @@ impl Process {
         life.woken_while_paused.drain(..).for_each(Waker::wake);
     }
 
-    /// The watch delivers nothing for a while, and the process does not know.
+    /// The watch delivers nothing for a while, and the process may not know.
     pub fn freeze(&self, feed: Feed, longest: Duration) {
         self.world().note("watch frozen", || format!("{feed:?} of {}", self.name()));
         self.life.lock().frozen_until.insert(feed, self.world().end_of_a_stall(longest));
@@ -220,7 +221,15 @@ impl Process {
             }
             let frozen_until = self.life.lock().frozen_until.remove(&feed);
             if let Some(thaw) = frozen_until {
+                let is_noticed = feed == Feed::Claims && !world.is_calm() && world.chance(50);
+                if is_noticed {
+                    world.note("watch known to be broken", || self.name().into());
+                    self.ledger.note_claims_watch(ClaimsWatch::Broken);
+                }
                 sleep_until(thaw).await;
+                if is_noticed {
+                    self.ledger.note_claims_watch(ClaimsWatch::Running);
+                }
             }
             if world.has_mishap() {
                 world.note("watch relisted", || format!("{feed:?} of {}", self.name()));

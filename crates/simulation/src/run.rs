@@ -153,6 +153,8 @@ pub async fn lose_the_ledger(world: &Arc<World>, replicas: &Replicas) {
     for replica in replicas.lock().iter() {
         replica.kill();
     }
+    // The first loss has freed what was held, and a controller's patch may be on its way with one of those addresses.
+    world.until_no_stall_is_left().await;
     sleep(TIME_TO_FINISH).await;
     world.server().lose_every_claim();
     world.set_calm(false);

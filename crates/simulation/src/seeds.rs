@@ -29,7 +29,7 @@ const EXPECTED: [(&str, u64); 3] = [
         1,
     ),
     (
-        "label removed in flight, pod created, service widened, service narrowed, service bypassed, was there before, claim passed on, \
+        "watch known to be broken, label removed in flight, pod created, service widened, service narrowed, service bypassed, was there before, claim passed on, \
          request abandoned, patch stalled, replica crashed, pool deleted, ServiceCIDR added, workload scaled, \
          reserved, imported, released, leak fixed",
         8,
@@ -116,10 +116,12 @@ pub fn assert_caught_by(run: Run, test: &str, weakness: Weakness, promises: &[Pr
     let is_promising = |seed: &u64| {
         let profile = World::new(*seed, None, false).profile;
         match weakness {
-            Weakness::Without(Safeguard::TakeoverRead) => profile.kinds == [Kind::Pod],
-            Weakness::Without(Safeguard::WaitForWitness) => profile.kinds == [Kind::Pod] && profile.pool_edits == 0,
-            Weakness::Without(Safeguard::Fence) => profile.kinds == [Kind::Node],
             Weakness::Without(Safeguard::Lanes) => profile.crowd > 0,
+            // A run with a crowd takes many times as long.
+            _ if profile.crowd > 0 => false,
+            Weakness::Without(Safeguard::WatchBarrier) => profile.kinds.contains(&Kind::Node),
+            Weakness::Without(Safeguard::TakeoverRead) => profile.kinds == [Kind::Pod],
+            Weakness::Without(Safeguard::Fence) => profile.kinds == [Kind::Node],
             _ => true,
         }
     };
@@ -172,11 +174,6 @@ fn an_address_is_lost_without_the_read_before_a_takeover() {
 #[test]
 fn an_address_is_lost_without_the_node_fence() {
     assert_caught(Weakness::Without(Safeguard::Fence), SAFETY);
-}
-
-#[test]
-fn a_hold_is_lost_without_the_wait_for_a_witness() {
-    assert_caught(Weakness::Without(Safeguard::WaitForWitness), &[Promise::HoldsAreKept]);
 }
 
 #[test]

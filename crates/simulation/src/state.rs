@@ -79,7 +79,7 @@ impl State {
         if claim.policy != Policy::WithWorkload {
             return claim.policy == Policy::Never;
         }
-        let scale = claim.placement.workload.as_ref().and_then(|workload| self.scale(workload));
+        let scale = claim.placement.workload.as_deref().and_then(|workload| self.scale(workload));
         let claims = || self.claims.values().map(|stored| &stored.claim);
         if claim.placement.group.is_some() {
             let runs = |other: &Claim| self.live_of(Kind::Pod).any(|pod| pod.holds(other.address));

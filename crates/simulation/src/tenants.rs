@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use cadastre_api::keys;
-use cadastre_core::{Address, Kind, Limits, Owner, Policy, Pool, Quota, Rules, ServiceRules};
+use cadastre_core::{Address, Kind, Limits, Live, Owner, Policy, Pool, Quota, Rules, ServiceRules};
 use cadastre_ledger::Safeguard;
 use cadastre_uses::feed::read_live;
 use futures::future::join_all;
@@ -17,7 +17,7 @@ use crate::{
     checker::Promise,
     history::Counts,
     operator,
-    process::Replicas,
+    process::{Process, Replicas},
     profile::{GRACE, LONGEST_HOLD, Weakness},
     run::{Outcome, come_to_rest, perform, start_replicas},
     scene::{any_address, manifest, number, ranges},
@@ -31,10 +31,11 @@ const NAMES: usize = 8;
 
 /// A claim whose address a replica has given to the hostile tenant.
 struct Given {
-    uid: String,
+    uid: cadastre_ledger::Uid,
     /// Its first request was answered, so no limit was waived for its being there already.
     is_first_hand: bool,
     was_stored: bool,
+    seemed_in_use: bool,
 }
 
 struct Siege {
@@ -93,9 +94,10 @@ impl Siege {
         if world.chance(50) {
             object["metadata"]["annotations"] = json!({keys::RELEASE_POLICY: "Never"});
         }
+        let ghosts_before = self.ghosts();
         let Some(mut object) = self.caller.admit(&owner, review("Service", &object, None)).await else { return };
         let address = read_live(Kind::Service.main_use(), &object.to_string()).unwrap().addresses[0];
-        self.judge(&owner, address);
+        self.judge(&owner, address, &[ghosts_before, self.ghosts()].concat());
 
         if world.chance(50)
             || !reaches_storage(world, &owner, began).await
@@ -139,20 +141,38 @@ impl Siege {
         }
     }
 
+    /// The deleted Services that some replica's watch still shows. To that replica, a claim in their name is in use.
+    fn ghosts(&self) -> Vec<Arc<Live>> {
+        let replicas = self.caller.replicas.lock().clone();
+        let shown = |replica: &Arc<Process>| replica.ledger.read(|index| index.all_live().cloned().collect::<Vec<_>>());
+        let objects = &self.caller.world.server().state.objects;
+        let is_gone = |live: &Arc<Live>| objects.get(&live.owner).is_none_or(|stored| stored.live.uid != live.uid);
+        replicas.iter().flat_map(shown).filter(is_gone).collect()
+    }
+
     /// Judges, from the server's own state, all that the tenant has been given and still has a claim on.
-    fn judge(&self, owner: &Owner, address: Address) {
+    fn judge(&self, owner: &Owner, address: Address, ghosts: &[Arc<Live>]) {
         let (mut server, mut given) = (self.caller.world.server(), self.given.lock());
         let claims = &server.state.claims;
         given.retain(|address, given| claims.get(address).is_some_and(|stored| stored.uid == given.uid));
         if let Some(stored) = claims.get(&address).filter(|stored| stored.claim.owner.as_ref() == Some(owner)) {
-            let is_first_hand = stored.uid == stored.revision.to_string();
-            let entry =
-                given.entry(address).or_insert(Given { uid: stored.uid.clone(), is_first_hand, was_stored: false });
+            let is_first_hand = stored.uid.to_string() == stored.revision.to_string();
+            let entry = given.entry(address).or_insert(Given {
+                uid: stored.uid.clone(),
+                is_first_hand,
+                was_stored: false,
+                seemed_in_use: false,
+            });
             entry.is_first_hand &= is_first_hand;
         }
+        for (address, given) in given.iter_mut() {
+            given.seemed_in_use |=
+                ghosts.iter().any(|ghost| ghost.holds(*address) && claims[address].claim.is_for(&ghost.owner));
+        }
         let first_hand = || given.iter().filter(|(_, given)| given.is_first_hand);
-        let never_stored = first_hand().filter(|(_, given)| !given.was_stored).count();
-        let is_first_version = |address: &Address| claims[address].uid == claims[address].revision.to_string();
+        let never_stored = first_hand().filter(|(_, given)| !given.was_stored && !given.seemed_in_use).count();
+        let is_first_version =
+            |address: &Address| claims[address].uid.to_string() == claims[address].revision.to_string();
         let for_ever = first_hand().filter(|(address, given)| {
             claims[*address].claim.policy == Policy::Never && (given.was_stored || is_first_version(address))
         });

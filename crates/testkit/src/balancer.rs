@@ -16,6 +16,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
 use crate::{NAMESPACE, Port, Replica, User};
@@ -50,8 +51,9 @@ impl Balancer {
         let mut task = JoinSet::new();
         task.spawn(async move {
             let mut connections = JoinSet::new();
+            let last_config = Arc::default();
             while let Ok((stream, _)) = listener.accept().await {
-                connections.spawn(serve(stream, client.clone(), router.clone()));
+                connections.spawn(serve(stream, client.clone(), Arc::clone(&last_config), router.clone()));
                 while connections.try_join_next().is_some() {}
             }
         });
@@ -59,10 +61,21 @@ impl Balancer {
     }
 }
 
-async fn serve(stream: TcpStream, client: kube::Client, router: axum::Router) -> Result<()> {
+async fn serve(
+    stream: TcpStream,
+    client: kube::Client,
+    last_config: Arc<Mutex<Option<Arc<rustls::ServerConfig>>>>,
+    router: axum::Router,
+) -> Result<()> {
     stream.set_nodelay(true)?;
-    let config = tls_config(client).await.inspect_err(|error| eprintln!("balancer: {error:#}"))?;
-    let stream = tokio_rustls::TlsAcceptor::from(Arc::new(config)).accept(stream).await?;
+    let config = match tls_config(client).await {
+        Ok(config) => Arc::clone(last_config.lock().await.insert(Arc::new(config))),
+        // A second API server may call while the one that we read from is down.
+        Err(error) => {
+            last_config.lock().await.clone().ok_or(error).inspect_err(|error| eprintln!("balancer: {error:#}"))?
+        }
+    };
+    let stream = tokio_rustls::TlsAcceptor::from(config).accept(stream).await?;
     hyper_util::server::conn::auto::Builder::new(TokioExecutor::new())
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
         .await

@@ -21,6 +21,7 @@ pub struct ClusterOptions {
     controller_manager_flags: Option<Vec<String>>,
     scheduler: bool,
     show_logs: bool,
+    is_durable: bool,
 }
 
 impl ClusterOptions {
@@ -58,6 +59,12 @@ impl ClusterOptions {
         self
     }
 
+    /// etcd syncs each write to the disk, as it does in production, and there is room for a very large cluster.
+    pub fn durable(mut self) -> Self {
+        self.is_durable = true;
+        self
+    }
+
     /// Starts the control plane and waits until it serves.
     pub async fn start(self) -> Result<Cluster> {
         let sandbox = Sandbox::new(self.show_logs)?;
@@ -78,10 +85,16 @@ impl ClusterOptions {
             // Nobody would make the default ServiceAccounts that this plugin asks for.
             .args(self.controller_manager_flags.is_none().then_some("--disable-admission-plugins=ServiceAccount"))
             .args(&self.api_server_flags);
+        if self.is_durable {
+            // Of two values for one flag, the later counts.
+            etcd_command.args(["--unsafe-no-fsync=false", "--quota-backend-bytes=8589934592"]);
+            api_server_command.env("GOMEMLIMIT", "12GiB");
+        }
 
         let etcd = start_etcd(&sandbox, &mut etcd_command, &etcd_url).await?;
         let mut cluster = Cluster {
             components: Vec::new(),
+            added_api_servers: Vec::new(),
             api_server: sandbox.spawn("kube-apiserver", &mut api_server_command)?,
             etcd,
             api_server_command,
@@ -107,6 +120,7 @@ impl ClusterOptions {
 /// Dereferences to its administrator.
 pub struct Cluster {
     components: Vec<Daemon>,
+    added_api_servers: Vec<AddedApiServer>,
     api_server: Daemon,
     etcd: Daemon,
     api_server_command: Command,
@@ -115,6 +129,32 @@ pub struct Cluster {
     peer_url: String,
     admin: User,
     ports: Vec<Port>,
+}
+
+/// An API server from [`Cluster::add_api_server`].
+pub struct AddedApiServer {
+    name: String,
+    command: Command,
+    admin: User,
+    daemon: Option<Daemon>,
+}
+
+impl AddedApiServer {
+    /// Ends the process with SIGKILL.
+    pub fn kill(&mut self) {
+        self.daemon = None;
+    }
+
+    /// Kills it if it runs, starts it on the same port, and waits until it serves.
+    pub async fn restart(&mut self) -> Result<()> {
+        self.kill();
+        let daemon = self.daemon.insert(self.admin.endpoint.sandbox.spawn(&self.name, &mut self.command)?);
+        eventually("the added API server is ready", async || {
+            daemon.ensure_running()?;
+            Ok(self.admin.request("GET", "/readyz", None).await.map(drop)?)
+        })
+        .await
+    }
 }
 
 /// A snapshot of etcd, from [`Cluster::back_up_etcd`].
@@ -134,6 +174,7 @@ impl Cluster {
             controller_manager_flags: None,
             scheduler: false,
             show_logs: true,
+            is_durable: false,
         }
     }
 
@@ -163,16 +204,18 @@ impl Cluster {
         let mut command = go_command(Program::KubeApiserver).await?;
         // Of two values for one flag, the later counts.
         command.args(self.api_server_command.get_args()).arg(secure_port_flag(&port));
-        let mut daemon = endpoint.sandbox.spawn(&format!("kube-apiserver-{}", port.address().port()), &mut command)?;
         let admin = endpoint.user_at(&format!("https://{}", port.address()), "admin", Some("system:masters")).await?;
-        eventually("the added API server is ready", async || {
-            daemon.ensure_running()?;
-            Ok(admin.request("GET", "/readyz", None).await?)
-        })
-        .await?;
-        self.components.push(daemon);
+        let name = format!("kube-apiserver-{}", port.address().port());
+        let mut server = AddedApiServer { name, command, admin: admin.clone(), daemon: None };
+        server.restart().await?;
+        self.added_api_servers.push(server);
         self.ports.push(port);
         Ok(admin)
+    }
+
+    /// In the order in which they were added.
+    pub fn added_api_servers(&mut self) -> &mut [AddedApiServer] {
+        &mut self.added_api_servers
     }
 
     /// Saves a snapshot of etcd while it runs.

@@ -29,6 +29,7 @@ pub struct Kubelet {
     addresses: Vec<Value>,
     capacity: Value,
     needs_block: bool,
+    show_errors: bool,
 }
 
 /// A kubelet at work in the background, until dropped.
@@ -47,6 +48,7 @@ impl Kubelet {
             addresses: vec![json!({"type": "Hostname", "address": name})],
             capacity: json!({"cpu": "64", "memory": "256Gi", "pods": "2000", "hugepages-2Mi": "64Mi"}),
             needs_block: true,
+            show_errors: true,
         };
         Ok(kubelet
             .label("kubernetes.io/hostname", name)
@@ -80,6 +82,12 @@ impl Kubelet {
     /// Reports Ready without a podCIDR, as under a CNI that has its own IPAM.
     pub fn ready_without_block(mut self) -> Self {
         self.needs_block = false;
+        self
+    }
+
+    /// Prints no errors. For programs that kill the API server on purpose.
+    pub fn quiet(mut self) -> Self {
+        self.show_errors = false;
         self
     }
 
@@ -143,7 +151,9 @@ impl Kubelet {
         tasks.spawn(async move {
             loop {
                 // This begins with a list, so what failed is tried again.
-                if let Err(error) = kubelet.play_pods().await {
+                if let Err(error) = kubelet.play_pods().await
+                    && kubelet.show_errors
+                {
                     eprintln!("kubelet {}: {error:#}", kubelet.name);
                 }
                 tokio::time::sleep(RETRY_PAUSE).await;

@@ -47,7 +47,7 @@ mod wait;
 pub mod workspace;
 
 pub use cadastre::{Cadastre, CadastreOptions};
-pub use cluster::{Cluster, ClusterOptions, EtcdBackup};
+pub use cluster::{AddedApiServer, Cluster, ClusterOptions, EtcdBackup};
 pub use image::Image;
 pub use kubelet::{Kubelet, RunningKubelet};
 pub use metrics::Metrics;

@@ -232,7 +232,8 @@ impl Call {
         demand: &mut dyn Demand<Watched>,
     ) -> Result<Grant, Refusal> {
         let (owner, key) = (request.owner.clone(), crate::all::of(request.kind).token_annotation());
-        let grant = assign(ledger, Request { requester: Some(self.requester()), ..request }, demand, self.mode()).await;
+        let grant =
+            assign(ledger, Request { requester: Some(self.requester().into()), ..request }, demand, self.mode()).await;
         if let Err(refusal) = &grant
             && self.mode() == Mode::Write
         {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cadastre_core::{Pool, PoolId, Refusal, Request};
+use cadastre_core::{Claim, Pool, PoolId, Refusal, Request};
 use cadastre_ledger::{
     assign::add_namespace_labels,
     plan::{Demand, Pick, Plan, consider, plan},
@@ -58,6 +58,9 @@ fn verdicts(index: &Index, request: &Request, picks: &[Pick]) -> Vec<Verdict> {
     let winner = ranked.iter().position(|pool| given(pool).is_some());
     let verdict = |(place, pool): (usize, &Arc<Pool>)| {
         let why = match (given(pool), obstacle(index, request, pool), winner.filter(|winner| *winner < place)) {
+            (Some(pick), ..) if pick.reused().is_some_and(|old| is_joined(&old.claim, request)) => {
+                format!("it has {} for others, whom this owner would join", pick.address)
+            }
             (Some(pick), ..) if pick.reused().is_some() => format!("it has {} for this owner already", pick.address),
             (Some(_), ..) => "it is the first that matches and has room".into(),
             (None, Some(obstacle), _) => obstacle,
@@ -73,6 +76,10 @@ fn verdicts(index: &Index, request: &Request, picks: &[Pick]) -> Vec<Verdict> {
         Verdict { pool: pool.id.clone(), chosen: given(pool).is_some(), why }
     };
     ranked.iter().copied().chain(others).enumerate().map(verdict).collect()
+}
+
+fn is_joined(claim: &Claim, request: &Request) -> bool {
+    !claim.shares().is_empty() && !claim.is_for(&request.owner)
 }
 
 fn obstacle(index: &Index, request: &Request, pool: &Pool) -> Option<String> {

@@ -30,6 +30,11 @@ impl Feed {
         let others = [Self::Claims, Self::Namespaces, Self::ServiceCidrs, Self::IpAddresses, Self::DefaultRange];
         others.into_iter().chain(PoolKind::ALL.map(Self::Pools)).chain(Kind::ALL.map(Self::Owners))
     }
+
+    /// Whether it says which ranges there are, and whose.
+    pub fn shapes_the_layout(self) -> bool {
+        matches!(self, Self::Pools(_) | Self::ServiceCidrs | Self::DefaultRange)
+    }
 }
 
 impl std::fmt::Display for Feed {
@@ -46,6 +51,7 @@ impl std::fmt::Display for Feed {
     }
 }
 
+/// A list keeps one for each object, so the large and rare ones are boxed.
 #[derive(Clone, Debug)]
 pub enum Record {
     Claim(Arc<Stored>),
@@ -54,9 +60,9 @@ pub enum Record {
     Object(Vec<Arc<Live>>),
     /// Its labels are `None` if they are too many to keep. They are then read for each request.
     Namespace(String, Option<Labels>),
-    ServiceCidr(ServiceCidr),
+    ServiceCidr(Box<ServiceCidr>),
     IpAddress(Address),
-    DefaultRange(DefaultRangeSpec),
+    DefaultRange(Box<DefaultRangeSpec>),
 }
 
 impl Record {
@@ -152,9 +158,11 @@ fn put(index: &mut Index, record: Record) -> bool {
             return old.is_none_or(|old| old.pool != record.pool);
         }
         Record::ServiceCidr(cidr) => {
-            return index.uses.services.by_name.insert(cidr.name.clone(), cidr.clone()) != Some(cidr);
+            return index.uses.services.by_name.insert(cidr.name.clone(), (*cidr).clone()) != Some(*cidr);
         }
-        Record::DefaultRange(spec) => return std::mem::replace(&mut index.uses.default_range, spec.clone()) != spec,
+        Record::DefaultRange(spec) => {
+            return std::mem::replace(&mut index.uses.default_range, (*spec).clone()) != *spec;
+        }
         Record::Namespace(name, labels) => {
             let old = index.namespaces.insert(name.clone(), labels);
             note_namespace(index, name, old.flatten().as_ref());
@@ -172,7 +180,7 @@ fn remove(index: &mut Index, record: &Record) -> bool {
             index.uses.audiences.forget(&record.pool.id);
             return index.uses.pools.remove(&record.pool.id).is_some();
         }
-        Record::DefaultRange(_) => return put(index, Record::DefaultRange(DefaultRangeSpec::default())),
+        Record::DefaultRange(_) => return put(index, Record::DefaultRange(Box::default())),
         Record::ServiceCidr(cidr) => return index.uses.services.by_name.remove(&cidr.name).is_some(),
         Record::Namespace(name, _) => {
             let old = index.namespaces.remove(name);
@@ -184,7 +192,7 @@ fn remove(index: &mut Index, record: &Record) -> bool {
 }
 
 fn replace(index: &mut Index, feed: Feed, records: Vec<Record>, revision: Revision) -> bool {
-    let mut alters_layout = matches!(feed, Feed::Pools(_) | Feed::ServiceCidrs | Feed::DefaultRange);
+    let mut alters_layout = feed.shapes_the_layout();
     match feed {
         Feed::Claims => {
             let claims = records

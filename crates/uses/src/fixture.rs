@@ -126,11 +126,13 @@ impl World {
     }
 
     pub fn cidr(self, cidr: ServiceCidr) -> Self {
-        self.change(Change::Put(Record::ServiceCidr(cidr)))
+        self.change(Change::Put(Record::ServiceCidr(cidr.into())))
     }
 
     pub fn claim(self, claim: Claim) -> Self {
-        self.change(Change::Put(Record::Claim(Stored { claim, uid: String::new(), revision: 1, created: NOW }.into())))
+        self.change(Change::Put(Record::Claim(
+            Stored { claim, uid: cadastre_ledger::Uid::None, revision: 1, created: NOW }.into(),
+        )))
     }
 
     pub fn live(self, live: Live) -> Self {

@@ -102,7 +102,7 @@ proptest! {
         edits in prop::collection::vec((select(PoolKind::ALL.to_vec()), 0..3u8, small_range(), prop::option::weighted(0.1, small_range()), 0..8u8), 1..12),
     ) {
         let mut index = Index::default();
-        Change::Put(Record::ServiceCidr(cidr("kubernetes", "10.96.0.0/24"))).apply_to(&mut index);
+        Change::Put(Record::ServiceCidr(cidr("kubernetes", "10.96.0.0/24").into())).apply_to(&mut index);
         for (kind, name, range, exclude, variant) in edits {
             let (mut spec, mut status) = (spec_over(kind, range.parse().unwrap()), json!({}));
             spec["exclude"] = json!(Vec::from_iter(exclude));

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cadastre_api::keys;
-use cadastre_core::{Address, Kind, Labels, Live, Owner, Policy, PoolKind, Reason, Refusal, Request};
+use cadastre_core::{Address, Kind, Labels, Live, Owner, Policy, PoolKind, Reason, Refusal, Request, Text};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Deserializer};
 
@@ -85,7 +85,7 @@ impl Meta {
         (bytes <= MOST_LABEL_BYTES).then_some(&self.labels)
     }
 
-    pub(crate) fn packed_labels(&self) -> Option<Box<str>> {
+    pub(crate) fn packed_labels(&self) -> Option<Text> {
         Some(
             self.bounded_labels()?
                 .iter()

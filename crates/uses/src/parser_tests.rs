@@ -136,7 +136,7 @@ proptest! {
     fn a_pod_owns_the_addresses_of_its_annotation(ips in vec(spelled_ip(), 0..4), prefix_len in 0..=32) {
         let entries: Value = ips.iter().map(|(_, text)| json!({"address": format!("{text}/{prefix_len}")})).collect();
         let meant: Vec<Address> = ips.iter().map(|(ip, _)| (*ip).into()).collect();
-        prop_assert_eq!(pod(keys::ADDRESSES, &entries.to_string()).live().addresses, meant);
+        prop_assert_eq!(pod(keys::ADDRESSES, &entries.to_string()).live().addresses.to_vec(), meant);
     }
 
     #[test]
@@ -197,7 +197,7 @@ proptest! {
         match request {
             Ok(Some((request, brought))) => {
                 prop_assert_eq!(request.owner.to_string().parse(), Ok(live.owner));
-                prop_assert!(brought.is_none_or(|brought| brought == live.addresses));
+                prop_assert!(brought.is_none_or(|brought| *brought == *live.addresses));
             }
             Ok(None) => {}
             Err(refusal) => {

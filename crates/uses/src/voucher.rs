@@ -159,3 +159,40 @@ impl Hook for ForgedVoucherHook {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod parser_tests {
+    use cadastre_fuzzing::{damaged, mutated};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn link() -> impl Strategy<Value = String> {
+        let sound = json!({
+            "addresses": ["10.96.0.5"], "brought": usize::MAX, "shape": [["IPv4"], null], "notes": {"old": "a"},
+        });
+        prop_oneof![
+            mutated(Just(format!("{PREFIX}{sound}"))),
+            damaged(Just(sound)).prop_map(|json| format!("{PREFIX}{json}"))
+        ]
+    }
+
+    proptest! {
+        #[test]
+        fn fuzzed_vouchers_take_a_note_and_keep_the_rest_or_are_ignored(link in link(), words in any::<String>()) {
+            let before = json!({"metadata": {"name": "a", "selfLink": link}});
+            let mut object = before.clone();
+            leave_note(&mut object, "new", &words);
+            if let Some(earlier) = Voucher::on(&before) {
+                prop_assert_eq!(note::<String>(&object, "new"), Some(words));
+                let mut later = Voucher::on(&object).unwrap();
+                later.notes.remove("new");
+                prop_assert_eq!(json!(later), json!(earlier));
+            } else {
+                prop_assert_eq!(&object, &before);
+            }
+            take_off(&mut object);
+            prop_assert_eq!(object, json!({"metadata": {"name": "a"}}));
+        }
+    }
+}

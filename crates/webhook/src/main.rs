@@ -98,7 +98,7 @@ async fn serve(tasks: &Tasks, mut stop: impl Future<Output = ()> + Unpin) -> Res
     };
     let ledger = async {
         context.health.until_listed(Feed::all()).await;
-        // The pods may have been listed before the pools that they can run in.
+        // A pod pool may have changed while the pods were being listed.
         context.ledger.until(|index| !index.uses.coverage.is_behind()).await;
         adopt_all(&context.ledger).await;
         // Not after the certificate: cert-manager may need a pod network, and so nodes with blocks.

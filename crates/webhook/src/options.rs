@@ -2,8 +2,8 @@
 
 use std::{net::SocketAddr, num::NonZeroUsize, path::PathBuf, time::Duration};
 
+use cadastre_api::parse_duration;
 use clap::{CommandFactory, Parser, ValueEnum, error::ErrorKind};
-use humantime::parse_duration;
 
 use crate::{server, tls};
 
@@ -85,7 +85,7 @@ pub struct Options {
     #[arg(long)]
     pub galaxy_compat: bool,
 
-    /// Report not ready when a watch has been broken for this long. The one on IPAllocations is allowed at most 5s
+    /// Report not ready when a watch has been broken for this long. The one on IPAllocations is allowed at most 5s, unless it is catching up
     #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = parse_duration)]
     pub stale_after: Duration,
 

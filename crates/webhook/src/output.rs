@@ -29,6 +29,9 @@ impl Output {
             (buffered().finish(std::io::stdout()), buffered().finish(std::io::stderr()));
         let dropped_log_lines = log.error_counter();
         let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
+        // The client logs every request that fails, which is each try of each watch while the API server is away. Our own
+        // lines say what failed, once.
+        let filter = filter.add_directive("kube_client::client::builder=off".parse().unwrap_or_default());
         let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(log);
         match format {
             LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),

@@ -158,8 +158,10 @@ mod tests {
             let address = format!("10.9.{}.{}", number / 256, number % 256).parse().unwrap();
             let claim = Claim::new(address, format!("pod/team-{number}/a").parse().ok(), Origin::Assigned);
             let claim = Claim { pool: Some("pods".into()), ..claim };
-            Change::Put(Record::Claim(Stored { claim, uid: String::new(), revision: 1, created: 0 }.into()))
-                .apply_to(&mut index);
+            Change::Put(Record::Claim(
+                Stored { claim, uid: cadastre_ledger::Uid::None, revision: 1, created: 0 }.into(),
+            ))
+            .apply_to(&mut index);
         }
         let (metrics, mut text) = (Metrics::new(), String::new());
         measure_quotas(&metrics, &index);

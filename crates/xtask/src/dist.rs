@@ -18,21 +18,21 @@ const COMPLETER: &str = "#!/bin/sh\nexec kubectl-ipam __complete \"$@\"\n";
 const PLATFORMS: [(&str, &str); 5] =
     [("linux", "amd64"), ("linux", "arm64"), ("darwin", "amd64"), ("darwin", "arm64"), ("windows", "amd64")];
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Args {
     /// The URL under which the archives will be published. Without it, the manifest is good only
     /// for `kubectl krew install --manifest FILE --archive FILE`
     #[arg(long, value_name = "URL")]
-    base_url: Option<String>,
+    pub base_url: Option<String>,
     /// The project's page, for the manifest
     #[arg(long, value_name = "URL")]
-    homepage: Option<String>,
+    pub homepage: Option<String>,
     /// Build nothing: describe the archives that are in dist/ already
     #[arg(long)]
-    manifest_only: bool,
+    pub manifest_only: bool,
     /// Use the dev profile, which builds sooner and runs slower
     #[arg(long)]
-    dev: bool,
+    pub dev: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {

@@ -24,13 +24,13 @@ pub async fn run(args: &Args) -> Result<()> {
         files.entry(entry?.path()).or_insert(None);
     }
     let crds = serde_json::to_value(cadastre_api::crds())?;
-    files.insert(workspace::root().join("docs/crds.md"), Some(crate::crd_reference::render(&crds)));
+    files.insert(workspace::root().join("docs/reference/crds.md"), Some(crate::crd_reference::render(&crds)));
     sync(&files, args.check)?;
 
     crate::cargo::build_with_tests()?;
     let reference = Run::new(workspace::program("kubectl-ipam")?).arg("reference").ok().await?;
     ensure!(!reference.is_empty(), "`kubectl-ipam reference` printed nothing");
-    sync(&[(workspace::root().join("docs/cli.md"), Some(reference))].into(), args.check)
+    sync(&[(workspace::root().join("docs/reference/cli.md"), Some(reference))].into(), args.check)
 }
 
 /// What each file must hold, or `None` if it must not exist.

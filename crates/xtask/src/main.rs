@@ -5,6 +5,8 @@ mod cargo;
 mod crd_reference;
 mod demo;
 mod dist;
+#[cfg(test)]
+mod doc_links;
 mod etcd;
 mod generate;
 mod image;

@@ -11,7 +11,7 @@ use cadastre_testkit::{browser, metallb, multus, netbox, real_nodes, workspace};
 use clap::ValueEnum;
 
 use crate::cargo::{self, run as foreground};
-use crate::{generate, image};
+use crate::{dist, generate, image};
 
 const THREADS_VARIABLE: &str = "RUST_TEST_THREADS";
 /// Bounds the memory used on a machine with many cores.
@@ -59,11 +59,11 @@ const ALIKE_ON_EVERY_VERSION: [&str; 39] = [
     "unreadable_owners",
 ];
 /// The end-to-end tests that are marked as ignored, since each of these modules has a tier of its own.
-const IGNORED_MODULES: [&str; 4] = ["metallb::", "multus::", "netbox::", "real_nodes::"];
+const IGNORED_MODULES: [&str; 5] = ["installs::", "metallb::", "multus::", "netbox::", "real_nodes::"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The tiers to run [default: all but metallb and multus]
+    /// The tiers to run [default: all but installs, metallb and multus]
     tiers: Vec<Tier>,
     /// Passed to the test programs, such as a part of a test's name
     #[arg(last = true, value_name = "TEST_ARGS")]
@@ -86,6 +86,8 @@ enum Tier {
     RealNodes,
     /// cadastre-netbox against a real NetBox; needs micromamba, mamba or conda
     Netbox,
+    /// Installing the plugin from a git URL and from the release archive; needs git
+    Installs,
     /// The delivery MetalLB against its real controller; needs root, and the folder that `CADASTRE_METALLB` names
     Metallb,
     /// The delivery Multus on real kubelets; needs root, and the folder that `CADASTRE_MULTUS` names
@@ -93,9 +95,14 @@ enum Tier {
 }
 
 impl Tier {
-    /// We cannot fetch MetalLB or Multus, so their tiers run only when they are named.
+    /// We cannot fetch MetalLB or Multus, and `installs` compiles the plugin twice more. So these run only when they
+    /// are named.
     fn defaults() -> Vec<Self> {
-        Self::value_variants().iter().copied().filter(|tier| !matches!(tier, Self::Metallb | Self::Multus)).collect()
+        Self::value_variants()
+            .iter()
+            .copied()
+            .filter(|tier| !matches!(tier, Self::Installs | Self::Metallb | Self::Multus))
+            .collect()
     }
 }
 
@@ -159,6 +166,7 @@ async fn run_tier(tier: Tier, test_args: &[String]) -> Result<Outcome> {
         Tier::Upgrade => return upgrade(test_args).await,
         Tier::RealNodes => return on_real_nodes(test_args).await,
         Tier::Netbox => return beside_netbox(test_args).await,
+        Tier::Installs => installs(test_args).await?,
         Tier::Metallb => beside_metallb(test_args).await?,
         Tier::Multus => behind_multus(test_args).await?,
     }
@@ -313,6 +321,13 @@ async fn beside_netbox(test_args: &[String]) -> Result<Outcome> {
     cargo::build_with_tests()?;
     foreground(ignored_tests_of("netbox::").args(test_args))?;
     Ok(Outcome::Passed)
+}
+
+async fn installs(test_args: &[String]) -> Result<()> {
+    fetch_control_plane(&Program::KubeApiserver.version()).await?;
+    dist::run(&dist::Args { dev: true, ..dist::Args::default() })?;
+    cargo::build_with_tests()?;
+    foreground(ignored_tests_of("installs::").args(test_args))
 }
 
 /// Whoever names this tier wants it run, so what it lacks is a failure.

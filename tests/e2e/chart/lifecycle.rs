@@ -75,8 +75,10 @@ async fn upgrade_with_a_disabled_pool(admin: &User, manual: &Manual, values: &Va
 async fn whole_life(helm_version: &str, wait: &str, release: &str, home: &str) -> Result<()> {
     let control_plane = cluster_with_rollouts().await?;
     let cluster = control_plane.with_helm(helm_version).await?;
-    let manual = Manual::open("operations.md", &cluster)?
+    let manual = Manual::open("docs/guides/upgrade.md", &cluster)?
         .replacing("upgrade cadastre", &format!("upgrade {release}"))
+        .replacing(NAMESPACE, home);
+    let uninstall = Manual::open("docs/guides/uninstall.md", &cluster)?
         .replacing("uninstall cadastre", &format!("uninstall {release}"))
         .replacing(NAMESPACE, home);
     let (listen, next) = (Port::reserve()?, next_version(cluster.dir()).await?);
@@ -115,7 +117,7 @@ async fn whole_life(helm_version: &str, wait: &str, release: &str, home: &str) -
 
     let claims = cluster.list("IPAllocation", "").await?;
     assert!(claims.len() >= 2, "{claims:?}");
-    manual.step("Uninstall", 0)?.ok().await?;
+    uninstall.step("Uninstall", 0)?.ok().await?;
     cluster.create(&opted_in(namespace("tenant"))).await?;
     for object in [service("tenant/later"), floating_pod("tenant/later"), node("later")] {
         eventually("the cluster works without us", async || Ok(cluster.dry_run(&object).await?)).await?;
@@ -168,10 +170,10 @@ async fn rendered_manifests_work_without_helm_and_meet_the_restricted_pod_standa
         "networkPolicy": {"enabled": true, "apiServerFrom": [{"ipBlock": {"cidr": "10.0.0.0/28"}}]},
         "metrics": {"dashboard": {"enabled": true}},
     });
-    let manual = Manual::open("install.md", &cluster)?;
+    let manual = Manual::open("docs/guides/gitops.md", &cluster)?;
     manual.write("values.yaml", &values.to_string())?;
     manual.run("Without Helm in the cluster").await?;
-    manual.run("Values").await?;
+    Manual::open("docs/guides/install.md", &cluster)?.run("Give people access").await?;
     let editor = cluster.as_user("someone", Some("network-team")).await?;
     eventually("the team may read pools", async || Ok(editor.get(NODE_POOL, "nodes").await?)).await?;
     let warn = json!({}).labelled("pod-security.kubernetes.io/warn", "restricted");

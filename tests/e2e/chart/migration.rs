@@ -1,4 +1,4 @@
-//! The commands of docs/migrate.md, there and back, against the real built-in allocator.
+//! The commands of docs/guides/migrate.md, there and back, against the real built-in allocator.
 
 use std::collections::HashSet;
 use std::process::Stdio;
@@ -44,7 +44,7 @@ async fn a_live_cluster_moves_over_and_back_with_no_node_renumbered() -> Result<
     let (cluster, listen) = (cluster_with_rollouts().await?, Port::reserve()?);
     // There are no nodes to run replicas on, so the test runs the Deployment's command after each rollout.
     let outside = format!("--set replicaCount=0 --set webhook.url=https://{}", listen.address());
-    let manual = Manual::open("migrate.md", &cluster)?
+    let manual = Manual::open("docs/guides/migrate.md", &cluster)?
         .replacing("--set image.repository=registry.example.com/cadastre", &outside);
     let roll_out = async |mut old: Child| {
         old.kill().await?;
@@ -95,7 +95,7 @@ async fn a_live_cluster_moves_over_and_back_with_no_node_renumbered() -> Result<
     }
     assert_eq!(block_of(&cluster, "old").await?, old);
 
-    Manual::open("operations.md", &cluster)?.run("Uninstall").await?;
+    Manual::open("docs/guides/uninstall.md", &cluster)?.run("Uninstall").await?;
     for kind in ["CustomResourceDefinition", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"] {
         assert_eq!(cluster.list(kind, "").await?, [] as [Value; 0], "{kind}");
     }
@@ -137,7 +137,7 @@ async fn give_a_tenant_its_pool(admin: &User, manual: &Manual) -> Result<()> {
 
 /// Nothing that the uninstall leaves may stand in the way.
 async fn install_again_outside_the_cluster(admin: &User, listen: &Port) -> Result<()> {
-    let manual = Manual::open("install.md", admin)?
+    let manual = Manual::open("docs/guides/install.md", admin)?
         .replacing("127.0.0.1:8443", &listen.address().to_string())
         .replacing("127.0.0.1:9090", "127.0.0.1:0");
     manual.step("Outside the cluster", 0)?.ok().await?;

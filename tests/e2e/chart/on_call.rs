@@ -1,4 +1,4 @@
-//! The commands of docs/on-call.md, as they are written there.
+//! The commands of docs/troubleshooting/on-call.md and of the first look, as they are written.
 
 use anyhow::{Result, ensure};
 use cadastre_testkit::{Cadastre, Cluster, eventually, workspace};
@@ -16,7 +16,7 @@ stand_alone! {
 }
 
 async fn every_alert_links_to_its_section() -> Result<()> {
-    let page = std::fs::read_to_string(workspace::root().join("docs/on-call.md"))?;
+    let page = std::fs::read_to_string(workspace::root().join("docs/troubleshooting/on-call.md"))?;
     let objects = super::monitoring::monitoring_objects().await?;
     let groups = find(&objects, "PrometheusRule", "cadastre")?["spec"]["groups"].as_array().unwrap();
     let rules: Vec<_> = groups.iter().flat_map(|group| group["rules"].as_array().unwrap()).collect();
@@ -37,11 +37,12 @@ async fn the_page_leads_through_a_full_pool_an_outage_and_back() -> Result<()> {
     let values = json!({"pools": {"node": {"nodes": nodes}}});
     let mut scene = Scene::start_with(Cluster::options(), Cadastre::options().values(values)).await?;
     let viewer = Ipam(user_with_role(&scene, "cadastre-viewer").await?);
-    let page = Manual::open("on-call.md", &scene)?.replacing("POOL", "shop").replacing("NAME", "late");
+    let page =
+        Manual::open("docs/troubleshooting/on-call.md", &scene)?.replacing("POOL", "shop").replacing("NAME", "late");
 
     scene.add_pool(&service_pool("shop", "10.96.7.7")).await?;
     scene.create(&service("first")).await?;
-    assert_says(&page.run("First look").await?, &["PoolFull"]);
+    assert_says(&Manual::open("docs/troubleshooting/README.md", &scene)?.run("First look").await?, &["PoolFull"]);
     page.run("CadastrePoolNearlyFull").await?;
     eventually("the pool has room", async || Ok(scene.create(&service("second")).await?)).await?;
 
@@ -112,7 +113,7 @@ async fn a_part_that_was_edited_away_is_reported_and_put_back() -> Result<()> {
     for name in disarmed {
         scene.kubectl(["delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", name]).ok().await?;
     }
-    Manual::open("on-call.md", &scene)?.run("CadastrePartMissing").await?;
+    Manual::open("docs/troubleshooting/on-call.md", &scene)?.run("CadastrePartMissing").await?;
     until_each_part_is(0.0).await?;
     eventually("nothing is missing", async || viewer.done("check", &["0 errors"]).await).await?;
     Ok(())

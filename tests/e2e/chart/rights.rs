@@ -18,7 +18,7 @@ scenarios! {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ending {
-    /// `docs/security.md` lists this as what a compromised replica can do.
+    /// `docs/concepts/security.md` lists this as what a compromised replica can do.
     Succeeds,
     StoppedByThePolicy,
     StoppedByRbac,
@@ -269,7 +269,7 @@ async fn on_reading(thief: &Thief) -> Result<()> {
     Ok(())
 }
 
-/// What it may read beside what it may write. `docs/security.md` names these.
+/// What it may read beside what it may write. `docs/concepts/security.md` names these.
 const READ_ONLY: &str = "daemonsets deployments endpointslices ipaddresses jobs namespaces pods replicasets \
     replicationcontrollers services statefulsets validatingadmissionpolicies validatingadmissionpolicybindings";
 /// The owners of pods, beside those above, and the migrations of virtual machines.

@@ -80,7 +80,7 @@ async fn the_guide_leads_in_and_back_with_no_change_of_address() -> Result<()> {
     let observing = json!({"services": {"mode": "observe"}});
     let options = Cadastre::options().values(observing).flags(["--service-mode=observe"]);
     let _cadastre = options.start(&live.cluster).await?;
-    let (guide, ipam) = (Manual::open("metallb.md", &live.cluster)?, Ipam(User::clone(&live.cluster)));
+    let (guide, ipam) = (Manual::open("docs/guides/metallb.md", &live.cluster)?, Ipam(User::clone(&live.cluster)));
 
     assert_says(&guide.run("1. Preview").await?, &["kind: LoadBalancerIPPool", "delivery: MetalLB"]);
     guide.run("2. Import").await?;

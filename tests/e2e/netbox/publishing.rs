@@ -126,7 +126,7 @@ async fn what_someone_else_has_recorded_goes_to_no_new_owner(scene: &mut Scene) 
     .await?;
 
     program.kill();
-    Manual::open("netbox.md", scene)?
+    Manual::open("docs/guides/netbox.md", scene)?
         .replacing("nodecidrpool default", "nodecidrpool nodes")
         .run("Turning it off")
         .await?;

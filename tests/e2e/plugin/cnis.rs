@@ -1,4 +1,5 @@
-//! `check` beside a CNI. Its CRDs are stand-ins, and each scenario starts from the manifest in `docs/deliveries.md`.
+//! `check` beside a CNI. Its CRDs are stand-ins, and each scenario starts from the manifest in
+//! `docs/reference/deliveries.md`.
 
 use super::*;
 use crate::harness::{scenarios, stand_alone};
@@ -49,7 +50,7 @@ async fn as_documented(scene: &mut Scene, heading: &str) -> Result<Ipam> {
     scene.start_afresh().await?;
     // The harness does not know their kinds.
     scene.kubectl(["delete", &CRDS.map(|(.., plural)| plural).join(","), "--all", "-A"]).ok().await?;
-    let manifest = Manual::open("deliveries.md", scene)?.block(heading, "yaml", 0)?;
+    let manifest = Manual::open("docs/reference/deliveries.md", scene)?.block(heading, "yaml", 0)?;
     scene.kubectl(["apply", "-f", "-"]).stdin(manifest).ok().await?;
     let ipam = Ipam::viewer(scene).await?;
     finds(&ipam, &[]).await?;

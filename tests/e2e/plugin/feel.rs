@@ -38,7 +38,10 @@ async fn each_obstacle_gets_one_sentence() -> Result<()> {
         ("check --as nobody".into(), "permission denied"),
         (format!("pools {elsewhere}"), "cannot reach the cluster"),
         (format!("check {elsewhere}"), "cannot reach the cluster"),
-        (format!("pools {elsewhere} --context silent --request-timeout 200ms"), "no answer within 200ms"),
+        (
+            format!("pools {elsewhere} --context silent --request-timeout 200ms"),
+            "within 200ms, which --request-timeout",
+        ),
         (format!("pools {elsewhere} --context absent"), "cannot use the kubeconfig"),
         (format!("pools {elsewhere}.absent"), "no cluster is configured"),
     ] {

@@ -176,7 +176,7 @@ async fn sets_are_replaced_whole(scene: &Scene, format: &str, load: &str, rule: 
     assert_eq!(renew("198.19.0.0/16").await?, [""; 0]);
 
     scene.add_pool(&balancer_pool("edge", &[&pool])).await?;
-    let manual = Manual::open("firewalls.md", &firewall.user)?;
+    let manual = Manual::open("docs/guides/firewalls.md", &firewall.user)?;
     let recipe = manual.block("Keep a firewall current", "sh", usize::from(format == "ipset"))?;
     firewall.shell(&recipe).ok().await?;
     assert_eq!(firewall.members(format, "edge_v4").await?, [pool.as_str()]);

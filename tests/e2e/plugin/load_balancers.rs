@@ -120,6 +120,8 @@ async fn sharers_are_all_shown_and_are_no_fault(scene: &mut Scene) -> Result<()>
     let said = ipam.done(&format!("whois {SHARED}"), &words).await?.stdout;
     assert!(!said.contains("Note:"), "{said}");
     assert_eq!(ipam.json("describe edge", 0).await?["details"]["claims"]["in-use"], 1);
+    let third = balancer_on("shop/mail", 25).asking("sharing-key", "front");
+    ipam.fed(third.to_string(), "explain -f -", 0, &[SHARED, "whom this owner would join"]).await?;
 
     let cluster_ip = addresses(&scene.get("Service", "shop/web").await?).concat();
     for (filters, expected) in [

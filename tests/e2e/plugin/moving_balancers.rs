@@ -102,7 +102,7 @@ async fn the_guide_moves_in_from_metallb_and_back(scene: &mut Scene) -> Result<(
             .await?;
     }
 
-    let guide = Manual::open("metallb.md", scene)?;
+    let guide = Manual::open("docs/guides/metallb.md", scene)?;
     assert_says(&guide.run("1. Preview").await?, &["kind: LoadBalancerIPPool", "onRequest: true"]);
     assert!(scene.list(BALANCER_POOL, "").await?.is_empty());
     guide.run("2. Import").await?;

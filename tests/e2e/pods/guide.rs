@@ -1,4 +1,4 @@
-//! The commands of `docs/pods.md`, as they are written.
+//! The commands of `docs/guides/pods.md`, as they are written.
 
 use anyhow::{Context, Result, ensure};
 use cadastre_testkit::{Kubelet, eventually};
@@ -33,7 +33,7 @@ async fn until_addressed(scene: &Scene, app: &str, pods: usize) -> Result<Vec<St
 async fn every_recipe_gives_its_workload_floating_ips() -> Result<()> {
     let scene = super::with_controllers().await?;
     let _out_of_reach = Kubelet::new(&scene, "far").await?.address("10.7.0.5").ready_without_block().start().await?;
-    let manual = Manual::open("pods.md", &scene)?;
+    let manual = Manual::open("docs/guides/pods.md", &scene)?;
     manual.run("2. Make a pool").await?;
     eventually("the API server knows that the namespace opted in", async || {
         ensure!(scene.dry_run(&floating_pod("shop/probe")).await?["spec"]["affinity"].is_object());

@@ -31,7 +31,7 @@ type Blocks = [IpNet; 2];
 async fn a_new_cluster_boots_on_cadastre_and_outlives_a_crash_an_upgrade_and_an_outage() -> Result<()> {
     let mut cluster = RealCluster::start(&bridge_network()).await?;
     let result = async {
-        let manual = Manual::open("install.md", &cluster)?
+        let manual = Manual::open("docs/guides/install.md", &cluster)?
             .replacing("registry.example.com", "localhost")
             .replacing("192.0.2.10", API_SERVER);
         let values = values(&manual)?;
@@ -46,7 +46,7 @@ async fn a_new_cluster_boots_on_cadastre_and_outlives_a_crash_an_upgrade_and_an_
 
         let values = values.with(json!({"replicaCount": null}));
         manual.write("values.yaml", &values.to_string())?;
-        Manual::open("operations.md", &cluster)?.run("Upgrade").await?;
+        Manual::open("docs/guides/upgrade.md", &cluster)?.run("Upgrade").await?;
         a_crash_delays_creates_only(&cluster).await?;
         callers::start_pods(&cluster).await?;
         an_upgrade_loses_no_create(&cluster, "host-network", values.clone()).await?;
@@ -58,7 +58,7 @@ async fn a_new_cluster_boots_on_cadastre_and_outlives_a_crash_an_upgrade_and_an_
         the_program_for_netbox_runs(&cluster, default_network(values)).await?;
         the_cluster_works_without_cadastre(&mut cluster, second).await?;
 
-        Manual::open("operations.md", &cluster)?.run("Uninstall").await?;
+        Manual::open("docs/guides/uninstall.md", &cluster)?.run("Uninstall").await?;
         tutorial::follow(&cluster).await
     }
     .await;
@@ -213,7 +213,7 @@ async fn an_upgrade_loses_no_create(cluster: &RealCluster, release: &str, mut va
 
 /// The nodes can reach no NetBox. To say so on a pool, the program needs its image, its mounts and its rights.
 async fn the_program_for_netbox_runs(cluster: &RealCluster, values: Value) -> Result<()> {
-    let manual = Manual::open("netbox.md", cluster)?.replacing("netbox.example.com", "127.0.0.1:9");
+    let manual = Manual::open("docs/guides/netbox.md", cluster)?.replacing("netbox.example.com", "127.0.0.1:9");
     let guide: Value = serde_saphyr::from_str(&manual.block("Set it up", "yaml", 0)?)?;
     let authority = cluster.get("ConfigMap", "default/kube-root-ca.crt").await?["data"]["ca.crt"].take();
     let ours = json!({"netbox": {"caBundle": authority}, "podAnnotations": {"release": "pod-network"}});

@@ -58,7 +58,7 @@ pub async fn tenants_are_refused(cluster: &RealCluster) -> Result<()> {
     all_refused(ON_WORKER).await?;
     // This stays open, since the call has the API server's own address. It also shows that the calls above were sound.
     let on_n2 = replica_on(cluster, "n2").await?[0];
-    ensure!(makes_a_claim(cluster, ON_CONTROL_PLANE, on_n2).await?, "the limit in docs/security.md is gone");
+    ensure!(makes_a_claim(cluster, ON_CONTROL_PLANE, on_n2).await?, "the limit in docs/concepts/security.md is gone");
     for node in &cluster.nodes {
         nft(node, "delete table inet masq").await?;
     }

@@ -98,7 +98,9 @@ async fn the_manual_leaves_the_address_to_a_stranger(
     cluster.delete("Pod", "db-0").await?;
     until_refused(cluster, "db-0", address, stranger).await?;
 
-    let manual = Manual::open("cni.md", cluster)?.replacing("10.9.0.10", address).replacing("-n shop", "-n default");
+    let manual = Manual::open("docs/troubleshooting/stuck-pods.md", cluster)?
+        .replacing("10.9.0.10", address)
+        .replacing("-n shop", "-n default");
     manual.run("When another machine has the address").await?;
     let pod = wait_ready(cluster, "Pod", "db-0").await?;
     ensure!(pod["status"]["podIP"] != address, "{pod}");

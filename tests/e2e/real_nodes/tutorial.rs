@@ -11,7 +11,7 @@ use crate::fixtures::{Manual, SERVICE_POOL, assert_says};
 
 /// The cluster must be as kind leaves one: its nodes have blocks and the image, and Cadastre is not installed.
 pub async fn follow(admin: &User) -> Result<()> {
-    let manual = Manual::open("tutorial.md", admin)?;
+    let manual = Manual::open("docs/tutorial.md", admin)?;
     let address_of = async |name: &str| parse::<IpAddr>(&admin.get("Service", name).await?["spec"]["clusterIP"]);
     assert_says(&manual.run("3. Install").await?, &["service/default/kubernetes", "node/n1"]);
 

@@ -12,9 +12,12 @@ use crate::harness::{scenarios, stand_alone};
 
 scenarios! {
     on Scene::start:
+    a_replica_that_starts_lists_the_pods_once,
     a_broken_watch_resumes_without_a_list,
     a_watch_whose_history_is_gone_lists_again,
     a_replica_is_unready_while_its_watch_on_the_claims_is_broken,
+    a_single_address_is_confirmed_without_the_watch,
+    a_replica_is_ready_while_it_lists_the_claims_again,
 }
 
 stand_alone! {
@@ -57,6 +60,16 @@ fn listed(proxy: &Proxy) -> Vec<&'static str> {
 
 async fn until_reservations(scene: &Scene, count: f64) -> Result<()> {
     scene.until_metric("cadastre_claims", &[("state", "reserved")], count).await
+}
+
+async fn a_replica_that_starts_lists_the_pods_once(scene: &mut Scene) -> Result<()> {
+    scene.add_pool(&pod_pool("p", "10.217.0.0/24", "10.217.0.10-10.217.0.19")).await?;
+    let proxy = scene.restart_behind_a_proxy().await?;
+    until_all_are_watched(&proxy).await?;
+    let calls = proxy.calls();
+    let lists: Vec<_> = calls.iter().filter(|call| call.is(Verb::List, "pods") && call.limit != Some(1)).collect();
+    assert_eq!(lists.len(), 1, "{lists:?}");
+    Ok(())
 }
 
 async fn a_broken_watch_resumes_without_a_list(scene: &mut Scene) -> Result<()> {
@@ -113,6 +126,38 @@ async fn a_replica_is_unready_while_its_watch_on_the_claims_is_broken(scene: &mu
     proxy.heal();
     until_readiness(scene, 200, &[]).await?;
     assert_eq!(scene.born(&node("a")).await?, ["10.214.0.0/24"]);
+    Ok(())
+}
+
+async fn a_single_address_is_confirmed_without_the_watch(scene: &mut Scene) -> Result<()> {
+    let proxy = scene.restart_behind_a_proxy().await?;
+    scene.add_pool(&balancer_pool("p", &["10.216.0.0/16"])).await?;
+    proxy.inject(Fault::Cut, is_watch_on_claims);
+    proxy.forget_calls();
+    proxy.until_called(Verb::Watch, "ipallocations").await?;
+
+    // The search begins in this block, as the audit lines show, and only a read can find it.
+    scene.create(&reservation("10.216.0.0/24", None)).await?;
+    let given = scene.born_outside(&balancer("web")).await?;
+    assert!(given.len() == 1 && !given[0].starts_with("10.216.0."), "{given:?}");
+    assert_says(&scene.cadastre.log(), &[r#""address":"10.216.0."#]);
+    proxy.heal();
+    until_readiness(scene, 200, &[]).await
+}
+
+async fn a_replica_is_ready_while_it_lists_the_claims_again(scene: &mut Scene) -> Result<()> {
+    let proxy = scene.restart_behind_a_proxy().await?;
+    until_all_are_watched(&proxy).await?;
+    let is_on_claims = |call: &Call| matches!(call.verb, Verb::List | Verb::Watch) && call.resource == "ipallocations";
+    proxy.inject(Fault::Cut, is_on_claims);
+    until_readiness(scene, 503, &["IPAllocations"]).await?;
+    // This failure makes it forget where the watch was, as a restart of the API server does.
+    proxy.inject(Fault::Fail(404), is_on_claims);
+    until_readiness(scene, 503, &["not installed"]).await?;
+
+    proxy.inject(Fault::Hold, |call| call.is(Verb::List, "ipallocations") && call.limit != Some(1));
+    until_readiness(scene, 200, &[]).await?;
+    proxy.heal();
     Ok(())
 }
 

@@ -18,7 +18,11 @@ const DNS: &str = "10.96.0.10";
 const OWNER: &str = "service/kube-system/kube-dns";
 
 fn documented(scene: &Scene) -> Result<Value> {
-    Ok(serde_saphyr::from_str(&Manual::open("pools.md", scene)?.block("Keeping an address", "yaml", 0)?)?)
+    Ok(serde_saphyr::from_str(&Manual::open("docs/guides/keeping-addresses.md", scene)?.block(
+        "Reservations",
+        "yaml",
+        0,
+    )?)?)
 }
 
 async fn apply(scene: &Scene, manifest: &Value, flags: &[&str]) -> Result<Output> {

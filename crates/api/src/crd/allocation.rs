@@ -3,7 +3,8 @@
 use std::ops::Not;
 
 use cadastre_core::{
-    Address, Claim, Controller, Handout, Origin, Owner, Placement, PoolKind, Share, Sharing, Tenure, UnixTime, Workload,
+    Address, Claim, Controller, Handout, Origin, Owner, Placement, PoolKind, Share, Shared, Sharing, Tenure, UnixTime,
+    Workload,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
@@ -181,7 +182,7 @@ fn time(seconds: Option<UnixTime>) -> Option<Time> {
 }
 
 fn handout(token: Option<String>, reissued: bool) -> Handout {
-    match token.filter(|token| !token.is_empty()) {
+    match token.filter(|token| !token.is_empty()).map(Into::into) {
         token if reissued => Handout::Again(token.unwrap_or_default()),
         Some(token) => Handout::Once(token),
         None => Handout::AtRest,
@@ -215,7 +216,7 @@ impl From<&Claim> for IPAllocationSpec {
     fn from(claim: &Claim) -> Self {
         Self {
             address: claim.address.to_string(),
-            pool: claim.pool.clone(),
+            pool: claim.pool.clone().map(Into::into),
             owner: claim.owner.as_ref().map(ToString::to_string),
             r#use: claim
                 .owners()
@@ -233,26 +234,27 @@ impl From<&Claim> for IPAllocationSpec {
             // Only operators write it. Version 0.1.0 does not know it, and origin says the same.
             reserved: false,
             release_policy: (claim.origin != Origin::Reserved).then(|| claim.policy.into()),
-            note: claim.note.clone(),
+            note: claim.note.clone().map(Into::into),
             token: claim.handout.token().map(Into::into),
             reissued: matches!(claim.handout, Handout::Again(_)),
-            owner_uid: claim.owner_uid.clone(),
-            requester: claim.requester.clone(),
+            owner_uid: claim.owner_uid.clone().map(Into::into),
+            requester: claim.requester.clone().map(Into::into),
             owner_seen: claim.tenure.was_used(),
             awaiting_owner: claim.tenure.is_imported(),
             foreign_pod: claim.tenure == Tenure::Foreign,
             held_since: time(claim.tenure.held_since()),
             quarantined: claim.tenure.is_quarantined(),
             release_requested: claim.release_requested,
-            node: claim.placement.host.clone(),
-            workload: claim.placement.workload.clone().map(Into::into),
-            top_owner: claim.placement.top.clone().map(|top| (*top).into()),
+            node: claim.placement.host.clone().map(Into::into),
+            workload: claim.placement.workload.as_deref().cloned().map(Into::into),
+            top_owner: claim.placement.top.as_deref().cloned().map(Into::into),
             controller: claim
                 .placement
                 .controller
-                .clone()
+                .as_deref()
+                .cloned()
                 .map(|controller| ControllerReference { workload: controller.workload.into(), uid: controller.uid }),
-            group: claim.placement.group.clone(),
+            group: claim.placement.group.clone().map(Into::into),
             position: (claim.position > 0).then_some(claim.position),
             updated_at: time(claim.updated),
         }
@@ -306,7 +308,7 @@ impl TryFrom<IPAllocationSpec> for Claim {
         Ok(Self {
             sharing: spec.sharing_key.map(|key| Sharing { key, shares }.into()),
             address: spec.address.parse::<Address>().map_err(|error| format!("spec.address: {error}"))?,
-            pool: spec.pool,
+            pool: spec.pool.map(Into::into),
             owner: spec.owner.map(|text| owner("owner", &text)).transpose()?,
             policy: spec.release_policy.unwrap_or_default().into(),
             origin: match spec.origin {
@@ -319,22 +321,22 @@ impl TryFrom<IPAllocationSpec> for Claim {
             },
             handout: handout(spec.token, spec.reissued),
             tenure,
-            owner_uid: spec.owner_uid,
-            requester: spec.requester,
+            owner_uid: spec.owner_uid.map(Into::into),
+            requester: spec.requester.map(Into::into),
             release_requested: spec.release_requested,
             placement: Placement {
-                host: spec.node,
-                workload: spec.workload.map(Into::into),
-                top: spec.top_owner.map(|top| Box::new(top.into())),
+                host: spec.node.map(Into::into),
+                workload: spec.workload.map(|workload| Shared::new(workload.into())),
+                top: spec.top_owner.map(|top| Shared::new(top.into())),
                 controller: spec
                     .controller
-                    .map(|it| Box::new(Controller { workload: it.workload.into(), uid: it.uid })),
-                group: spec.group,
+                    .map(|it| Shared::new(Controller { workload: it.workload.into(), uid: it.uid })),
+                group: spec.group.map(Into::into),
             },
             position: spec.position.unwrap_or(0),
             // An operator wrote it last, and left no time. Upkeep sees that and writes it, which stores the origin.
             updated: spec.updated_at.filter(|_| !is_newly_reserved).map(|time| time.0.as_second()),
-            note: spec.note,
+            note: spec.note.map(Into::into),
         })
     }
 }

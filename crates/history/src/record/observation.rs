@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use cadastre_core::{Address, Claim, Evidence, Live, Origin, Placement, Policy, Tenure};
+use cadastre_core::{Address, Claim, Evidence, Live, Origin, Placement, Policy, Tenure, Text};
 use cadastre_ledger::Stored;
 use cadastre_uses::feed::Record;
 
@@ -14,7 +14,7 @@ use crate::{Details, Moment, Role, Row, State};
 /// The object or the claim that a set of open rows comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
-    Object(Arc<str>),
+    Object(Text),
     Claim(Address),
 }
 
@@ -30,7 +30,7 @@ impl Source {
 /// What a claim knows of a use of its address that the object itself does not show.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Grant {
-    pub(super) holders: Vec<String>,
+    pub(super) holders: Vec<Text>,
     pub(super) details: Details,
 }
 
@@ -41,7 +41,7 @@ impl Grant {
         if claim.is_at_rest() && claim.origin != Origin::Assigned {
             details.by.clear();
         }
-        Self { holders: claim.owners().map(ToString::to_string).collect(), details }
+        Self { holders: claim.owners().map(|owner| owner.text().clone()).collect(), details }
     }
 }
 
@@ -54,13 +54,13 @@ pub struct Observation {
 }
 
 fn workload(placement: &Placement) -> String {
-    placement.workload.as_ref().map(|workload| format!("{}/{}", workload.kind, workload.name)).unwrap_or_default()
+    placement.workload.as_deref().map(|workload| format!("{}/{}", workload.kind, workload.name)).unwrap_or_default()
 }
 
 fn details(claim: &Claim) -> Details {
     Details {
-        pool: claim.pool.clone().unwrap_or_default(),
-        by: claim.requester.clone().unwrap_or_default(),
+        pool: claim.pool.clone().unwrap_or_default().into(),
+        by: claim.requester.clone().unwrap_or_default().into(),
         workload: workload(&claim.placement),
     }
 }
@@ -75,16 +75,16 @@ fn row_of_claim(Stored { claim, created, .. }: &Stored) -> Option<Row> {
         Tenure::Confirmed if claim.policy != Policy::OnDelete => State::Held,
         Tenure::Confirmed | Tenure::Unconfirmed => return None,
     };
-    let of_pod = |text: &Option<String>| text.clone().filter(|_| state == State::Found).unwrap_or_default();
+    let of_pod = |text: &Option<Text>| text.clone().filter(|_| state == State::Found).unwrap_or_default();
     Some(Row {
         address: claim.address,
         holder: claim.holder_in_one_word().unwrap_or_default().into(),
-        uid: of_pod(&claim.owner_uid).into(),
+        uid: of_pod(&claim.owner_uid),
         state,
         role: claim.kind().map_or(Role::Unstated, Role::For),
         from: Moment::at(*created),
         until: None,
-        node: of_pod(&claim.placement.host).into(),
+        node: of_pod(&claim.placement.host),
         details: details(claim).into(),
     })
 }
@@ -103,7 +103,7 @@ fn roles(live: &Live, with_ordinary_pods: bool) -> impl Iterator<Item = (Address
     live.addresses.iter().filter_map(move |address| Some((*address, role(address)?))).chain(own)
 }
 
-fn rows_of_object(holder: &Arc<str>, uses: &[Arc<Live>], with_ordinary_pods: bool) -> Vec<Row> {
+fn rows_of_object(holder: &Text, uses: &[Arc<Live>], with_ordinary_pods: bool) -> Vec<Row> {
     let mut rows: Vec<Row> = Vec::new();
     for (live, (address, role)) in
         uses.iter().flat_map(|live| roles(live, with_ordinary_pods).map(move |it| (live, it)))
@@ -112,12 +112,12 @@ fn rows_of_object(holder: &Arc<str>, uses: &[Arc<Live>], with_ordinary_pods: boo
             rows.push(Row {
                 address,
                 holder: holder.clone(),
-                uid: live.uid.as_str().into(),
+                uid: live.uid.clone(),
                 state: State::InUse,
                 role,
                 from: Moment::at(live.created),
                 until: None,
-                node: live.placement.host.as_deref().unwrap_or_default().into(),
+                node: live.placement.host.clone().unwrap_or_default(),
                 details: Details { workload: workload(&live.placement), ..Details::default() }.into(),
             });
         }
@@ -134,7 +134,7 @@ impl Observation {
                 grant: Some(Grant::of(&stored.claim)),
             }),
             Record::Object(uses) => {
-                let holder: Arc<str> = uses.first()?.owner.to_string().into();
+                let holder = uses.first()?.owner.text().clone();
                 let rows = rows_of_object(&holder, uses, with_ordinary_pods);
                 Some(Self { source: Source::Object(holder), rows, grant: None })
             }
@@ -151,7 +151,7 @@ impl Observation {
         let mut hasher = DefaultHasher::new();
         self.grant.hash(&mut hasher);
         for row in &self.rows {
-            (row.key(), &row.details).hash(&mut hasher);
+            (row.key(), &*row.details).hash(&mut hasher);
         }
         hasher.finish()
     }

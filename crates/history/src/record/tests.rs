@@ -65,9 +65,11 @@ impl World {
         if verb == Verb::Deleted {
             life.until = now;
         }
-        let claim =
-            Claim { requester: Some(name.clone()), ..Claim::new(address, Some(owner.clone()), Origin::Assigned) };
-        let claim = Record::Claim(Stored { claim, uid: name.clone(), revision: 0, created: life.from }.into());
+        let claim = Claim {
+            requester: Some(name.clone().into()),
+            ..Claim::new(address, Some(owner.clone()), Origin::Assigned)
+        };
+        let claim = Record::Claim(Stored { claim, uid: name.as_str().into(), revision: 0, created: life.from }.into());
         let service =
             Record::Object(vec![Live { created: life.from, ..Live::new(owner, &name, vec![address]) }.into()]);
         for (feed, record) in [(Feed::Claims, claim), (SERVICES, service)] {
@@ -161,8 +163,8 @@ impl Past for World {
         let mut objects = BTreeMap::new();
         for (_, event) in self.events(EMPTY, revision).into_iter().filter(|(its, _)| *its == feed) {
             let uid = match &event.record {
-                Record::Claim(stored) => stored.uid.clone(),
-                Record::Object(uses) => uses[0].uid.clone(),
+                Record::Claim(stored) => stored.uid.to_string(),
+                Record::Object(uses) => uses[0].uid.to_string(),
                 _ => unreachable!(),
             };
             objects.insert(uid, (event.verb != Verb::Deleted).then_some(event.record));

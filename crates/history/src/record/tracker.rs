@@ -4,7 +4,6 @@ use std::{
     borrow::Borrow,
     collections::{HashMap, HashSet},
     hash::{Hash, Hasher},
-    sync::Arc,
 };
 
 use cadastre_core::Address;
@@ -65,17 +64,8 @@ pub struct Tracker {
     of_claims: HashMap<Address, Row>,
     /// From the claims whose owners have not been seen with the address yet.
     grants: HashMap<Address, Grant>,
-    nodes: HashSet<Arc<str>>,
-    details: HashSet<Arc<Details>>,
     closed: Vec<Row>,
     changed: HashSet<Source>,
-}
-
-fn shared<T: Eq + Hash + ?Sized>(known: &mut HashSet<Arc<T>>, value: Arc<T>) -> Arc<T> {
-    known.get::<T>(value.borrow()).cloned().unwrap_or_else(|| {
-        known.insert(value.clone());
-        value
-    })
 }
 
 fn source_of(row: &Row) -> Source {
@@ -119,17 +109,11 @@ impl Tracker {
         }
     }
 
-    fn put(&mut self, source: &Source, rows: Vec<Row>) {
-        let mut rows = rows.into_iter().map(|row| Row {
-            holder: if let Source::Object(holder) = source { holder.clone() } else { row.holder },
-            node: shared(&mut self.nodes, row.node),
-            details: shared(&mut self.details, row.details),
-            ..row
-        });
+    fn put(&mut self, source: &Source, mut rows: Vec<Row>) {
         match source {
-            Source::Object(_) if rows.len() == 0 => {}
-            Source::Object(_) => drop(self.of_objects.insert(ObjectRows(rows.collect()))),
-            Source::Claim(address) => self.of_claims.extend(rows.next_back().map(|row| (*address, row))),
+            Source::Object(_) if rows.is_empty() => {}
+            Source::Object(_) => drop(self.of_objects.insert(ObjectRows(rows.into()))),
+            Source::Claim(address) => self.of_claims.extend(rows.pop().map(|row| (*address, row))),
         }
     }
 
@@ -179,7 +163,7 @@ impl Tracker {
         if row.state != State::InUse {
             return None;
         }
-        let is_for_it = |grant: &Grant| grant.holders.iter().any(|holder| **holder == *row.holder);
+        let is_for_it = |grant: &Grant| grant.holders.contains(&row.holder);
         let waiting = self.grants.get(&row.address).is_some_and(is_for_it);
         if waiting { self.grants.remove(&row.address) } else { claims(row.address).filter(is_for_it) }
     }
@@ -188,7 +172,7 @@ impl Tracker {
     fn amend_uses(&mut self, address: Address, grant: &Grant) -> bool {
         let mut is_awaited = false;
         for holder in &grant.holders {
-            let source = Source::Object(holder.as_str().into());
+            let source = Source::Object(holder.clone());
             let Some(place) = self.rows_of(&source).iter().position(|row| row.address == address) else {
                 is_awaited = true;
                 continue;
@@ -224,11 +208,6 @@ impl Tracker {
         let needs_snapshot = changed.len() > MOST_CHANGED;
         if !needs_snapshot {
             rows.extend(changed.iter().flat_map(|source| self.rows_of(source)).cloned());
-        }
-        // Only once they are many, since this goes through them all.
-        if self.details.len() + self.nodes.len() > 1024 + 2 * (self.of_objects.len() + self.of_claims.len()) {
-            self.details.retain(|details| Arc::strong_count(details) > 1);
-            self.nodes.retain(|node| Arc::strong_count(node) > 1);
         }
         Changes { rows, needs_snapshot }
     }

@@ -3,11 +3,11 @@
 use std::{
     collections::HashMap,
     io::{self, Read},
-    sync::Arc,
 };
 
 use base64::{Engine, prelude::*};
-use cadastre_core::PoolKind;
+use cadastre_core::{PoolKind, Shared, Text};
+use cadastre_ledger::Uid;
 use flate2::{Compression, read::ZlibDecoder, write::ZlibEncoder};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use uuid::Uuid;
@@ -71,14 +71,14 @@ struct Columns {
 
 /// A UUID is most of a row, and hexadecimal deflates badly. Any other UID follows a `=`, which base64 never begins with.
 fn pack_uid(uid: &str) -> String {
-    match Uuid::try_parse(uid) {
-        Ok(parsed) if parsed.to_string() == uid => BASE64_STANDARD_NO_PAD.encode(parsed),
+    match Uid::from(uid) {
+        Uid::Uuid(parsed) => BASE64_STANDARD_NO_PAD.encode(parsed),
         _ if uid.is_empty() => String::new(),
         _ => format!("={uid}"),
     }
 }
 
-fn unpack_uid(text: &str) -> Option<Box<str>> {
+fn unpack_uid(text: &str) -> Option<Text> {
     if text.is_empty() || text.starts_with('=') {
         return Some(text.get(1..).unwrap_or_default().into());
     }
@@ -122,10 +122,10 @@ pub fn encode(rows: &[&Row]) -> String {
 
 pub fn decode(text: &str) -> Result<Vec<Row>, String> {
     let columns: Columns = unpack(text)?;
-    let nodes: Vec<Arc<str>> = columns.nodes.iter().map(|node| node.as_str().into()).collect();
+    let nodes: Vec<Text> = columns.nodes.iter().map(|node| node.as_str().into()).collect();
     let details = columns.details.iter().cloned();
     let details: Vec<_> =
-        details.map(|[pool, by, workload, start]| (Arc::new(Details { pool, by, workload }), start)).collect();
+        details.map(|[pool, by, workload, start]| (Shared::new(Details { pool, by, workload }), start)).collect();
     let moment = |earliest: i64, doubt: &u32| Moment::between(earliest, earliest.saturating_add((*doubt).into()));
     let mut from = 0_i64;
     let mut row = |place: usize| {

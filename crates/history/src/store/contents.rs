@@ -12,6 +12,12 @@ const MOST_GAPS: usize = 256;
 const MOST_CUTS: usize = 256;
 const MOST_PERIODS_WITH_PODS: usize = 64;
 
+fn check_times(mut times: impl Iterator<Item = UnixTime>) -> Result<(), String> {
+    let impossible = times.find(|time| u32::try_from(time.unsigned_abs()).is_err());
+    impossible
+        .map_or(Ok(()), |time| Err(format!("its contents have {time}, which is not a time in seconds since 1970")))
+}
+
 /// For which times nothing is missing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -31,6 +37,18 @@ pub struct Coverage {
 impl Coverage {
     /// Stands in `cuts` for the namespaces that are too many to list.
     pub const OTHER_NAMESPACES: &str = "*";
+
+    /// Refuses a time that no clock has given, as after an edit by hand. Sums of such times would overflow.
+    pub(super) fn check(&self) -> Result<(), String> {
+        let ends = self.earlier_pods.iter().chain(&self.gaps).flat_map(|period| [period.from, period.until]);
+        check_times(
+            [self.since, self.through]
+                .into_iter()
+                .chain(self.pods_since)
+                .chain(ends)
+                .chain(self.cuts.values().copied()),
+        )
+    }
 
     /// Whether ordinary pods were recorded for all of this time.
     pub fn has_pods(&self, period: Period) -> bool {
@@ -141,6 +159,12 @@ pub struct Contents {
 }
 
 impl Contents {
+    pub(super) fn check(&self) -> Result<(), String> {
+        self.coverage.check()?;
+        let periods = self.runs().flat_map(|run| run.ends.into_iter().chain([run.period()]));
+        check_times(periods.flat_map(|period| [period.from, period.until]))
+    }
+
     pub(crate) fn runs(&self) -> impl Iterator<Item = &Run> {
         self.volumes.iter().chain(&self.snapshot).chain(&self.journal)
     }

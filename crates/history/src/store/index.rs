@@ -61,3 +61,52 @@ impl RunIndex {
         bits_of(holder, bytes.len()).all(|(byte, mask)| bytes.get(byte).is_none_or(|bits| bits & mask != 0))
     }
 }
+
+#[cfg(test)]
+mod parser_tests {
+    use cadastre_fuzzing::{damaged, name};
+    use proptest::{collection::vec, prelude::*};
+    use serde_json::json;
+
+    use super::*;
+
+    use crate::{fixture::rows, store::codec};
+
+    fn sample() -> Row {
+        rows("a use 0-").remove(0)
+    }
+
+    proptest! {
+        #[test]
+        fn fuzzed_pages_are_found_by_each_holder_and_weighed_in_full(
+            holders in vec(vec((name(), name()), 0..4), 0..3),
+        ) {
+            let row = |(namespace, name): &(String, String)| Row {
+                holder: format!("pod/{namespace}/{name}").into(),
+                ..sample()
+            };
+            let rows: Vec<Vec<Row>> = holders.iter().map(|page| page.iter().map(row).collect()).collect();
+            let pages: Vec<Vec<&Row>> = rows.iter().map(|page| page.iter().collect()).collect();
+            let written = RunIndex::of(&pages.iter().map(Vec::as_slice).collect::<Vec<_>>());
+            let index: RunIndex = codec::unpack(&codec::pack(&written)).unwrap();
+            for (number, page) in rows.iter().enumerate() {
+                prop_assert!(page.iter().all(|row| index.may_name(number, &row.holder)));
+            }
+            prop_assert_eq!(
+                index.weights.values().sum::<usize>(),
+                rows.iter().flatten().map(Row::weight).sum::<usize>()
+            );
+        }
+
+        #[test]
+        fn fuzzed_filters_hide_no_page_when_they_cannot_be_read(
+            json in damaged(Just(json!({"filters": ["AAAA", "AA=="], "weights": {"a": usize::MAX}}))),
+            page in prop_oneof![0..3_usize, Just(usize::MAX)],
+        ) {
+            let Ok(index) = serde_json::from_value::<RunIndex>(json) else { return Ok(()) };
+            let is_readable =
+                index.filters.get(page).is_some_and(|text| !text.is_empty() && BASE64_STANDARD.decode(text).is_ok());
+            prop_assert!(index.may_name(page, "pod/a/b") || is_readable);
+        }
+    }
+}

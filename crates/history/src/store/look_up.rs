@@ -1,8 +1,8 @@
 //! Reading the rows that a question is about, from as few pages as will do.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
 
-use cadastre_core::{Address, Range, RangeSet};
+use cadastre_core::{Address, Range, RangeSet, Text};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Coverage, Error, Head, Shelf, contents::Run, runs};
@@ -11,7 +11,7 @@ use crate::{Period, Role, Row, State};
 const CONCURRENT_READS: usize = 8;
 
 /// [`Row::key`], owned.
-type Key = (Address, Arc<str>, Box<str>, State, Role);
+type Key = (Address, Text, Text, State, Role);
 
 /// The outcome of several batches of rows, of which each later one overrides the open rows of the earlier.
 #[derive(Default)]

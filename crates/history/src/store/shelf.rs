@@ -72,12 +72,15 @@ impl Head {
         let unreadable =
             |why: String| Error::Unreadable(format!("{why}; to start afresh, delete the IPHistoryPage {HEAD}"));
         let contents = serde_json::from_value(spec.contents.unwrap_or_default());
-        let contents = contents.map_err(|error| unreadable(error.to_string()))?;
+        let contents: Contents = contents.map_err(|error| unreadable(error.to_string()))?;
+        contents.check().map_err(unreadable)?;
         Ok(Some(Self { contents, recent: codec::decode(&spec.data).map_err(unreadable)?, uid, version: Some(version) }))
     }
 
     /// Fails with [`StoreError::Changed`] if someone else has written it since it was read.
     pub(crate) async fn write(&self, pages: &dyn Shelf) -> Result<(), StoreError> {
+        // One replica's clock must not leave a head that no one can read.
+        self.contents.check().map_err(StoreError::Refused)?;
         let data = codec::encode(&self.recent.iter().collect::<Vec<_>>());
         let spec = IPHistoryPageSpec { contents: Some(json!(self.contents)), ..page(data) };
         pages.write(HEAD, self.version.as_deref(), spec).await

@@ -2,6 +2,7 @@
 
 use std::{net::Ipv4Addr, sync::atomic::Ordering, time::Duration};
 
+use cadastre_api::IPHistoryPageSpec;
 use cadastre_core::{Range, UnixTime};
 use cadastre_fuzzing::damaged;
 use proptest::prelude::*;
@@ -70,6 +71,87 @@ proptest! {
             Err(problem) => prop_assert!(problem.contains("damaged")),
         }
     }
+
+    #[test]
+    fn mutations_of_an_exports_contents_are_refused_or_leave_a_history_that_works(
+        contents in harmed(export().contents.unwrap()),
+    ) {
+        let mut read = Export::default();
+        if read.add(&IPHistoryPageSpec { contents: Some(contents), ..export() }).is_ok()
+            && let Ok(Some(found)) = read.finish()
+        {
+            let rows = in_paused_time(async |shelf| {
+                import(shelf, found, 100, false).await.unwrap();
+                go_on_with(shelf).await.unwrap()
+            });
+            prop_assert!(rows > of_every_shape().len());
+        }
+    }
+
+    #[test]
+    fn mutations_of_the_heads_contents_are_refused_or_gone_on_with(contents in harmed(contents_of_a_head())) {
+        in_paused_time(async |shelf| {
+            import(shelf, found(), 100, false).await.unwrap();
+            let head = shelf.read(HEAD).await.unwrap().unwrap();
+            let spec = IPHistoryPageSpec { contents: Some(contents), ..head.spec };
+            shelf.write(HEAD, Some(&head.version), spec).await.unwrap();
+            let outcome = go_on_with(shelf).await;
+            assert!(!matches!(outcome, Err(Error::Store(_))), "{outcome:?}");
+        });
+    }
+}
+
+fn in_paused_time<T>(test: impl AsyncFnOnce(&FakeShelf) -> T) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async { test(&FakeShelf::new(0)).await })
+}
+
+/// Damaged anywhere, or with one number at the end of its range.
+fn harmed(contents: Value) -> impl Strategy<Value = Value> {
+    let text = contents.to_string();
+    let numbers: Vec<usize> = text.match_indices(':').map(|(place, _)| place + 1).collect();
+    let extremes = prop::sample::select(vec![i64::MIN, -1, 0, 1 << 40, i64::MAX]);
+    let extreme = (prop::sample::select(numbers), extremes).prop_filter_map("not a number", move |(place, extreme)| {
+        let rest = text[place..].trim_start_matches(|c: char| c.is_ascii_digit());
+        serde_json::from_str(&format!("{}{extreme}{rest}", &text[..place])).ok()
+    });
+    prop_oneof![damaged(Just(contents)), extreme]
+}
+
+fn found() -> Found {
+    let period = vec![Period { from: 20, until: 25 }];
+    let coverage = Coverage {
+        since: 1,
+        through: 90,
+        pods_since: Some(40),
+        earlier_pods: period.clone(),
+        gaps: period,
+        cuts: [("shop".into(), 8)].into(),
+    };
+    Found { coverage, rows: of_every_shape() }
+}
+
+fn export() -> IPHistoryPageSpec {
+    Export::pages(&found()).remove(0)
+}
+
+fn contents_of_a_head() -> Value {
+    in_paused_time(async |shelf| {
+        import(shelf, found(), 100, false).await.unwrap();
+        shelf.read(HEAD).await.unwrap().unwrap().spec.contents.unwrap()
+    })
+}
+
+/// Does what a replica and a reader do with a stored history, and counts its rows.
+async fn go_on_with(shelf: &FakeShelf) -> Result<usize, Error> {
+    let mut draft = Draft::new(shelf, Head::read(shelf).await?.unwrap_or_default());
+    draft.append(vec![brief("shop", 9, 200)], sizes(1 << 20)).await?;
+    draft.do_chores(sizes(1 << 20), Vec::new).await?;
+    let Coverage { since, through, .. } = draft.commit().await?.contents.coverage;
+    assert!(through.checked_sub(since).is_some_and(|span| span.abs() < 1 << 34), "{since} to {through}");
+    let Found { coverage, rows } = look_up(shelf, &Question::EVERYTHING).await?.unwrap();
+    crate::answer::doubts_about(&coverage, Period::ALWAYS, Some("shop"));
+    Ok(rows.len())
 }
 
 #[tokio::test(start_paused = true)]

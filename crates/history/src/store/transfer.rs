@@ -54,6 +54,7 @@ impl Export {
             self.pages_in_all = count.filter(|_| self.pages_in_all == 0).ok_or(Error::Unreadable(problem.into()))?;
             let coverage = serde_json::from_value(contents.clone());
             self.found.coverage = coverage.map_err(|error| Error::Unreadable(error.to_string()))?;
+            self.found.coverage.check().map_err(Error::Unreadable)?;
         }
         self.found.rows.extend(codec::decode(&spec.data).map_err(Error::Unreadable)?);
         self.pages_read += 1;

@@ -95,3 +95,22 @@ proptest! {
         }
     }
 }
+
+proptest! {
+    #[test]
+    fn fuzzed_calico_pools_give_their_cidr_or_a_problem_and_are_open_only_to_services(
+        spec in cadastre_fuzzing::damaged(cadastre_fuzzing::range().prop_map(|range| {
+            json!({"cidr": range.text, "allowedUses": ["LoadBalancer"], "assignmentMode": "Manual", "disabled": false})
+        })),
+    ) {
+        let mut problems = Problems::default();
+        let document = Document::named("it", json!({"kind": "IPPool", "metadata": {"name": "p"}, "spec": spec}));
+        let pool = Keeper::Calico.read(&document.objects()[0], &mut problems);
+        if let Some(cidr) = spec["cidr"].as_str() {
+            prop_assert_eq!(pool.ranges.len() + problems.into_sorted().len(), 1);
+            prop_assert!(cidr.parse::<Range>().ok().is_none_or(|range| pool.ranges == [range]));
+        }
+        let is_for_services = spec["allowedUses"].as_array().is_some_and(|uses| uses.contains(&json!("LoadBalancer")));
+        prop_assert_eq!(pool.closed_because.is_none(), is_for_services && spec["disabled"] != true);
+    }
+}

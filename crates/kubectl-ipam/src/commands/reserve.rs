@@ -67,7 +67,11 @@ impl Args {
             bail!("{address} cannot be for {owner}: it is in use by {pod}; choose another address");
         }
         let requester = self.flags.requester(&session.api).await;
-        let wanted = Claim { note: self.note, requester, ..Claim::new(address, owner, Origin::Reserved) };
+        let wanted = Claim {
+            note: self.note.map(Into::into),
+            requester: requester.map(Into::into),
+            ..Claim::new(address, owner, Origin::Reserved)
+        };
         let placing = place(&session.ledger, &wanted, self.flags.mode());
         let (claim, how) = match session.following(&[Feed::Claims], placing).await? {
             Placed::Created(claim) | Placed::Changed(claim) => (claim, "reserved"),
@@ -93,8 +97,8 @@ impl Args {
             connection.only_namespace().is_none_or(|only| stray.service.owner.namespace() == Some(only))
         };
         let wanted = strays::all(&index).filter(is_wanted).map(|stray| Claim {
-            note: self.note.clone(),
-            requester: requester.clone(),
+            note: self.note.clone().map(Into::into),
+            requester: requester.clone().map(Into::into),
             ..Claim::new(stray.address, Some(stray.service.owner.clone()), Origin::Reserved)
         });
         let wanted: Vec<Claim> = wanted.collect();

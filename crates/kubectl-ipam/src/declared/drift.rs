@@ -54,3 +54,53 @@ pub fn keep_tool_on_record(pool: &mut Value) {
         unite(entry, &json!({"fieldsV1": {"f:spec": {".": {}}}}));
     }
 }
+
+#[cfg(test)]
+mod parser_tests {
+    use cadastre_fuzzing::{damaged, mutated};
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+
+    const RANGES: [&str; 2] = ["10.0.0.0/24", "fd00::/64"];
+
+    /// The plugin owns both of its ranges.
+    fn pool(manifest: &str) -> Value {
+        let owned: Value = RANGES.iter().map(|range| (format!("v:\"{range}\""), json!({}))).collect();
+        let entry = |by: &str, it: Value| json!({"manager": by, "operation": "Update", "fieldsV1": {"f:spec": it}});
+        let entries = [entry(PLUGIN, json!({"f:ranges": owned})), entry("kubectl-client-side-apply", json!({".": {}}))];
+        let metadata = json!({"annotations": {LAST_APPLIED: manifest}, "managedFields": entries});
+        json!({"metadata": metadata, "spec": {"ranges": RANGES}})
+    }
+
+    proptest! {
+        #[test]
+        fn fuzzed_manifests_leave_as_drift_exactly_what_they_do_not_declare(
+            is_declared in vec(any::<bool>(), 2),
+            harmed in mutated(Just(json!({"spec": {"ranges": RANGES}}).to_string())),
+        ) {
+            let drift_from = |manifest: &str| {
+                let pool = pool(manifest);
+                drift(&pool, &Tool::of(&pool).unwrap())
+            };
+            let those = |wanted: bool| {
+                RANGES.iter().zip(&is_declared).filter(move |(_, is)| **is == wanted).map(|(range, _)| *range)
+            };
+            let manifest = json!({"spec": {"ranges": those(true).collect::<Value>()}});
+            let meant: Vec<_> = those(false).map(|range| format!("spec.ranges: {range}")).collect();
+            prop_assert_eq!(drift_from(&manifest.to_string()), meant);
+            let found = drift_from(&harmed).concat();
+            prop_assert!(RANGES.iter().all(|range| found.contains(range) || harmed.replace('\\', "").contains(range)));
+        }
+
+        #[test]
+        fn fuzzed_records_are_handed_over_without_a_change_to_the_spec(mut pool in damaged(Just(pool("{}")))) {
+            let spec = pool["spec"].clone();
+            let found = Tool::of(&pool).map(|tool| drift(&pool, &tool)).unwrap_or_default();
+            prop_assert!(found.iter().all(|line| line.starts_with("spec.")));
+            keep_tool_on_record(&mut pool);
+            hand_over(&mut pool);
+            prop_assert_eq!(&pool["spec"], &spec);
+        }
+    }
+}

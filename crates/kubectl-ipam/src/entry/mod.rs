@@ -97,7 +97,7 @@ impl Entry {
     /// The IPAllocation, with a status that the API server does not store.
     pub fn to_json(&self) -> Value {
         let mut object =
-            claim_json(&Claim { pool: self.pool.as_ref().map(|id| id.name.clone()), ..self.claim.clone() });
+            claim_json(&Claim { pool: self.pool.as_ref().map(|id| id.name.as_str().into()), ..self.claim.clone() });
         if let Some(claimed) = self.claimed {
             object["metadata"]["creationTimestamp"] = output::timestamp(claimed).into();
         }

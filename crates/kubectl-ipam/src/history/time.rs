@@ -27,7 +27,7 @@ fn read(text: &str, now: UnixTime, local: Option<TimeZone>) -> Result<UnixTime, 
     if text == "now" {
         return Ok(now);
     }
-    if let Ok(ago) = humantime::parse_duration(text.trim_end_matches("ago").trim_start_matches('-').trim()) {
+    if let Ok(ago) = cadastre_api::parse_duration(text.trim_end_matches("ago").trim_start_matches('-').trim()) {
         return Ok(now.saturating_sub_unsigned(ago.as_secs()).max(0));
     }
     // Seconds since 1970 have had ten digits since 2001, so a shorter number is more likely a duration without its unit.

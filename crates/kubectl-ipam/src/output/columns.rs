@@ -68,3 +68,27 @@ mod tests {
         assert!(Columns::parse("A:a,B").unwrap_err().contains("HEADER:PATH"));
     }
 }
+
+#[cfg(test)]
+mod parser_tests {
+    use cadastre_fuzzing::mutated;
+    use proptest::{collection::vec, prelude::*, sample::select};
+
+    use super::*;
+
+    const PATHS: [&str; 4] = [".metadata.name", "{.spec.ranges[0]}", ".items[0,1]", r#".a[?(@.b=="c,d:e")].f"#];
+
+    proptest! {
+        #[test]
+        fn fuzzed_columns_keep_their_headers_and_lose_no_text(
+            columns in vec(("[A-Z]{1,5}", select(&PATHS[..])), 1..4),
+            harmed in mutated(Just(PATHS.map(|path| format!("A:{path}")).join(","))),
+        ) {
+            let written: Vec<_> = columns.iter().map(|(title, path)| format!("{title}:{path}")).collect();
+            let Columns(read) = Columns::parse(&written.join(",")).unwrap();
+            prop_assert!(read.iter().map(|(title, _)| title).eq(columns.iter().map(|(title, _)| title)));
+            prop_assert_eq!(split(&harmed).join(","), harmed.as_str());
+            prop_assert!(Columns::parse(&harmed).err().is_none_or(|error| !error.is_empty()));
+        }
+    }
+}

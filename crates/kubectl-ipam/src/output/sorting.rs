@@ -1,5 +1,7 @@
 //! `--sort-by`
 
+use std::cmp::Reverse;
+
 use anyhow::{Result, bail, ensure};
 use cadastre_core::Range;
 use serde_json::Value;
@@ -16,12 +18,27 @@ pub struct Sorting {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Key {
     Absent,
-    Negative(i64),
+    Negative(Reverse<Size>),
     /// Counts of addresses are strings in JSON.
-    Count(u128),
+    Count(Size),
     Address(Range),
     /// Runs of digits and of other characters, so that `db-9` comes before `db-10`.
     Text(Vec<Run>),
+}
+
+/// The whole part of a number, and the bits of the rest. Floats that are not negative sort as their bits do.
+type Size = (u128, u64);
+
+#[expect(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    clippy::cast_precision_loss,
+    reason = "the rest is kept"
+)]
+fn float_key(number: f64) -> Key {
+    let whole = number.abs() as u128;
+    let size = (whole, (number.abs() - whole as f64).to_bits());
+    if number < 0.0 { Key::Negative(Reverse(size)) } else { Key::Count(size) }
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -51,9 +68,11 @@ fn key(path: &Path, value: Option<&Value>) -> Result<Key> {
         Some(Value::Array(items)) => return key(path, items.first()),
         Some(Value::Object(_)) => bail!("cannot sort by {path}, since that is an object; name one of its fields"),
         Some(Value::String(text)) => text.clone(),
+        Some(Value::Number(number)) if number.is_f64() => return Ok(number.as_f64().map_or(Key::Absent, float_key)),
         Some(other) => other.to_string(),
     };
-    let number = text.parse().map(Key::Count).or_else(|_| text.parse().map(Key::Negative)).ok();
+    let negative = || Some(Key::Negative(Reverse((text.strip_prefix('-')?.parse().ok()?, 0))));
+    let number = text.parse().ok().map(|count| Key::Count((count, 0))).or_else(negative);
     Ok(number.or_else(|| text.parse().ok().map(Key::Address)).unwrap_or_else(|| {
         let runs = text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
         let number = |run: &[u8]| str::from_utf8(run).ok()?.parse().ok();
@@ -63,6 +82,8 @@ fn key(path: &Path, value: Option<&Value>) -> Result<Key> {
 
 #[cfg(test)]
 mod tests {
+    use cadastre_fuzzing::{mutated, range};
+    use proptest::{collection::vec, prelude::*, sample::select};
     use serde_json::json;
 
     use super::*;
@@ -79,10 +100,37 @@ mod tests {
             json!(["10.0.0.9", "10.0.0.10", "10.1.0.0/16", "fd00::a", "fd00::10"]),
             json!(["db", "db-9", "db-10", "web"]),
             json!([[], ["10.9.0.0/24", "10.99.0.0/24"], ["10.10.0.0/24"]]),
+            json!([-1e300, -1.5, -1, 0, 0.75, 0.8, 1, 1e300]),
             json!([false, true]),
         ] {
             let reversed = ordered.as_array().unwrap().iter().rev().cloned().collect();
             assert_eq!(json!(sorted(".a", reversed).unwrap()), ordered);
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn fuzzed_numbers_sort_by_size(
+            numbers in vec(prop_oneof![
+                (-40..40).prop_map(|eighths| json!(f64::from(eighths) / 8.0)),
+                (-5..5).prop_map(Value::from),
+                select(vec![json!(i64::MIN), json!(u64::MAX), json!(f64::MAX), json!(f64::MIN)]),
+                select(vec![json!(1e300), json!(1e-300)]),
+            ], 1..8),
+        ) {
+            prop_assert!(sorted(".a", numbers).unwrap().iter().map(Value::as_f64).is_sorted());
+        }
+
+        #[test]
+        fn fuzzed_texts_sort_alike_from_any_order(
+            texts in vec(mutated(prop_oneof![range().prop_map(|range| range.text), "(db)?-?[0-9]{1,40}"]), 1..5),
+        ) {
+            let path = Path::parse_relaxed(".a").unwrap();
+            let keys = |values| -> Vec<Key> {
+                sorted(".a", values).unwrap().iter().map(|it| key(&path, Some(it)).unwrap()).collect()
+            };
+            let values = texts.into_iter().map(Value::from);
+            prop_assert!(keys(values.clone().collect()) == keys(values.rev().collect()));
         }
     }
 

@@ -33,6 +33,8 @@ pub(super) struct Claimant<'a, U: Uses> {
     pub request: &'a Request,
     pub demand: &'a dyn Demand<U>,
     pub token: &'a str,
+    /// The claims that this request has tried to delete. Each may be gone, or go at any moment.
+    pub given_up: &'a [Arc<Stored>],
     /// How far the claims' watch had come when the request began.
     pub seen_before: Revision,
     pub may_give_way: bool,
@@ -52,7 +54,10 @@ impl<U: Uses> Claimant<'_, U> {
         if !self.ledger.stands_alone(&stored, self.seen_before).await? {
             return Ok(self.lose(pick));
         }
-        if self.may_give_way && self.demand.gives_way_to_twins() && matches!(pick.source, PickSource::Next { .. }) {
+        let may_have_a_twin = self.demand.gives_way_to_twins() && matches!(pick.source, PickSource::Next { .. });
+        // An owner's own twin only ties up an address for the grace, which is not worth a refusal.
+        let is_worth_the_wait = self.request.sharing.is_some() || !self.ledger.barrier.is_watch_broken();
+        if self.may_give_way && may_have_a_twin && is_worth_the_wait {
             self.ledger.until_delivered(&stored).await?;
             if self.ledger.read(|index| comes_second(index, self.request, &stored, self.seen_before)) {
                 return Ok(Outcome::Second);
@@ -64,8 +69,11 @@ impl<U: Uses> Claimant<'_, U> {
 
     async fn write(&self, pick: &Pick) -> Result<Outcome, Refusal> {
         let Self { ledger, request, .. } = self;
-        let is_ours = |stored: &Stored| stored.claim.handout.token() == Some(self.token);
+        let is_ours = |stored: &Stored| stored.claim.handout.token() == Some(self.token) && !self.has_given_up(stored);
         let old = pick.reused();
+        if let Some(old) = old.filter(|old| self.has_given_up(old)) {
+            return Ok(self.finish_deleting(old).await);
+        }
         if let Some(old) = old.filter(|old| is_ours(old) || !ledger.settings.keeps(Safeguard::Renewal)) {
             return Ok(Outcome::Won(old.clone()));
         }
@@ -101,6 +109,19 @@ impl<U: Uses> Claimant<'_, U> {
         })
     }
 
+    fn has_given_up(&self, stored: &Stored) -> bool {
+        self.given_up.iter().any(|it| it.uid == stored.uid && it.revision == stored.revision)
+    }
+
+    /// Renewing the claim would not do, since an update that changes nothing leaves it open to the earlier delete.
+    async fn finish_deleting(&self, old: &Arc<Stored>) -> Outcome {
+        let result = match self.ledger.commit(Some(old), &Transition::Release).await {
+            Err(StoreError::Changed) => self.ledger.refresh(old.claim.address).await.map(drop),
+            result => result.map(drop),
+        };
+        result.map_or_else(Outcome::Uncertain, |()| Outcome::Stale)
+    }
+
     /// Moves the search away from another replica's addresses. Only the first loser of a burst moves it.
     fn lose(&self, pick: &Pick) -> Outcome {
         self.ledger.subscribers.iter().for_each(|subscriber| subscriber.lost_race());
@@ -134,7 +155,7 @@ pub(super) fn give<U: Uses>(ledger: &Ledger<U>, request: &Request, token: &str, 
     let share = |terms| Sharing::of_one(request.owner.clone(), terms, Handout::Once(token.into())).into();
     let offer = Claim {
         sharing: request.sharing.clone().map(share),
-        pool: pool.map(|pool| pool.id.name.clone()),
+        pool: pool.map(|pool| pool.id.name.as_str().into()),
         policy: ledger.read(|index| pick.policy(index.layout(), request)),
         handout: if is_only_request { Handout::Once(token.into()) } else { Handout::Again(token.into()) },
         owner_uid: request.uid.clone(),
@@ -153,5 +174,5 @@ fn awaits_a_timed_hold<U: Uses>(index: &Index<U>, claim: &Claim) -> bool {
     let holds = index.timed_holds(claim);
     holds.hold_for.or(holds.max_hold).is_some()
         && index.space().get(claim.address).is_some_and(|slot| slot.holders().is_empty())
-        && !may_linger(index, claim, claim.placement.host.as_ref())
+        && !may_linger(index, claim, claim.placement.host.as_deref())
 }

@@ -11,11 +11,11 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use cadastre_core::{Address, Claim, Handout, Reason, Refusal, Request, Tenure, Transition};
+use cadastre_core::{Address, Claim, Handout, Owner, Reason, Refusal, Request, Tenure, Transition};
 use claim::{Claimant, Outcome};
 use futures::future::join_all;
-use reads::catch_up;
 pub use reads::{add_namespace_labels, refuse_if_it_exists};
+use reads::{catch_up, see_departures};
 pub use suppose::suppose_given;
 use tokio::time::{Instant, sleep};
 
@@ -86,6 +86,7 @@ pub struct Grant {
 ///   so the later one sees the earlier, and backs off.
 /// - Two writers give one port of a shared address: each adds its owner to the claim, so one fails and sees the other.
 /// - A reply is lost: the claim is read back, and is ours if it has our token.
+/// - The request deletes a claim to give way, and the index still shows it: that version is never granted.
 ///
 /// # Cancellation
 ///
@@ -103,20 +104,21 @@ pub async fn assign<U: Uses>(
     for pick in result.iter().flat_map(|grant| &grant.picks) {
         created.remove(&pick.address);
     }
-    take_back(ledger, created.into_values()).await;
+    take_back(ledger, created.values()).await;
     if result.as_ref().is_err_and(|refusal| !matches!(refusal.reason, Reason::AlreadyExists | Reason::Unavailable)) {
         refuse_if_it_exists(ledger, &request).await?;
     }
     result
 }
 
+/// One that we read back after a lost reply has our token, but an operator may have reserved it, and others may share it.
+fn is_ours_alone(claim: &Claim) -> bool {
+    !claim.is_granted() && claim.tenure == Tenure::Unconfirmed && matches!(claim.handout, Handout::Once(_))
+}
+
 /// Deletes claims that we created and that no request was given. If another has renewed one since, the precondition
-/// fails. One that we read back after a lost reply has our token, but an operator may have reserved it, and
-/// others may share it.
-async fn take_back<U: Uses>(ledger: &Ledger<U>, created: impl Iterator<Item = Arc<Stored>>) {
-    let is_ours_alone = |claim: &Claim| {
-        !claim.is_granted() && claim.tenure == Tenure::Unconfirmed && matches!(claim.handout, Handout::Once(_))
-    };
+/// fails.
+async fn take_back<U: Uses>(ledger: &Ledger<U>, created: impl Iterator<Item = &Arc<Stored>>) {
     let unused: Vec<_> = created.filter(|stored| is_ours_alone(&stored.claim)).collect();
     join_all(unused.iter().map(|stored| ledger.commit(Some(stored), &Transition::Release))).await;
 }
@@ -145,6 +147,7 @@ async fn claim_all<U: Uses>(
     let (mut waits, mut pauses) = (SHORT_WAITS.build().enumerate(), SHORT_WAITS.build());
     let (mut tries, mut times_second, mut trouble) = (0, 0, StoreError::Changed);
     let (began, mut last_refusal, mut raced_for) = (Instant::now(), None, Vec::new());
+    let mut given_up = Vec::new();
     while tries < MOST_ROUNDS {
         if created.is_empty() {
             catch_up(ledger, request).await;
@@ -153,6 +156,7 @@ async fn claim_all<U: Uses>(
         {
             refuse_if_it_exists(ledger, request).await?;
         }
+        see_departures(ledger, request).await?;
         demand.prepare(ledger, request).await;
 
         let mut in_flight = InFlight { ledger, addresses: Vec::new() };
@@ -193,6 +197,7 @@ async fn claim_all<U: Uses>(
             request,
             demand,
             token: &attempt.token,
+            given_up: &given_up,
             seen_before,
             may_give_way: times_second < MOST_TIMES_SECOND,
         };
@@ -217,12 +222,14 @@ async fn claim_all<U: Uses>(
         }
         if outcomes.iter().any(|outcome| matches!(outcome, Outcome::OverLimit | Outcome::Second)) {
             // All of them, or two requests could each keep the other from its second family.
-            take_back(ledger, std::mem::take(created).into_values()).await;
+            take_back(ledger, created.values()).await;
+            given_up.extend(std::mem::take(created).into_values().filter(|it| is_ours_alone(&it.claim)));
             sleep(pauses.next().unwrap_or_default().mul_f64(ledger.random().f64())).await;
         }
         for (pick, outcome) in picks.iter().zip(outcomes) {
             match outcome {
-                Outcome::OverLimit if ledger.read(|index| index.claim(pick.address).is_some()) => {
+                // Another request may have the address by now, and may give it back in its turn.
+                Outcome::OverLimit if ledger.read(|index| is_claimed_for(index, pick.address, &request.owner)) => {
                     attempt.lost.insert(pick.address);
                 }
                 // A claim that came second and is still there has been joined, since the first has given way too.
@@ -239,6 +246,10 @@ async fn claim_all<U: Uses>(
         }
     }
     Err(trouble.into())
+}
+
+fn is_claimed_for<U>(index: &Index<U>, address: Address, owner: &Owner) -> bool {
+    index.claim(address).is_some_and(|claim| claim.is_for(owner))
 }
 
 /// Marks addresses as being written until it is dropped, so that a cancelled request frees them.

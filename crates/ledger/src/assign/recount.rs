@@ -18,7 +18,11 @@ use crate::{
 pub(super) async fn is_within_limits<U: Uses>(ledger: &Ledger<U>, pick: &Pick, ours: &Stored) -> Result<bool, Refusal> {
     let claim = &ours.claim;
     let has_stayed = pick.reused().is_some_and(|old| old.claim.namespace() == claim.namespace());
-    let is_in_use = |index: &Index<U>| index.space().get(claim.address).and_then(Slot::rightful_holder).is_some();
+    // A predecessor of the same name, which a lagging watch still shows, earns the request nothing.
+    let is_in_use = |index: &Index<U>| {
+        let holder = index.space().get(claim.address).and_then(Slot::rightful_holder);
+        holder.is_some_and(|holder| claim.sharing.is_some() || claim.owner_uid.as_ref() == Some(&holder.uid))
+    };
     let is_its_own = has_stayed && (claim.is_granted() || claim.tenure.was_used() || ledger.read(is_in_use));
     let is_in_doubt =
         |index: &Index<U>| footprint_before(index, ours).is_some_and(|footprint| footprint.needs_recount());

@@ -1,12 +1,15 @@
 //! What a request leaves in the store when it races, loses replies or cannot be confirmed.
 
+use std::time::Duration;
+
 use cadastre_core::{Handout, Layout, Reason, Request, list};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::{Mode, assign};
 use crate::{
     BARRIER_TIMEOUT,
     Landing::{self, OnOneObject, UntilDeadline, UntilFenced},
+    Store, StoreError,
     fixture::{
         ClaimBuilder, Fate, LANDINGS, Wants, World, at, claim, layout, live, main_pool, pool, request, waiting, world,
     },
@@ -34,6 +37,69 @@ async fn the_usual_request_costs_one_write_and_no_read() {
         assert_eq!(granted(&world, landing).await.as_deref(), Ok(first));
         assert_eq!(world.calls(), ["write"], "{landing:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reserved_address_is_given_once_the_watch_shows_that_all_its_last_holders_are_gone() {
+    let holders = ["b", "c"].map(|name| live(name, "10.1.0.3"));
+    let world = holders.iter().cloned().fold(world().claim(claim("10.1.0.3").reserved()), World::stale_live);
+    let lagging_watch = async {
+        for holder in &holders {
+            sleep(Duration::from_millis(500)).await;
+            world.ledger.update(|index| index.set_live(&holder.owner, None));
+        }
+    };
+    let (given, ()) = tokio::join!(granted(&world, UntilDeadline), lagging_watch);
+    assert_eq!(given.as_deref(), Ok("10.1.0.3"));
+}
+
+fn under_a_quota_of_one() -> World {
+    let mut limited = pool(UntilDeadline, "timed", "10.1.0.1-10.1.0.4");
+    limited.limits.quota.per_namespace = Some(1);
+    world().pools(vec![limited])
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_namesake_that_the_watch_still_shows_gets_no_request_past_the_quota() {
+    let world = under_a_quota_of_one().claim(claim("10.1.0.3").of("b").requested()).live(live("b", "10.1.0.3"));
+    // An earlier try wrote this over the quota, and did not live to take it back.
+    let world = world.claim(claim("10.1.0.1").requested()).stale_live(live("a", "10.1.0.1"));
+    assert_eq!(granted(&world, UntilDeadline).await, Err(Reason::QuotaExceeded));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_that_the_request_has_tried_to_delete_is_not_granted() {
+    // The request finds that it came second for the only place, and its delete is held up on the way.
+    let world = under_a_quota_of_one().unseen_claim(claim("10.1.0.3").of("b").requested());
+    let world = world.fates(&[Fate::Answered, Fate::Dropped]);
+    let the_place_comes_free = async {
+        sleep(Duration::from_millis(1)).await;
+        let [ours, theirs] = ["10.1.0.1", "10.1.0.3"].map(|address| world.state().claims[&at(address)].clone());
+        world.ledger.store().delete(&theirs).await.unwrap();
+        ours
+    };
+    let asking = granted_to(&world, request(UntilDeadline), Wants::exactly("10.1.0.1"));
+    let (given, given_up) = tokio::join!(asking, the_place_comes_free);
+    assert_eq!(given.as_deref(), Ok("10.1.0.1"));
+    assert_eq!(world.ledger.store().delete(&given_up).await, Err(StoreError::Changed));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_address_that_two_requests_gave_back_in_turn_can_be_had_again() {
+    // The rest of the pool is reserved, so only the first address can serve.
+    let reserved = ["10.1.0.2", "10.1.0.4"].map(|address| claim(address).of("c").reserved());
+    let world = under_a_quota_of_one().claims(reserved).unseen_claim(claim("10.1.0.3").of("b").requested());
+    let (store, [ours, theirs]) = (world.ledger.store(), ["10.1.0.1", "10.1.0.3"].map(at));
+    let another_comes_and_goes = async {
+        world.ledger.until(|index| index.claim(theirs).is_some() && index.claim(ours).is_none()).await;
+        let passing = store.create(&claim("10.1.0.1").of("d").requested()).await.unwrap();
+        sleep(Duration::from_millis(50)).await;
+        store.delete(&passing).await.unwrap();
+        let first = world.state().claims[&theirs].clone();
+        store.update(&first, &first.claim.clone().reserved()).await.unwrap();
+    };
+    let (given, ()) = tokio::join!(granted(&world, UntilDeadline), another_comes_and_goes);
+    assert_eq!(given.as_deref(), Ok("10.1.0.1"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -49,7 +49,7 @@ pub enum Repair {
 impl Discrepancy {
     /// Wherever only the webhook can tell, this assumes what would keep the claim.
     pub fn of<U: Uses>(index: &Index<U>, slot: &Slot, scales: &Scales, grace: Duration, now: UnixTime) -> Option<Self> {
-        let Some(stored) = slot.stored() else { return slot.holders().first().cloned().map(Self::Unclaimed) };
+        let Some(stored) = slot.stored() else { return slot.first_to_adopt().cloned().map(Self::Unclaimed) };
         let claim = &stored.claim;
         if let Some(holder) = slot.holders().first() {
             let is_wrong =
@@ -63,13 +63,13 @@ impl Discrepancy {
             scale: claim
                 .placement
                 .workload
-                .as_ref()
+                .as_deref()
                 .and_then(scale_of)
                 .or_else(|| claim.placement.top.as_deref().and_then(scale_of).map(|_| Scale::default())),
             group_is_running: true,
             ..index.timed_holds(claim)
         };
-        let may_be_quarantined = may_linger(index, claim, claim.placement.host.as_ref()) && !claim.release_requested;
+        let may_be_quarantined = may_linger(index, claim, claim.placement.host.as_deref()) && !claim.release_requested;
         if may_be_quarantined || retention(claim, &circumstances) != Retention::Free {
             return None;
         }

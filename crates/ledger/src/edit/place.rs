@@ -65,7 +65,10 @@ pub fn check_placing<U: Uses>(index: &Index<U>, claim: &Claim) -> Result<Placed,
     }
     let around =
         index.layout().pool_around(address, None).filter(|pool| claim.kind().is_none_or(|kind| kind == pool.id.kind));
-    Ok(Placed::Created(Claim { pool: claim.pool.clone().or(around.map(|pool| pool.id.name.clone())), ..claim.clone() }))
+    Ok(Placed::Created(Claim {
+        pool: claim.pool.clone().or(around.map(|pool| pool.id.name.as_str().into())),
+        ..claim.clone()
+    }))
 }
 
 /// An address that was imported for a workload or group may have passed to one of its members since.
@@ -130,7 +133,10 @@ async fn confirm_or_undo<U: Uses>(
     }
     match ledger.commit(Some(stored), &Transition::Release).await {
         Ok(_) => Err(failure),
-        Err(error) => Err(may_remain(&stored.claim, &format!("it could be neither confirmed nor undone: {error}"))),
+        Err(error) => {
+            let why = format!("it could be neither confirmed nor undone, and may yet go within a minute: {error}");
+            Err(may_remain(&stored.claim, &why))
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cadastre_core::{Address, Claim, Family, Origin, Placement, Policy, Tenure, Workload};
+use cadastre_core::{Address, Claim, Family, Origin, Placement, Policy, Tenure, Text, Workload};
 
 use super::slot::Slot;
 
@@ -10,33 +10,33 @@ use super::slot::Slot;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Circle {
     /// The claims of a workload, and those of the workloads that it is the top owner of.
-    Workload(String),
+    Workload(Text),
     /// A workload's addresses that can stand in for one another: of one family, and at one position.
-    Alike(String, Family, u8),
+    Alike(Text, Family, u8),
     /// The addresses that a workload has on one host, if it has a member on each.
-    Post { workload: String, host: String },
+    Post { workload: Text, host: Text },
     /// The claims of the interchangeable owners that name the controller with this UID, whatever lies above it.
-    Controlled { uid: String, namespace: String },
+    Controlled { uid: Text, namespace: Text },
     /// A group in one namespace. An imported claim may name none, and is filed under the empty one.
-    Group { name: String, namespace: String },
+    Group { name: Text, namespace: Text },
     /// A group in every namespace, for the pools that allow that.
-    SharedGroup(String),
+    SharedGroup(Text),
     /// The claims that one namespace has under one sharing key.
-    Sharers { key: String, namespace: String },
+    Sharers { key: Text, namespace: Text },
 }
 
 impl Circle {
     pub fn workload(workload: &Workload) -> Self {
-        Self::Workload(workload.to_string())
+        Self::Workload(workload.to_string().into())
     }
 
     pub fn post((workload, host): (&Workload, &str)) -> Self {
-        Self::Post { workload: workload.to_string(), host: host.into() }
+        Self::Post { workload: workload.to_string().into(), host: host.into() }
     }
 
     pub fn controlled(placement: &Placement) -> Option<Self> {
         let (workload, controller) = placement.interchangeable_workload().zip(placement.controller.as_deref())?;
-        Some(Self::Controlled { uid: controller.uid.clone(), namespace: workload.namespace.clone() })
+        Some(Self::Controlled { uid: controller.uid.as_str().into(), namespace: workload.namespace.as_str().into() })
     }
 
     pub fn group(name: &str, namespace: Option<&str>) -> Self {
@@ -48,7 +48,7 @@ impl Circle {
     }
 
     pub fn alike(workload: &Workload, family: Family, position: u8) -> Self {
-        Self::Alike(workload.to_string(), family, position)
+        Self::Alike(workload.to_string().into(), family, position)
     }
 
     fn all_of(claim: &Claim) -> impl Iterator<Item = Self> {
@@ -67,7 +67,7 @@ impl Circle {
 }
 
 /// What a claim is to the others in its circle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     /// A live object has the address.
     Running,
@@ -104,22 +104,21 @@ impl Standing {
     }
 }
 
+/// No set is empty. Most circles have one standing only, and an emptied set would keep its memory.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Circles(BTreeMap<Circle, [BTreeSet<Address>; 6]>);
+pub(super) struct Circles(BTreeMap<(Circle, Standing), BTreeSet<Address>>);
 
 impl Circles {
     pub fn insert(&mut self, slot: &Slot, claim: &Claim) {
         for circle in Circle::all_of(claim) {
-            self.0.entry(circle).or_default()[Standing::of(slot, claim) as usize].insert(claim.address);
+            self.0.entry((circle, Standing::of(slot, claim))).or_default().insert(claim.address);
         }
     }
 
     pub fn remove(&mut self, slot: &Slot, claim: &Claim) {
-        for circle in Circle::all_of(claim) {
-            let Some(sets) = self.0.get_mut(&circle) else { continue };
-            sets[Standing::of(slot, claim) as usize].remove(&claim.address);
-            if sets.iter().all(BTreeSet::is_empty) {
-                self.0.remove(&circle);
+        for key in Circle::all_of(claim).map(|circle| (circle, Standing::of(slot, claim))) {
+            if self.0.get_mut(&key).is_some_and(|set| set.remove(&claim.address) && set.is_empty()) {
+                self.0.remove(&key);
             }
         }
     }
@@ -129,6 +128,7 @@ impl Circles {
         circle: &Circle,
         standings: &'static [Standing],
     ) -> impl Iterator<Item = &BTreeSet<Address>> + use<'_> {
-        self.0.get(circle).into_iter().flat_map(move |sets| standings.iter().map(|standing| &sets[*standing as usize]))
+        let circle = circle.clone();
+        standings.iter().filter_map(move |standing| self.0.get(&(circle.clone(), *standing)))
     }
 }

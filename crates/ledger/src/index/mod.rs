@@ -22,7 +22,7 @@ use std::{
 };
 
 use cadastre_core::{
-    Address, Claim, ClaimState, Labels, Layout, Live, Origin, Owner, Pool, PoolKind, RangeSet, Share, Space,
+    Address, Claim, ClaimState, Labels, Layout, Live, Origin, Owner, Pool, PoolKind, RangeSet, Share, Space, Text,
     retention::Circumstances,
 };
 use circles::Circles;
@@ -33,7 +33,7 @@ pub use slot::Slot;
 use tallies::Step;
 pub use tallies::{Tallies, Tally};
 
-use crate::store::{Revision, Stored};
+use crate::store::{Revision, Stored, Uid};
 
 /// What a controller may have to look at again.
 #[derive(Clone, Debug)]
@@ -61,7 +61,7 @@ enum Arrival {
 }
 
 /// A requester and a namespace. One tenant's failures must not count against another that the same user acts for.
-type Allowance = (String, Option<String>);
+type Allowance = (Text, Option<Text>);
 
 fn allowance(claim: &Claim) -> Option<Allowance> {
     Some((claim.requester.clone()?, claim.namespace().map(Into::into)))
@@ -81,7 +81,7 @@ pub struct Index<U> {
     layout: Arc<Layout>,
     space: Space<Slot>,
     live: BTreeMap<Owner, Arc<Live>>,
-    claims_by_owner: BTreeMap<Owner, Vec<Address>>,
+    claims_by_owner: BTreeSet<(Owner, Address)>,
     /// The owners that have each address only by an annotation's word.
     hearsay: BTreeMap<Address, BTreeSet<Owner>>,
     circles: Circles,
@@ -189,7 +189,7 @@ impl<U> Index<U> {
     /// Such an object takes no policy from the pool, and does not keep it from going.
     pub fn is_bystander(&self, pool: &Pool, live: &Live, claim: Option<&Claim>) -> bool {
         let was_given =
-            claim.is_some_and(|claim| claim.origin == Origin::Assigned && claim.pool.as_ref() == Some(&pool.id.name));
+            claim.is_some_and(|claim| claim.origin == Origin::Assigned && claim.pool.as_deref() == Some(&pool.id.name));
         // No one may gain a pool's policy by having more labels than we can judge.
         let is_unknown = live.packed_labels.is_none()
             || live.owner.namespace().is_some_and(|name| self.namespaces.get(name) == Some(&None));
@@ -205,7 +205,9 @@ impl<U> Index<U> {
 
     /// In numerical order.
     pub fn claims_of(&self, owner: &Owner) -> impl Iterator<Item = (&Slot, &Claim)> + use<'_, U> {
-        self.claims_at(self.claims_by_owner.get(owner).into_iter().flatten())
+        let owner = owner.clone();
+        let from_there = self.claims_by_owner.range((owner.clone(), Address::FIRST)..);
+        self.claims_at(from_there.take_while(move |(other, _)| *other == owner).map(|(_, address)| address))
     }
 
     /// The circle's claims that have one of these standings. Each standing's come in numerical order.
@@ -226,7 +228,7 @@ impl<U> Index<U> {
     ) -> impl Iterator<Item = (&'a Slot, &'a Claim)> + use<'a, U> {
         let runs: Vec<_> =
             ranges.iter().map(|run| Address::from(run.first_ip())..=Address::from(run.last_ip())).collect();
-        let sets = self.circles.sets(circle, standings).filter(|set| !set.is_empty());
+        let sets = self.circles.sets(circle, standings);
         self.claims_at(sets.flat_map(move |set| runs.clone().into_iter().flat_map(|run| set.range(run))))
     }
 
@@ -341,18 +343,10 @@ impl<U> Index<U> {
         if self.stored(address) == new {
             return;
         }
-        if let Some(owner) = self.claim(address).and_then(|old| old.owner.clone())
-            && let Some(addresses) = self.claims_by_owner.get_mut(&owner)
-        {
-            addresses.retain(|other| *other != address);
-            if addresses.is_empty() {
-                self.claims_by_owner.remove(&owner);
-            }
+        if let Some(owner) = self.claim(address).and_then(|old| old.owner.clone()) {
+            self.claims_by_owner.remove(&(owner, address));
         }
-        if let Some(owner) = new.and_then(|new| new.claim.owner.clone()) {
-            let addresses = self.claims_by_owner.entry(owner).or_insert_with(|| Vec::with_capacity(1));
-            addresses.insert(addresses.partition_point(|other| *other < address), address);
-        }
+        self.claims_by_owner.extend(new.and_then(|new| Some((new.claim.owner.clone()?, address))));
         let concerned = self.confined_owners(address, new);
         self.change_slot(address, |slot| {
             let counts_as_before = slot.stored.as_ref().zip(new).is_some_and(|(old, new)| {
@@ -372,7 +366,7 @@ impl<U> Index<U> {
     /// Takes in a claim that was never written, and an object on its address that does not exist.
     pub(crate) fn suppose(&mut self, claim: Claim, holder: &Arc<Live>, created: cadastre_core::UnixTime) {
         let address = claim.address;
-        let stored = Stored { claim, uid: String::new(), revision: self.claims_revision, created };
+        let stored = Stored { claim, uid: Uid::None, revision: self.claims_revision, created };
         self.set_claim(address, Some(&Arc::new(stored)), Arrival::AfterAGap);
         self.change_slot(address, |slot| slot.set_holder(&holder.owner, Some(holder)));
     }

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use cadastre_core::{Claim, ClaimState, Live, Owner, Share};
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use crate::store::{Revision, Stored};
@@ -10,7 +11,7 @@ use crate::store::{Revision, Stored};
 #[derive(Clone, Debug)]
 pub struct Slot {
     pub(super) stored: Option<Arc<Stored>>,
-    pub(super) holders: Vec<Arc<Live>>,
+    pub(super) holders: SmallVec<[Arc<Live>; 1]>,
     /// When this process first saw this version of the claim, or that there is none.
     pub(super) since: Instant,
     /// How long each of the claim's shares had stood unchanged by then.
@@ -23,7 +24,7 @@ impl Default for Slot {
     fn default() -> Self {
         Self {
             stored: None,
-            holders: Vec::new(),
+            holders: SmallVec::new(),
             since: Instant::now(),
             share_ages: Box::default(),
             counted_since: None,
@@ -52,6 +53,11 @@ impl Slot {
     /// The claim's owner, or else one who shares with it, if it is live and has the address.
     pub fn rightful_holder(&self) -> Option<&Arc<Live>> {
         self.claim()?.owners().find_map(|owner| self.holder(owner))
+    }
+
+    /// Whom a new claim is for. One that we gave the address goes before one that merely has it.
+    pub(crate) fn first_to_adopt(&self) -> Option<&Arc<Live>> {
+        self.holders.iter().find(|holder| !holder.tokens.is_empty() && !holder.is_foreign()).or(self.holders.first())
     }
 
     /// An address that a live object has without a claim is in use too.
@@ -95,7 +101,6 @@ impl Slot {
 
     pub(super) fn set_holder(&mut self, owner: &Owner, live: Option<&Arc<Live>>) {
         self.holders.retain(|holder| holder.owner != *owner);
-        self.holders.reserve_exact(live.is_some().into());
         self.holders.extend(live.cloned());
     }
 }

@@ -24,7 +24,7 @@ pub fn adoption<U: Uses>(index: &Index<U>, address: Address, live: &Live) -> Cla
     let ruling_pool = pool.filter(|pool| !index.is_bystander(pool, live, None));
     let earlier = live.addresses.iter().take_while(|other| **other != address);
     let claim = Claim {
-        pool: pool.map(|pool| pool.id.name.clone()),
+        pool: pool.map(|pool| pool.id.name.as_str().into()),
         policy: index.layout().policy_for(live.kind(), ruling_pool.map(AsRef::as_ref), live.policy),
         owner_uid: Some(live.uid.clone()),
         tenure: Tenure::Confirmed,
@@ -73,7 +73,7 @@ pub async fn adopt_all<U: Uses>(ledger: &Ledger<U>) {
     loop {
         let uncertain = stream::iter(missing).map(|address| async move {
             let claim = ledger.read(|index| {
-                let holder = index.space().get(address).filter(|slot| slot.claim().is_none())?.holders().first()?;
+                let holder = index.space().get(address).filter(|slot| slot.claim().is_none())?.first_to_adopt()?;
                 Some(adoption(index, address, holder))
             })?;
             let error = ledger.commit(None, &Transition::Adopt(claim.into())).await.err()?;

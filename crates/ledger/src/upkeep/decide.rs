@@ -101,7 +101,7 @@ impl<'a, U: Uses> Decider<'a, U> {
     pub fn next_step(&self) -> Step {
         let Snapshot { slot, age, .. } = self.snapshot;
         let Some(claim) = slot.claim() else {
-            return match slot.holders().first() {
+            return match slot.first_to_adopt() {
                 None => Step::Rest,
                 Some(_) if *age < ADOPTION_DELAY => Step::Wait(ADOPTION_DELAY.saturating_sub(*age)),
                 Some(holder) => self.adopt(holder),
@@ -224,7 +224,7 @@ impl<'a, U: Uses> Decider<'a, U> {
         // The policy must be judged with the workload that it will apply to.
         let policy = self.policy_under(&Claim { placement: placement.clone(), ..claim.clone() }, owner, refiled);
         let transition = Transition::Use {
-            pool: refiled.map(|pool| pool.id.name.clone()).or_else(|| claim.pool.clone()),
+            pool: refiled.map(|pool| pool.id.name.as_str().into()).or_else(|| claim.pool.clone()),
             policy,
             uid,
             placement,
@@ -258,11 +258,16 @@ impl<'a, U: Uses> Decider<'a, U> {
         })
     }
 
+    /// The object that the claim was last written for, as the watch last showed it. A create leaves no UID on a claim.
+    pub fn departed(&self, claim: &Claim) -> Option<&'a Live> {
+        let is_the_one = |owner: &&Live| claim.owner_uid.as_ref().map_or(claim.is_at_rest(), |uid| *uid == owner.uid);
+        self.snapshot.departure.as_deref().filter(is_the_one)
+    }
+
     /// Whether a request for the address could still be stored, or could turn out to have been.
     fn must_wait(&self, claim: &Claim, last_user: Option<&Live>) -> bool {
         // Only a witness from before our reads may end a request: a later one could be alive now.
-        let witness = self.snapshot.slot.rightful_holder().or(self.snapshot.departure.as_ref());
-        let requests = self.requests(claim, witness.map(Arc::as_ref));
+        let requests = self.requests(claim, self.snapshot.departure.as_deref());
         // Requests that are tied to a stored object end when no object of that name can take them.
         let has_no_target = requests.is_single(self.settings)
             && claim.owner_uid.is_some()
@@ -278,9 +283,16 @@ impl<'a, U: Uses> Decider<'a, U> {
 
     fn unused(&self, claim: &Claim) -> Step {
         let last_user = self.last_user(claim);
+        let has_earned_hold = last_user.is_some() && !claim.tenure.was_used() && self.index.is_kept(claim);
+        let meanwhile = |step| if has_earned_hold { Step::Commit(Transition::Confirm) } else { step };
+        // A read has overtaken the watch. What keeps the address depends on the owner's last policy and controller,
+        // and only the watch can still show those.
+        let then_and_now = [Some(&self.snapshot.slot), self.index.space().get(claim.address)];
+        if then_and_now.into_iter().flatten().any(|slot| slot.rightful_holder().is_some()) {
+            return meanwhile(Step::Rest);
+        }
         if self.must_wait(claim, last_user) {
-            let has_earned_hold = last_user.is_some() && !claim.tenure.was_used() && self.index.is_kept(claim);
-            return if has_earned_hold { Step::Commit(Transition::Confirm) } else { self.until_grace() };
+            return meanwhile(self.until_grace());
         }
         // One that was only found on the address keeps everyone off it, and takes no hold away.
         let mut holders = self.snapshot.slot.holders().iter().filter(|holder| holder.was_given(claim.address));
@@ -296,7 +308,7 @@ impl<'a, U: Uses> Decider<'a, U> {
         };
         let next = hold.applied_to(claim);
         let depends_on_workload = next.policy == Policy::WithWorkload && next.tenure.was_used() && !next.is_granted();
-        let workload = next.placement.workload.as_ref();
+        let workload = next.placement.workload.as_deref();
         let is_gone = |workload: &Workload| self.snapshot.scales.get(workload) == Some(&None);
         let mut keepers =
             workload.into_iter().chain(next.placement.top.as_deref().filter(|_| workload.is_some_and(is_gone)));
@@ -318,9 +330,17 @@ impl<'a, U: Uses> Decider<'a, U> {
     /// The transition that puts the claim to rest, whether or not anything then keeps it.
     fn hold(&self, claim: &Claim, last_user: Option<&Live>) -> Result<Transition, Unread> {
         let now = self.snapshot.now;
-        let policy = last_user.map_or(claim.policy, |owner| self.policy_under(claim, owner, None));
+        let policy = match (last_user, self.departed(claim)) {
+            (Some(owner), _) => self.policy_under(claim, owner, None),
+            // It may have been annotated just before it went. After a list our copy can be older than the claim, though,
+            // so it never shortens a hold. One that was only found on the address has no say, since no admission judged it.
+            (None, Some(owner)) if claim.tenure == Tenure::Confirmed && owner.was_given(claim.address) => {
+                self.policy_under(claim, owner, None).max(claim.policy)
+            }
+            (None, _) => claim.policy,
+        };
         let host = claim.placement.host.clone().or_else(|| last_user?.placement.host.clone());
-        let may_linger = may_linger(self.index, claim, host.as_ref());
+        let may_linger = may_linger(self.index, claim, host.as_deref());
         let has_served = |since: UnixTime| now.abs_diff(since) > self.settings.quarantine.as_secs();
         let tenure = match last_user.map_or(claim.tenure, |_| Tenure::Confirmed) {
             // Only the stored claim can tell the API server that a reservation is idle, and may be given another owner.
@@ -342,13 +362,13 @@ impl<'a, U: Uses> Decider<'a, U> {
         let scale_of = |workload: Option<&Workload>| self.snapshot.scales.get(workload?)?.clone();
         // The top keeps what a workload of its own leaves, for the next one. Its size is not that workload's.
         let of_top = || scale_of(claim.placement.top.as_deref()).map(|_| Scale::default());
-        let scale = scale_of(claim.placement.workload.as_ref()).or_else(of_top);
+        let scale = scale_of(claim.placement.workload.as_deref()).or_else(of_top);
         let entitlement = scale.as_ref().and_then(Scale::entitlement);
-        let host = claim.kind().zip(claim.placement.host.as_ref());
+        let host = claim.kind().zip(claim.placement.host.as_deref());
         let has_moved_away = |pool: &Arc<Pool>| peers::has_moved_away(index, claim, self.owner_of(claim), pool);
         Circumstances {
             now: self.snapshot.now,
-            quarantine: may_linger(index, claim, claim.placement.host.as_ref()).then_some(self.settings.quarantine),
+            quarantine: may_linger(index, claim, claim.placement.host.as_deref()).then_some(self.settings.quarantine),
             moved_away: index.is_kept(claim) && pool.is_some_and(has_moved_away),
             scale,
             running_peers: index.running_peers(claim),

@@ -298,6 +298,12 @@ async fn a_live_address_without_a_claim_is_adopted() {
         check(vec![
             ("its claim may be on its way", world().live(live("a", it)), 0, "wait 1s"),
             ("no claim has come", world().live(live("a", it)), 1, "read a, adopt for a"),
+            (
+                "we gave it to the second",
+                world().live(live("a", it)).live(with_token(live("b", it))),
+                1,
+                "read b, adopt for b",
+            ),
             ("the read finds it gone", world().stale_live(live("a", it)), 1, "read a, wait 5s"),
         ])
         .await;

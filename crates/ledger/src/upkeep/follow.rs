@@ -34,8 +34,7 @@ impl<U: Uses> Decider<'_, U> {
         last_user: Option<&Live>,
     ) -> Result<Placement, Unread> {
         let hold_begins = policy != Policy::OnDelete && (last_user.is_some() || claim.tenure == Tenure::Confirmed);
-        let departed = self.snapshot.departure.as_deref().filter(|it| claim.owner_uid.as_ref() == Some(&it.uid));
-        let named = &last_user.or(departed).map_or(&claim.placement, |owner| &owner.placement).controller;
+        let named = &last_user.or(self.departed(claim)).map_or(&claim.placement, |owner| &owner.placement).controller;
         if !hold_begins || (named.is_none() && claim.placement.controller.is_none()) {
             return Ok(claim.placement.clone());
         }

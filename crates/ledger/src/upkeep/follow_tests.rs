@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use cadastre_core::{Claim, Live, Placement, Policy, Tenure, Workload};
+use cadastre_core::{Claim, Evidence, Live, LiveDetail, Placement, PodFacts, Policy, Tenure, Workload};
 use tokio::time::sleep;
 
 use super::keep_up;
 use crate::{
     StoreError,
-    fixture::{ClaimBuilder, World, claim, controller, during, live, world},
+    fixture::{ClaimBuilder, World, at, claim, controller, during, live, with_token, world},
 };
 
 const IT: &str = "10.0.0.1";
@@ -16,7 +16,7 @@ const IT: &str = "10.0.0.1";
 fn placed(named: Option<&str>, workload: Option<&str>) -> Placement {
     Placement {
         controller: named.map(|name| controller(name).into()),
-        workload: workload.map(|name| controller(name).workload),
+        workload: workload.map(|name| controller(name).workload.into()),
         ..Placement::default()
     }
 }
@@ -35,8 +35,8 @@ fn naming(name: Option<&str>) -> Live {
 /// The stored claim's controller, workload and top, with a dash for none.
 fn chain_on_the_claim(world: &World) -> String {
     let Some(Claim { placement, .. }) = world.stored_claim(IT) else { return "freed".into() };
-    let links = [placement.controller.map(|it| it.workload), placement.workload, placement.top.map(|top| *top)];
-    links.map(|link| link.map_or("-".into(), |link| link.name)).join(" ")
+    let links = [placement.controller.map(|it| it.workload.clone().into()), placement.workload, placement.top];
+    links.map(|link| link.map_or("-".into(), |link| link.name.clone())).join(" ")
 }
 
 async fn tended(world: &World) -> String {
@@ -97,6 +97,44 @@ async fn the_chain_is_read_once_more_as_a_hold_begins() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_owner_that_a_read_finds_gone_is_judged_by_its_last_version() {
+    let adopted = naming(Some("set"));
+    let annotated = Live { policy: Some(Policy::Never), ..naming(None) };
+    // Each of these calls for a write, and so for a read.
+    let unconfirmed = recorded(None, None).tenure(Tenure::Unconfirmed);
+    for (label, claim, shown, last, expected) in [
+        ("the watch has shown its adoption", recorded(None, None), &adopted, &adopted, "set set -"),
+        ("the watch has yet to show that", unconfirmed.requested(), &naming(None), &adopted, "set set -"),
+        ("it had just asked for Never", recorded(None, None), &annotated, &annotated, "- - -"),
+    ] {
+        let world = world().chain("set").scaled(controller("set").workload, 1).claim(claim);
+        let world = world.stale_live(with_token(shown.clone()));
+        tended(&world).await;
+        assert!(world.calls().contains(&"read owner"), "{label}: {:?}", world.calls());
+        assert_eq!(tended(&world.departed(with_token(last.clone()))).await, expected, "{label}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_wish_for_a_hold_counts_only_if_we_gave_the_address() {
+    let used = |address| claim(address).tenure(Tenure::Confirmed);
+    let wishing = |address| Live { policy: Some(Policy::Never), ..live("a", address) };
+    let facts = PodFacts { found: [(at(IT), Evidence::Status)].into(), ..PodFacts::default() };
+    let found = Live { detail: LiveDetail::Pod(facts.into()), ..wishing(IT) };
+    for (label, claim, owner, policy) in [
+        ("a pod", used(IT).tied(), wishing(IT), Some(Policy::Never)),
+        ("a Service, whose claim has no UID", used("10.1.0.1"), wishing("10.1.0.1"), Some(Policy::Never)),
+        ("an earlier pod of that name", used(IT).tied(), Live { uid: "earlier".into(), ..wishing(IT) }, None),
+        ("a pod that was found on it", used(IT).tied().tenure(Tenure::Foreign), found, None),
+    ] {
+        let address = claim.address.to_string();
+        let world = world().claim(claim).departed(owner);
+        during(keep_up(&world.ledger), sleep(Duration::from_secs(20))).await;
+        assert_eq!(world.stored_claim(&address).map(|claim| claim.policy), policy, "{label}");
+    }
+}
+
 /// A Deployment's addresses do not count as held for ever, and those of an unknown kind do.
 #[tokio::test(start_paused = true)]
 async fn a_change_of_owner_does_not_get_past_the_bound_on_holds_for_ever() {
@@ -110,7 +148,7 @@ async fn a_change_of_owner_does_not_get_past_the_bound_on_holds_for_ever() {
         let mut world = world.chain("custom").scaled(controller("custom").workload, 4);
         for (name, address) in ["a", "b", "c", "d"].into_iter().zip(addresses) {
             let used = claim(address).of(name).tied().under(Policy::WithWorkload).tenure(Tenure::Confirmed);
-            let placement = Placement { workload: Some(deployment.clone()), ..placed(Some("set"), None) };
+            let placement = Placement { workload: Some(deployment.clone().into()), ..placed(Some("set"), None) };
             let owner = Live { placement: placed(Some("custom"), Some("custom")), ..live(name, address) };
             world = world.claim(Claim { placement, ..used });
             world = if has_left { world.departed(owner) } else { world.live(owner) };

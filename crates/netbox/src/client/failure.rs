@@ -144,3 +144,33 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod parser_tests {
+    use cadastre_fuzzing::{damaged, mutated};
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn body() -> impl Strategy<Value = String> {
+        let objection = json!({"index": i64::MAX, "errors": {"address": ["Duplicate IP address"]}});
+        let sound = json!({"detail": "1 of 2 failed", "errors": [objection]});
+        prop_oneof![mutated(Just(sound.to_string())), damaged(Just(sound)).prop_map(|json| json.to_string())]
+    }
+
+    proptest! {
+        #[test]
+        fn fuzzed_bodies_give_one_short_line_and_never_change_the_verdict(text in body(), status in 300..600_u16) {
+            let status = StatusCode::from_u16(status)?;
+            let [failure, bare] = [text.as_str(), ""].map(|text| Failure::of_status("GET /api/x/", status, text));
+            prop_assert_eq!((failure.trouble.reason, failure.may_land), (bare.trouble.reason, bare.may_land));
+            let message = &failure.trouble.message;
+            prop_assert!(message.contains(status.as_str()) && !message.contains(char::is_control));
+            prop_assert!(message.chars().count() <= bare.trouble.message.len() + LONGEST_DETAIL + " ()".len());
+            for (index, why) in failure.objections("index") {
+                prop_assert!(text.contains(&index.to_string()) && why.chars().count() <= LONGEST_DETAIL);
+            }
+        }
+    }
+}

@@ -3,7 +3,12 @@
 mod failure;
 mod settings;
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::IntErrorKind,
+    path::PathBuf,
+    time::Duration,
+};
 
 use anyhow::Result;
 pub use failure::Failure;
@@ -137,8 +142,8 @@ impl NetBox {
 
     fn heed_retry_after(&self, response: &http::Response<Vec<u8>>) {
         let header = response.headers().get(header::RETRY_AFTER);
-        if let Some(seconds) = header.and_then(|value| value.to_str().ok()?.parse().ok()) {
-            *self.paused_until.lock() = Instant::now() + Duration::from_secs(seconds).min(LONGEST_PAUSE);
+        if let Some(pause) = header.and_then(|value| pause_in(value.to_str().ok()?)) {
+            *self.paused_until.lock() = Instant::now() + pause;
         }
     }
 
@@ -156,19 +161,33 @@ impl NetBox {
     pub async fn list_as<T: DeserializeOwned>(&self, path: &str, query: Query) -> Result<Vec<T>, Failure> {
         let mut encoded = form_urlencoded::Serializer::new(String::new());
         let mut query = encoded.extend_pairs(query).extend_pairs([("limit", PAGE_SIZE), ("start", "0")]).finish();
-        let mut all = Vec::new();
+        let (mut all, mut asked) = (Vec::new(), BTreeSet::new());
         loop {
             let page: Page<T> = self.send(Request::new(Method::GET, format!("{path}?{query}"))).await?.json()?;
             let is_empty = page.results.is_empty();
             all.extend(page.results);
-            // Behind a proxy the link may name another scheme or host, where the token must not go.
-            match page.next.as_ref().map(|link| link.split_once('?')) {
-                None => return Ok(all),
-                Some(Some((_, next))) if next != query && !is_empty => query = next.into(),
-                Some(_) => return Err(Failure::not_the_api()),
-            }
+            let Some(link) = page.next else { return Ok(all) };
+            asked.insert(query);
+            query = next_query(&link, &asked).filter(|_| !is_empty).ok_or_else(Failure::not_the_api)?.into();
         }
     }
+}
+
+/// Reads a `Retry-After` that is a number of seconds.
+fn pause_in(header: &str) -> Option<Duration> {
+    match header.parse() {
+        Ok(seconds) => Some(Duration::from_secs(seconds).min(LONGEST_PAUSE)),
+        Err(error) => (*error.kind() == IntErrorKind::PosOverflow).then_some(LONGEST_PAUSE),
+    }
+}
+
+/// The query of a link to the next page, unless it cannot be sent or would lead in a circle.
+///
+/// Behind a proxy the link may name another scheme or host, where the token must not go.
+fn next_query<'a>(link: &'a str, asked: &BTreeSet<String>) -> Option<&'a str> {
+    let (_, query) = link.split_once('?')?;
+    let can_be_sent = format!("/?{query}").parse::<http::Uri>().is_ok_and(|url| url.query() == Some(query));
+    (can_be_sent && !asked.contains(query)).then_some(query)
 }
 
 fn exchange(
@@ -191,4 +210,48 @@ fn exchange(
     let response = request.with_agent(agent).configure().timeout_global(Some(timeout)).run()?;
     let (head, body) = response.into_parts();
     Ok(http::Response::from_parts(head, body.into_with_config().limit(MOST_REPLY_BYTES).read_to_vec()?))
+}
+
+#[cfg(test)]
+mod parser_tests {
+    use cadastre_fuzzing::mutated;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_pause_too_long_to_count_is_the_longest() {
+        assert_eq!(pause_in("18446744073709551616"), Some(LONGEST_PAUSE));
+    }
+
+    #[test]
+    fn a_link_to_any_earlier_page_or_one_that_cannot_be_sent_is_not_followed() {
+        let asked = ["start=0".into(), "start=7".into()].into();
+        assert_eq!(next_query("/?start=9", &asked), Some("start=9"));
+        for link in ["/?start=0", "/?start=7#a", "/?start= 9", "/"] {
+            assert_eq!(next_query(link, &asked), None, "{link}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn fuzzed_pauses_are_obeyed_up_to_the_limit(
+            seconds in prop_oneof![0..600_u128, any::<u128>(), Just(u64::MAX.into())],
+            harmed in mutated(Just("120".to_owned())),
+        ) {
+            let pause = pause_in(&seconds.to_string()).map(|pause| u128::from(pause.as_secs()));
+            prop_assert_eq!(pause, Some(seconds.min(LONGEST_PAUSE.as_secs().into())));
+            prop_assert!(pause_in(&harmed).is_none_or(|pause| pause <= LONGEST_PAUSE));
+        }
+
+        #[test]
+        fn fuzzed_links_change_only_the_query_and_are_followed_once(
+            link in mutated(Just("http://proxy.example/api/ipam/prefixes/?limit=1000&start=7".to_owned())),
+        ) {
+            let Some(query) = next_query(&link, &BTreeSet::new()) else { return Ok(()) };
+            let url: http::Uri = format!("https://netbox.example/api/x/?{query}").parse()?;
+            prop_assert_eq!((url.host(), url.path(), url.query()), (Some("netbox.example"), "/api/x/", Some(query)));
+            prop_assert_eq!(next_query(&link, &[query.into()].into()), None);
+        }
+    }
 }

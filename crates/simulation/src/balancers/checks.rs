@@ -58,6 +58,7 @@ pub fn after_a_write(checker: &mut Checker, state: &State) {
                 checker.unadopted.remove(&pair);
                 checker.holds.in_use(address, service, false);
             } else if checker.brought.contains(&pair) || checker.crowded_out.contains(&pair) {
+                checker.holds.has(address, service);
                 checker.unadopted.remove(&pair);
             } else if !facts.assigned.contains(&address)
                 && claim(state, address).is_some()
@@ -87,7 +88,9 @@ fn conflict(
     let is_brought = checker.brought.contains(&(other.owner.clone(), address));
     let is_bound = theirs.assigned.is_empty() && checker.pools_are_known && !is_brought;
     if !theirs.assigned.contains(&address) && !is_bound {
+        // It is the giving that counts. A rebuilt claim can list only one of two that have ceased to share.
         let is_ignored = is_brought
+            && claim(state, address).is_some_and(|claim| !claim.is_at_rest())
             && is_listed(state, &service.owner, address)
             && !is_listed(state, &other.owner, address)
             && theirs.sharing_key.is_none();
@@ -175,7 +178,7 @@ fn room_for(state: &State, service: &Live, facts: &BalancerFacts) -> Option<Addr
         [] if claims().any(|claim| !state.is_in_use(claim)) => None,
         [] => open.find_map(|pool| {
             let counted =
-                claims().filter(|it| it.address.family() == family && it.pool.as_ref() == Some(&pool.id.name));
+                claims().filter(|it| it.address.family() == family && it.pool.as_deref() == Some(&pool.id.name));
             let has_quota = pool.limits.quota.per_namespace.is_none_or(|most| counted.count() < most);
             let mut ends = pool.ranges.iter().flat_map(|run| [run.first_ip(), run.last_ip()]).map(Address::from);
             ends.find(|address| has_quota && address.family() == family && claim(state, *address).is_none())

@@ -53,7 +53,10 @@ fn earned_by<'a>(state: &'a State, claim: &Claim) -> Option<&'a Value> {
     // The pods of the other kinds of run have none, and their workloads may shrink.
     pod.json["metadata"]["annotations"][KEEPER].as_str()?;
     let is_seen = claim.tenure.was_used() && claim.placement.controller == pod.live.placement.controller;
-    let is_held = claim.policy != Policy::OnDelete && !claim.release_requested;
+    // A claim that has just passed to the pod still has the policy that an operator set for its last owner.
+    let pool = state.pools.values().map(|record| &record.pool).find(|pool| pool.ranges.contains(claim.address));
+    let is_wanted = pod.live.policy.or(pool.map(|pool| pool.policy)) != Some(Policy::OnDelete);
+    let is_held = is_wanted && claim.policy != Policy::OnDelete && !claim.release_requested;
     owner_of(state, owner_of(state, &pod.json)?).filter(|_| is_seen && is_held)
 }
 
@@ -61,7 +64,7 @@ pub fn after_a_write(checker: &mut Checker, state: &State) {
     let Kept { keepers, crowded } = &mut checker.kept;
     let claims = || state.claims.values().map(|stored| &stored.claim);
     let mut named = BTreeSet::new();
-    for workload in claims().filter_map(|claim| claim.placement.workload.as_ref()) {
+    for workload in claims().filter_map(|claim| claim.placement.workload.as_deref()) {
         if !named.insert(&workload.name) {
             crowded.insert(workload.name.clone());
         }

@@ -22,7 +22,7 @@ const ADMIN: &str = "admin";
 const PASSWORD: &str = "For-tests-on-loopback-0nly";
 
 pub struct NetBox {
-    /// Has the rights that `docs/netbox.md` asks for, and no others.
+    /// Has the rights that `docs/guides/netbox.md` asks for, and no others.
     pub token: String,
     /// May only look.
     pub read_only_token: String,

@@ -70,7 +70,7 @@ impl ServiceObject {
             return Err(self.metadata.bad_name(&format!("at most {LONGEST_NAME} lower-case letters, digits and '-'")));
         }
         let request = self.metadata.request(PoolKind::Service)?;
-        Ok(Request { uid: stored.map(|stored| stored.metadata.uid.clone()), ..request })
+        Ok(Request { uid: stored.map(|stored| stored.metadata.uid.as_str().into()), ..request })
     }
 
     /// `clusterIPs` as they are spelled, with what the API server fills in from `stored` for a client that omits it.

@@ -43,7 +43,8 @@ mod tests {
     fn only_a_service_that_the_guard_may_judge_is_left_to_it() {
         let limits = DefaultRangeSpec::read(Some(r#"{"quota": {"namespaces": {"capped": 5}}}"#)).unwrap();
         let pool = json!({"ranges": ["10.96.1.0/24"], "namespaceSelector": {"matchLabels": {"team": ""}}});
-        let world = world().change(Change::Put(Record::DefaultRange(limits))).pool(PoolKind::Service, "p", &pool);
+        let world =
+            world().change(Change::Put(Record::DefaultRange(limits.into()))).pool(PoolKind::Service, "p", &pool);
         let world = world.namespace("pooled", &["team"]).namespace("exempt", &["team"]);
         for (namespace, is_refused) in [("pooled", true), ("capped", true), ("plain", false), ("exempt", false)] {
             let mut call = Call::default();

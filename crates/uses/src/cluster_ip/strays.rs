@@ -56,7 +56,7 @@ fn stray<'a>(index: &'a Index, service: &'a Live, address: Address) -> Option<St
     };
     // Whatever admission gave from elsewhere, it gave before the pool took that range or selected that Service.
     let was_given_elsewhere =
-        claim.is_some_and(|claim| claim.origin == Origin::Assigned && claim.pool.as_ref() != Some(&pool.id.name));
+        claim.is_some_and(|claim| claim.origin == Origin::Assigned && claim.pool.as_deref() != Some(&pool.id.name));
     let was_given_here = claim.is_some_and(|claim| claim.origin == Origin::Assigned) && !was_given_elsewhere;
     let was_there_first = was_given_elsewhere || (service.created <= pool.created && !was_given_here);
     Some(Stray { service, address, pool, how, was_there_first })

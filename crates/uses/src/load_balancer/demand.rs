@@ -47,6 +47,18 @@ pub(super) fn served_by_metallb<'a>(layout: &'a Layout, name: Option<&str>) -> O
     layout.pool(PoolKind::LoadBalancer, name?).filter(|pool| delivery_of(pool) == Balancer::MetalLb)
 }
 
+/// For a Service that has `spec.loadBalancerIP`.
+pub(super) fn check_load_balancer_ip(pool: &Pool, wishes: &[Wish]) -> Result<(), Refusal> {
+    if delivery_of(pool) != Balancer::MetalLb || wishes.len() < 2 {
+        return Ok(());
+    }
+    Err(Reason::Invalid.because(format!(
+        "MetalLB, which serves {}, cannot take spec.loadBalancerIP on a dual-stack Service; remove it, and ask with the annotation {}",
+        pool.id,
+        cadastre_api::keys::LOAD_BALANCER_IPS
+    )))
+}
+
 /// Refuses an address from `pool`, if MetalLB would act against it because the Service names another of its pools.
 pub(super) fn check_metallb_pool(layout: &Layout, name: Option<&str>, pool: &Pool) -> Result<(), Refusal> {
     let concerns_it = delivery_of(pool) == Balancer::MetalLb || served_by_metallb(layout, name).is_some();
@@ -88,7 +100,7 @@ impl Wish {
         }
     }
 
-    const fn is_new(self) -> bool {
+    pub const fn is_new(self) -> bool {
         matches!(self, Self::Number(_) | Self::Any(_))
     }
 }
@@ -168,11 +180,8 @@ impl BalancerDemand {
                 request.owner, other.id
             )));
         }
-        if delivery == Balancer::MetalLb && self.has_load_balancer_ip && self.wishes.len() > 1 {
-            return Err(Reason::Invalid.because(format!(
-                "MetalLB, which serves {id}, cannot take spec.loadBalancerIP on a dual-stack Service; remove it, and ask with the annotation {}",
-                cadastre_api::keys::LOAD_BALANCER_IPS
-            )));
+        if self.has_load_balancer_ip {
+            check_load_balancer_ip(pool, &self.wishes)?;
         }
         check_metallb_pool(index.layout(), self.metallb_pool.as_deref(), pool)
     }

@@ -184,6 +184,10 @@ impl Edit {
         Numbers(annotations.chain(field).collect())
     }
 
+    pub fn sets_load_balancer_ip(&self) -> bool {
+        self.numbers().0.iter().any(|ask| ask.field == FIELD && ask.standing == Standing::New)
+    }
+
     pub fn new_external_ips(&self) -> BTreeSet<Address> {
         let old: BTreeSet<Address> = self.old.iter().flat_map(BalancerObject::external_ips).collect();
         self.new.external_ips().filter(|address| !old.contains(address)).collect()
@@ -191,14 +195,21 @@ impl Edit {
 
     /// The annotations that give a sharing key, without our copy of one that the user has since changed or removed.
     fn sharing_keys(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let had_ours = self.old.as_ref().is_some_and(|old| old.metadata.annotation(keys::SHARING_KEY).is_some());
-        let was_copied = move |key| had_ours && key != keys::SHARING_KEY && self.is_our_mark(key);
+        let is_the_users = |key| key == keys::SHARING_KEY || self.managed.contains(key);
+        let was_stored = |key| self.old.as_ref().is_some_and(|old| old.metadata.annotation(key).is_some());
+        let had_an_original = delivery::all_sharing_keys().any(|key| is_the_users(key) && was_stored(key));
+        let was_copied = move |key| had_an_original && key != keys::SHARING_KEY && self.is_our_mark(key);
         let given = delivery::all_sharing_keys().filter(move |key| !was_copied(key));
         given.filter_map(|key| Some((key, self.new.metadata.annotation(key)?)))
     }
 
     pub fn sharing_key(&self) -> Option<&str> {
         self.sharing_keys().next().map(|(_, key)| key)
+    }
+
+    /// This can be so though no field manager owns the annotation, as when a webhook has added it.
+    pub fn takes_its_key_from(&self, annotation: &str) -> bool {
+        self.sharing_keys().next().is_some_and(|(first, _)| first == annotation)
     }
 
     pub fn terms(&self) -> Result<Option<Terms>, Refusal> {

@@ -69,7 +69,11 @@ pub fn write(object: &mut Value, edit: &Edit, addresses: &[Address], balancer: O
 
     let Some(balancer) = balancer else { return };
     let wanted = for_delivery(new, balancer, addresses, edit.sharing_key());
-    let is_wanted = |key: &&str| *key == keys::LOAD_BALANCER_IPS || wanted.iter().any(|(keys, _)| keys.contains(key));
+    let is_wanted = |key: &&str| {
+        *key == keys::LOAD_BALANCER_IPS
+            || wanted.iter().any(|(keys, _)| keys.contains(key))
+            || edit.takes_its_key_from(key)
+    };
     let is_in_the_way = |key: &str| reads_the_field(new, balancer) && delivery::address_keys(balancer).contains(&key);
     for unwanted in writable_keys().filter(|key| !is_wanted(key) && (edit.is_our_mark(key) || is_in_the_way(key))) {
         remove(object, ANNOTATIONS, unwanted);

@@ -120,7 +120,7 @@ pub fn unmarked(stored: &Value) -> Value {
 }
 
 fn request_of(edit: &Edit) -> Request {
-    Request { uid: edit.old.as_ref().map(|old| old.metadata.uid.clone()), ..edit.new.request_for_matching() }
+    Request { uid: edit.old.as_ref().map(|old| old.metadata.uid.as_str().into()), ..edit.new.request_for_matching() }
 }
 
 fn families(ledger: &Ledger, object: &Value, old: Option<&Value>) -> Result<Vec<Family>, Refusal> {

@@ -20,6 +20,7 @@ use crate::{
 
 const PIN: &str = "metallb.io/loadBalancerIPs";
 const THEIR_KEY: &str = "metallb.io/allow-shared-ip";
+const CILIUMS_KEY: &str = "lbipam.cilium.io/sharing-key";
 
 fn with_a_pool() -> World {
     let pool = json!({"ranges": ["192.0.2.0/29"], "delivery": "MetalLB"});
@@ -80,6 +81,32 @@ fn in_an_update_it_is_what_has_changed_that_asks() {
     }
 }
 
+/// A Service with an address of each family, and a pool with these ranges.
+fn dual_stack(ranges: &[&str], delivery: &str) -> (World, Object) {
+    let service = served("web", "192.0.2.1,2001:db8::1").with("spec.ipFamilyPolicy", "PreferDualStack");
+    let service = service.with("spec.clusterIPs", json!(["10.96.0.9", "fd00:96::9"]));
+    let service = service.with("spec.ipFamilies", json!(["IPv4", "IPv6"]));
+    let world = world().namespace("a", &[]).cidr(cidr("kubernetes", "10.96.0.0/16 fd00:96::/112"));
+    let world = world.pool(PoolKind::LoadBalancer, "edge", &json!({"ranges": ranges, "delivery": delivery}));
+    (world.object(&service), service)
+}
+
+#[test]
+fn a_dual_stack_service_of_metallbs_cannot_gain_the_field_even_for_its_own_address() {
+    for (delivery, expected) in [("MetalLB", Err(Reason::Invalid)), ("Status", Ok(()))] {
+        let (world, before) = dual_stack(&["192.0.2.0/29", "2001:db8::/125"], delivery);
+        let outcome = update(&world, &before.json, &before.clone().with("spec.loadBalancerIP", "192.0.2.1").json);
+        assert_eq!(outcome.map(drop).map_err(|refusal| refusal.reason), expected, "{delivery}");
+    }
+}
+
+#[test]
+fn naming_a_pool_that_lacks_one_family_does_not_cost_a_service_its_address_of_that_family() {
+    let (world, before) = dual_stack(&["192.0.2.0/29"], "MetalLB");
+    let outcome = update(&world, &before.json, &before.clone().annotated(keys::LOAD_BALANCER_POOL, "edge").json);
+    assert_eq!(outcome.map_err(|refusal| refusal.reason), Err(Reason::NoPool));
+}
+
 #[test]
 fn a_move_leaves_no_annotation_that_names_the_old_address() {
     let before = delivery::all_address_keys().fold(served("web", "192.0.2.1"), |service, key| {
@@ -125,13 +152,32 @@ fn a_waiting_service_whose_fields_disagree_gets_neither_address() {
 fn our_copy_of_a_sharing_key_follows_the_users_and_theirs_stays() {
     let keyed = || served("web", "192.0.2.1").annotated(THEIR_KEY, "old");
     let copied = || keyed().annotated(keys::SHARING_KEY, "old");
+    let from_cilium = || managing(keyed().annotated(CILIUMS_KEY, "old"), CILIUMS_KEY);
     for (label, before, after, expected) in [
+        ("another balancer's changed", from_cilium(), keyed().annotated(CILIUMS_KEY, "new"), "new"),
+        ("another balancer's removed", from_cilium(), keyed(), ""),
         ("changed", copied(), keyed().annotated(keys::SHARING_KEY, "new"), "new"),
         ("removed", copied(), keyed(), ""),
         ("the user's own", managing(keyed(), THEIR_KEY), keyed(), "old"),
         ("the user's own, with no field managers", keyed(), keyed(), "old"),
     ] {
         let service = update(&with_a_pool().object(&before), &before.json, &after.json).unwrap();
+        assert_eq!(annotation(&service, THEIR_KEY), expected, "{label}");
+    }
+}
+
+#[test]
+fn a_delivery_that_reads_no_key_removes_our_copy_and_never_the_only_one() {
+    let keyed = || served("web", "192.0.2.1").annotated(THEIR_KEY, "k");
+    for (label, before, expected) in [
+        ("our copy", keyed().annotated(keys::SHARING_KEY, "k"), ""),
+        ("our copy of another balancer's", managing(keyed().annotated(CILIUMS_KEY, "k"), CILIUMS_KEY), ""),
+        ("the only one, with no field manager", keyed(), "k"),
+    ] {
+        let pool = json!({"ranges": ["192.0.2.0/29"], "delivery": "Status"});
+        let world = world().namespace("a", &[]).cidr(cidr("kubernetes", "10.96.0.0/16"));
+        let world = world.pool(PoolKind::LoadBalancer, "edge", &pool).object(&before);
+        let service = update(&world, &before.json, &before.json).unwrap();
         assert_eq!(annotation(&service, THEIR_KEY), expected, "{label}");
     }
 }

@@ -6,7 +6,7 @@ use cadastre_core::{Address, Family, Live, Owner, Reason, Refusal, Request};
 use cadastre_ledger::Slot;
 
 use super::{
-    demand::{BalancerDemand, Wish, check_metallb_pool, granted, matching, served_by_metallb},
+    demand::{BalancerDemand, Wish, check_load_balancer_ip, check_metallb_pool, granted, matching, served_by_metallb},
     edit::Edit,
     object::BalancerObject,
     trespass,
@@ -78,9 +78,15 @@ pub fn wishes(index: &Index, request: &Request, edit: &Edit, families: &[Family]
     if let [Wish::Keep(kept) | Wish::Confirm(kept), Wish::Any(other)]
     | [Wish::Any(other), Wish::Keep(kept) | Wish::Confirm(kept)] = wishes[..]
         && had_both_families
+        && present.iter().all(|address| address.family() != other)
         && index.pool_of(kept).is_some_and(|pool| !pool.has_family(other))
     {
         wishes.retain(|wish| *wish != Wish::Any(other));
+    }
+    // An address that is new is checked as it is picked.
+    if edit.sets_load_balancer_ip() {
+        let mut kept = wishes.iter().filter(|wish| !wish.is_new()).filter_map(|wish| index.pool_of(wish.address()?));
+        kept.try_for_each(|pool| check_load_balancer_ip(pool, &wishes))?;
     }
     if !had.is_empty() && leaves_us(index, request, edit, &wishes) {
         return trespass::check_unserved(index, request, edit).map(|()| Vec::new());

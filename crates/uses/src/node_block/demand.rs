@@ -61,7 +61,7 @@ impl Demand<Watched> for NodeDemand {
         pools.sort_by_key(|pool| {
             let inside = || own.iter().filter(|claim| pool.ranges.contains(claim.address));
             let holds = |claim: &Claim| {
-                claim.tenure.was_used() && claim.is_kept(pool.hold()) && claim.pool.as_ref() == Some(&pool.id.name)
+                claim.tenure.was_used() && claim.is_kept(pool.hold()) && claim.pool.as_deref() == Some(&pool.id.name)
             };
             Reverse((inside().any(|claim| claim.is_granted()), inside().any(|claim| holds(claim))))
         });

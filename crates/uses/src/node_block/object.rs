@@ -79,7 +79,7 @@ impl NodeObject {
                 .into_iter()
                 .chain(others)
                 .take(MOST_LABELS)
-                .map(|(key, value)| (key.clone(), value.clone()))
+                .map(|(key, value)| (key.into(), value.into()))
                 .collect(),
             internal_ips: self.ips(&["InternalIP"]),
             own_ips: self.own_ips(),

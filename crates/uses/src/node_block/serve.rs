@@ -46,10 +46,10 @@ pub async fn serve(ledger: &Ledger, options: &Options, owner: &Owner, mode: Mode
     let Some(mut stored) = cluster.read_object::<Value>(owner).await.map_err(failed)? else { return Ok(Served::Gone) };
     let node: NodeObject = read(&stored).map_err(|refusal| Failure::Failed(refusal.message))?;
     if node.brings_blocks() {
-        return Ok(Served::Had(node.live().addresses));
+        return Ok(Served::Had(node.live().addresses.into()));
     }
     let (request, mut demand) = hook::request(options, &node).map_err(Failure::NotAvailable)?;
-    let request = Request { uid: Some(node.metadata.uid.clone()), ..request };
+    let request = Request { uid: Some(node.metadata.uid.as_str().into()), ..request };
     let grant = assign(ledger, request, &mut demand, mode).await.map_err(|refusal| match refusal.reason {
         Reason::Unavailable => Failure::Failed(refusal.message),
         _ => Failure::NotAvailable(refusal),

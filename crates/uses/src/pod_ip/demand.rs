@@ -128,7 +128,7 @@ impl Demand<Watched> for PodDemand {
         }
         // If the Deployment that a ReplicaSet's name suggests is missing too, there is nothing to impersonate, and the
         // pod may have what was imported for it.
-        let suggested = request.placement.workload.clone().filter(|it| *it != controller.workload);
+        let suggested = request.placement.workload.clone().filter(|it| **it != controller.workload);
         request.placement = lineage.place(&request.placement);
         if let Some(suggested) = suggested.filter(|_| lineage.confirmed.is_empty() && lineage.end == ChainEnd::Gone)
             && ledger.store().read_link(&suggested).await?.is_none()

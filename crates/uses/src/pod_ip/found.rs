@@ -25,7 +25,7 @@ const TIME_TO_LIST: Duration = Duration::from_secs(3);
 pub struct Scope {
     by_status: RangeSet,
     by_annotation: RangeSet,
-    /// Someone else follows the watch, and wants every pod whatever the pools.
+    /// No pool calls for a watch on every pod, but someone else who follows that watch does.
     is_wide: bool,
 }
 
@@ -71,7 +71,7 @@ impl Scope {
         if pod.found.iter().all(counts) {
             return Some(live.clone());
         }
-        let found: Vec<_> = pod.found.iter().copied().filter(counts).collect();
+        let found: Box<[_]> = pod.found.iter().copied().filter(counts).collect();
         Some(Arc::new(Live {
             addresses: live.given().chain(found.iter().map(|(address, _)| *address)).collect(),
             detail: LiveDetail::Pod(PodFacts { found, ..pod.clone() }.into()),
@@ -87,6 +87,7 @@ pub struct Coverage {
     wanted: Arc<Scope>,
     /// `None` until a list, and for an index that is fed in another way.
     listed: Option<Arc<Scope>>,
+    is_every_pod_wanted: bool,
 }
 
 impl Coverage {
@@ -103,14 +104,17 @@ impl Coverage {
     }
 
     pub(crate) fn follow(&mut self, layout: &Layout) {
-        self.want(Scope { is_wide: self.wanted.is_wide, ..Scope::of(layout, layout.pools_of(PoolKind::Pod)) });
+        self.want(Scope::of(layout, layout.pools_of(PoolKind::Pod)));
     }
 
-    pub fn watch_every_pod(&mut self, is_wide: bool) {
-        self.want(Scope { is_wide, ..Scope::clone(&self.wanted) });
+    pub fn watch_every_pod(&mut self, is_wanted: bool) {
+        self.is_every_pod_wanted = is_wanted;
+        self.want(Scope::clone(&self.wanted));
     }
 
-    fn want(&mut self, wanted: Scope) {
+    fn want(&mut self, mut wanted: Scope) {
+        // With a pod pool every pod is watched already, and there is no need to list them again.
+        wanted.is_wide = self.is_every_pod_wanted && wanted.by_status.is_empty();
         if *self.wanted != wanted {
             self.wanted = wanted.into();
         }

@@ -170,3 +170,15 @@ async fn new_ranges_give_nothing_until_the_pods_have_been_listed_for_them() {
     list_pods(&world);
     assert_eq!(outcome(&world, "pod/a/new"), "10.9.0.20");
 }
+
+#[test]
+fn a_wish_for_every_pod_calls_for_a_list_only_where_there_is_no_pod_pool() {
+    for (world, is_behind) in [(world(), true), (pool(&json!({})), false)] {
+        world.ledger.update(|index| {
+            let coverage = &mut index.uses.coverage;
+            coverage.note_listed(coverage.wanted().clone());
+            coverage.watch_every_pod(true);
+            assert_eq!((coverage.wanted().is_narrow(), coverage.is_behind()), (false, is_behind));
+        });
+    }
+}

@@ -28,7 +28,7 @@ fn holder(name: &str) -> Live {
 }
 
 fn instance() -> Workload {
-    holder("source").placement.workload.unwrap()
+    holder("source").placement.workload.as_deref().unwrap().clone()
 }
 
 fn migration(machine: &str, phase: &str) -> Lookup {

@@ -62,8 +62,9 @@ impl Use<Watched> for PodIp {
     }
 
     fn has_left(&self, index: &Index, live: &Live, address: Address, pool: &Pool) -> bool {
-        let asks_elsewhere =
-            live.pod().is_some_and(|pod| !pod.requested.is_empty() && !pod.requested.contains(address));
+        let asks_elsewhere = live
+            .pod()
+            .is_some_and(|pod| !pod.requested.is_empty() && !pod.requested.iter().any(|range| range.contains(address)));
         let is_outside = pool.fault.is_none() && !live.given().any(|address| pool.ranges.contains(address));
         asks_elsewhere || (is_outside && index.would_not_draw_on(pool, live))
     }
@@ -116,12 +117,12 @@ impl AddressUse for PodIp {
         if live.is_foreign() && live.pod().is_some_and(|pod| pod.asks == Asks::Us) {
             return vec![Anomaly::NoFloatingIp { pod: live.owner.clone() }];
         }
-        let Some(pod) = live.pod().filter(|pod| live.placement.host.is_some() && !pod.real_ips.is_empty()) else {
+        let Some(pod) = live.pod().filter(|_| live.placement.host.is_some() && !live.real_ips.is_empty()) else {
             return Vec::new();
         };
         // A pod's status shows one address of each family, so one match in a family is enough.
         let is_missing = |claimed: &Address| {
-            !pod.real_ips.iter().any(|real| real.family() == claimed.family() && live.was_given(*real))
+            !live.real_ips.iter().any(|real| real.family() == claimed.family() && live.was_given(*real))
         };
         let is_visible = |claimed: &Address| {
             let delivery = index.pool_of(*claimed).and_then(|pool| pool.pod_rules()).map(|rules| rules.delivery);
@@ -129,7 +130,7 @@ impl AddressUse for PodIp {
         };
         let wrong = live.given().filter(is_missing).filter(is_visible).take(1);
         wrong
-            .map(|claimed| Anomaly::WrongAddress { pod: live.owner.clone(), claimed, real: pod.real_ips.clone() })
+            .map(|claimed| Anomaly::WrongAddress { pod: live.owner.clone(), claimed, real: live.real_ips.to_vec() })
             .collect()
     }
 }

@@ -4,7 +4,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use cadastre_api::keys;
-use cadastre_core::{Kind, Layout, NodeFacts, Owner, Pool, PoolKind};
+use cadastre_core::{Kind, Layout, NodeFacts, Owner, Pool, PoolKind, Text};
 use cadastre_ledger::{
     Changed,
     queue::{self, Lane, Next, Reconciler},
@@ -102,20 +102,20 @@ impl Reconciler for NodeLabels<'_> {
 /// A merge patch for the node's labels. A faulty pool's are left as they are.
 fn label_changes(layout: &Layout, shortage: &Shortage, node: &NodeFacts) -> Map<String, Value> {
     let prefixes = [keys::POD_POOL_PREFIX, keys::FULL_POD_POOL_PREFIX];
-    let has_no_pool = |key: &&String| {
+    let has_no_pool = |key: &&Text| {
         let pool = prefixes.iter().find_map(|prefix| key.strip_prefix(prefix));
         pool.is_some_and(|pool| layout.pool(PoolKind::Pod, pool).is_none())
     };
     let mut changes: Map<String, Value> =
-        node.labels.keys().filter(has_no_pool).map(|key| (key.clone(), Value::Null)).collect();
+        node.labels.keys().filter(has_no_pool).map(|key| (key.to_string(), Value::Null)).collect();
     for pool in layout.pools_of(PoolKind::Pod).filter(|pool| pool.fault.is_none()) {
         let [reach_key, full_key] = prefixes.map(|prefix| format!("{prefix}{}", pool.id.name));
         let reaches = pool.pod_rules().is_some_and(|rules| rules.reaches(&node.internal_ips));
         let is_full = reaches
             && shortage.full.contains(&pool.id.name)
-            && (shortage.announced.contains(&pool.id.name) || node.labels.contains_key(&full_key));
+            && (shortage.announced.contains(&pool.id.name) || node.labels.contains_key(full_key.as_str()));
         for (key, wanted) in [(reach_key, reaches.then_some("true")), (full_key, is_full.then_some("true"))] {
-            if node.labels.get(&key).map(String::as_str) != wanted {
+            if node.labels.get(key.as_str()).map(Text::as_str) != wanted {
                 changes.insert(key, wanted.into());
             }
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cadastre_api::{keys, read_node_selector};
 use cadastre_core::{
     Address, Asks, Labels, Live, LiveDetail, NodeSelector, NodeTerm, Placement, PodFacts, Policy, PoolKind, Range,
-    RangeSet, Reason, Refusal, Request, Requirement, Selector, Workload,
+    RangeSet, Reason, Refusal, Request, Requirement, Selector, Text, Workload,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -187,19 +187,19 @@ impl PodObject {
         let is_on_the_network = !finished && !self.spec.host_network && self.node_name().is_some();
         let found = if is_on_the_network { reports.beside(&given) } else { Vec::new() };
         let addresses = given.into_iter().chain(found.iter().map(|(address, _)| *address)).collect();
-        let host = self.node_name().map(String::from);
+        let host = self.node_name().map(Text::from);
         let placement = Placement { host, group: self.group().ok().flatten(), ..self.owners().unwrap_or_default() };
         let facts = PodFacts {
             instance: placement.controller.as_deref().and_then(migration::instance_of).map(Into::into),
             pools: pools.into_iter().filter(|_| are_pools_kept).map(Into::into).collect(),
-            requested: if requested.iter().count() <= MOST_KEPT { requested } else { RangeSet::default() },
+            requested: if requested.iter().count() <= MOST_KEPT { requested.iter().collect() } else { Box::default() },
             finished,
-            real_ips: reports.real_ips(),
             reports_secondary_networks: reports.has_network_status(),
             asks,
-            found,
+            found: found.into(),
         };
         Live {
+            real_ips: reports.real_ips().into(),
             can_gain: placement.host.is_none(),
             packed_labels: meta.packed_labels(),
             placement,
@@ -211,11 +211,11 @@ impl PodObject {
     /// What its own metadata says of its owners.
     fn owners(&self) -> Result<Placement, Refusal> {
         let controller = controller_of(&self.metadata)?;
-        let workload = controller.as_ref().map(|controller| suggested_workload(&self.metadata, controller));
-        Ok(Placement { workload, controller: controller.map(Box::new), ..Placement::default() })
+        let workload = controller.as_ref().map(|controller| suggested_workload(&self.metadata, controller).into());
+        Ok(Placement { workload, controller: controller.map(Into::into), ..Placement::default() })
     }
 
-    fn group(&self) -> Result<Option<String>, Refusal> {
+    fn group(&self) -> Result<Option<Text>, Refusal> {
         let plain = |group: &str| {
             group.len() <= LONGEST_GROUP && group.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
         };
@@ -236,10 +236,10 @@ impl PodObject {
         let lists = self.metadata.annotation(keys::REQUEST).map(parse_request).transpose();
         let lists = lists.map_err(|problem| bad_annotation(keys::REQUEST, &problem))?.unwrap_or_default();
         let owners = self.owners()?;
-        let is_for_one_node = owners.workload.as_ref().is_some_and(Workload::is_on_each_host);
+        let is_for_one_node = owners.workload.as_deref().is_some_and(Workload::is_on_each_host);
         let pinned = self.spec.only_node().filter(|name| is_for_one_node && name.len() <= LONGEST_NODE_NAME);
         let placement = Placement {
-            host: host.as_ref().map(|host| &host.name).or(pinned).cloned(),
+            host: host.as_ref().map(|host| &host.name).or(pinned).map(Into::into),
             group: self.group()?,
             ..owners
         };

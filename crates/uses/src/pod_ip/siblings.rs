@@ -32,7 +32,7 @@ const LOOSE: &[Standing] = &[Standing::Terminating, Standing::Unsettled, Standin
 /// the former one until its hold begins.
 fn former_workload<'a>(index: &'a Index, ours: &Placement) -> Option<&'a Workload> {
     let (own, loose) = (ours.workload.as_ref()?, index.members(&Circle::controlled(ours)?, LOOSE));
-    loose.take(SAMPLE).filter_map(|(_, claim)| claim.placement.workload.as_ref()).find(|theirs| !theirs.is(own))
+    loose.take(SAMPLE).filter_map(|(_, claim)| claim.placement.workload.as_deref()).find(|theirs| !theirs.is(own))
 }
 
 /// The pod's own controller, if reads have confirmed a workload above it. Version 0.1.0 filed claims under that.
@@ -99,7 +99,9 @@ impl Siblings {
             let own = request.placement.interchangeable_workload().filter(|_| has_kept());
             let others = kept(index, request, TAKEABLE).filter_map(|claim| {
                 let its = &claim.placement;
-                its.workload.as_ref().filter(|workload| workload.stable_names || have_one_top(its, &request.placement))
+                its.workload
+                    .as_deref()
+                    .filter(|workload| workload.stable_names || have_one_top(its, &request.placement))
             });
             let workloads = own.into_iter().chain(others);
             let foreign = kept(index, request, &[Standing::Foreign])

@@ -40,7 +40,7 @@ fn replicas(count: u32) -> Scale {
 }
 
 fn of(name: &str) -> Placement {
-    Placement { workload: Some(workload(name)), ..Placement::default() }
+    Placement { workload: Some(workload(name).into()), ..Placement::default() }
 }
 
 fn in_group(name: &str) -> Placement {
@@ -179,12 +179,12 @@ fn with_a_running_pod(world: World, placement: Placement) -> World {
 
 fn agent_on(node: &str) -> Placement {
     let agent = Workload { kind: "DaemonSet".into(), ..workload("agent") };
-    Placement { workload: Some(agent), host: Some(node.into()), ..Placement::default() }
+    Placement { workload: Some(agent.into()), host: Some(node.into()), ..Placement::default() }
 }
 
 fn with_agents_on_two_nodes() -> World {
     let world = world().object(&object("node/east")).object(&object("node/west"));
-    world.scale(agent_on("east").workload.unwrap(), Some(replicas(2)))
+    world.scale(agent_on("east").workload.as_deref().unwrap().clone(), Some(replicas(2)))
 }
 
 #[tokio::test]
@@ -262,11 +262,12 @@ async fn a_machine_waits_until_its_last_pod_is_off_the_list_of_sharers() {
 #[tokio::test]
 async fn a_set_with_names_takes_over_from_the_one_that_it_replaces() {
     let set = |name: &str| Placement {
-        workload: Some(Workload { name: name.into(), ..workload("db") }),
+        workload: Some(Workload { name: name.into(), ..workload("db") }.into()),
         top: Some(Workload { kind: "App".into(), ..workload("shop") }.into()),
         ..Placement::default()
     };
-    let left = |scale| world().claim(held(HELD, set("old"))).scale(set("old").workload.unwrap(), scale);
+    let left =
+        |scale| world().claim(held(HELD, set("old"))).scale(set("old").workload.as_deref().unwrap().clone(), scale);
     assert_takeover("it is gone", &left(None), set("new"), true).await;
     assert_takeover("it exists", &left(Some(replicas(0))), set("new"), false).await;
     assert_takeover("it is another name of the same set", &left(None), set("old"), false).await;
@@ -275,7 +276,8 @@ async fn a_set_with_names_takes_over_from_the_one_that_it_replaces() {
 #[tokio::test]
 async fn a_hold_that_the_first_version_filed_under_the_controller_goes_to_its_next_pod() {
     let instance = Workload { kind: "VirtualMachineInstance".into(), ..workload("vm") };
-    let world = world().claim(held(HELD, Placement { workload: Some(instance.clone()), ..Placement::default() }));
+    let world =
+        world().claim(held(HELD, Placement { workload: Some(instance.clone().into()), ..Placement::default() }));
     let controller = Some(Controller { workload: instance, uid: "1".into() }.into());
     assert_takeover("its machine", &world, Placement { controller, ..of("vm") }, true).await;
     assert_takeover("another workload", &world, of("web"), false).await;

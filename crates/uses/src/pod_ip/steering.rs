@@ -38,7 +38,8 @@ impl Steered {
         add_namespace_labels(ledger, &mut request).await?;
         // The index files waiting pods by what their own metadata suggests, so this one is looked up in the same way.
         let group = request.placement.group.iter().map(|name| Circle::group(name, request.owner.namespace()));
-        let circles: Vec<Circle> = request.placement.workload.iter().map(Circle::workload).chain(group).collect();
+        let circles: Vec<Circle> =
+            request.placement.workload.as_deref().map(Circle::workload).into_iter().chain(group).collect();
         demand.complete(ledger, &mut request).await?;
         demand.prepare(ledger, &request).await;
         let mut waits = SHORT_WAITS.build().enumerate();

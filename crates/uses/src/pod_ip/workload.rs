@@ -125,3 +125,74 @@ fn read_gaps(workload: &Value) -> Option<Vec<RangeInclusive<u32>>> {
     });
     Some(gaps)
 }
+
+#[cfg(test)]
+mod parser_tests {
+    use cadastre_fuzzing::damaged;
+    use proptest::{collection::vec, prelude::*, sample::select};
+    use serde_json::json;
+
+    use super::*;
+
+    fn ordinal() -> impl Strategy<Value = u32> {
+        prop_oneof![3 => 0..12_u32, 1 => select(&[1 << 31, u32::MAX - 1, u32::MAX][..])]
+    }
+
+    proptest! {
+        #[test]
+        fn fuzzed_gaps_leave_out_exactly_the_ordinals_that_are_listed(
+            listed in vec((ordinal(), ordinal(), 0..3), 0..5),
+            start in ordinal(),
+            replicas in ordinal(),
+            asked in ordinal(),
+        ) {
+            let spell = |&(one, other, style): &(u32, u32, i32)| match (one.min(other), one.max(other), style) {
+                (first, _, 0) => (json!(first), first..=first),
+                (first, last, 1) => (json!(format!("{first}-{last}")), first..=last),
+                (first, last, _) => (json!(format!("{first} - {last}")), first..=last),
+            };
+            let (entries, meant): (Vec<_>, Vec<_>) = listed.iter().map(spell).unzip();
+            let spec = json!({"replicas": replicas, "ordinals": {"start": start}, "reserveOrdinals": entries});
+            let scale = read_scale(&json!({"spec": spec}));
+            let has = |gaps: &[RangeInclusive<u32>]| gaps.iter().any(|gap| gap.contains(&asked));
+            prop_assert_eq!(has(scale.gaps.as_ref().unwrap()), has(&meant));
+            let is_included = scale.includes(&format!("db-{asked}"), 0);
+            prop_assert!(!is_included || (asked >= start && !has(&meant)));
+            prop_assert!(is_included || asked < start || has(&meant) || asked - start >= replicas);
+        }
+
+        #[test]
+        fn fuzzed_gaps_are_in_order_and_apart_or_not_stated(
+            entries in damaged(Just(json!([7, "3-5", "4-9", "11-4294967295"]))),
+        ) {
+            let gaps = read_gaps(&json!({"spec": {"reserveOrdinals": entries}})).unwrap_or_default();
+            prop_assert!(gaps.iter().all(|gap| !gap.is_empty()));
+            prop_assert!(gaps.windows(2).all(|pair| pair[0].end() < pair[1].start()), "{:?}", gaps);
+        }
+
+        #[test]
+        fn fuzzed_links_lead_only_to_a_named_owner_of_bounded_size(
+            references in damaged(Just(json!([
+                {"apiVersion": "example.com/v1", "kind": "App", "name": "shop", "uid": "2"},
+                {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": "3", "controller": true},
+            ]))),
+        ) {
+            let Ok(owner) = serde_json::from_value::<Meta>(json!({"uid": "1", "ownerReferences": references})) else {
+                return Ok(());
+            };
+            let link = read_link(&owner, "a");
+            prop_assert_eq!(&link.uid, "1");
+            let Some(Controller { workload, uid }) = link.controller else { return Ok(()) };
+            let is_marked = owner.owner_references.iter().any(|it| it.controller == Some(true));
+            let mut eligible = owner.owner_references.iter().filter(|it| !is_marked || it.controller == Some(true));
+            prop_assert!(eligible.any(|it| it.uid == uid && it.name == workload.name && it.kind == workload.kind));
+            prop_assert!(is_marked || workload.group() != "apps");
+            prop_assert!(
+                workload.namespace == "a"
+                    && workload.name.len() <= 253
+                    && workload.kind.len() <= 63
+                    && uid.len() <= 128
+            );
+        }
+    }
+}

@@ -1,7 +1,9 @@
 //! What is published, and what a tenant can tell from it.
 
-use cadastre_core::{Claim, Origin, Policy, PoolKind, Tenure, list};
+use cadastre_core::{Claim, Origin, Policy, PoolKind, Range, RangeSet, Tenure, list};
+use cadastre_fuzzing::damaged;
 use cadastre_ledger::tenancy::Footprint;
+use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::{publish, view::View};
@@ -91,4 +93,24 @@ fn a_pool_is_shared_while_it_serves_two_namespaces() {
         opt_in(world().namespace("plain", &[]).pool(PoolKind::Pod, "pods", &json!({"subnet": "10.9.0.0/24"})), "one");
     assert_eq!(shared(&pods), "");
     assert_eq!(shared(&opt_in(pods, "two")), "pods");
+}
+
+fn published() -> Value {
+    let view = cluster().ledger.read(|index| View::from_whole(index, "ours", NOW));
+    json!([view.summary, view.pools])
+}
+
+proptest! {
+    #[test]
+    fn fuzzed_summaries_show_as_free_only_what_they_list_as_free(json in damaged(Just(published()))) {
+        let Ok((summary, pools)) = serde_json::from_value(json) else { return Ok(()) };
+        let view = View { namespace: "ours".into(), summary, pools, ..View::default() };
+        let listed = view.pools.values().flat_map(|pool| &pool.free_ranges);
+        let listed: RangeSet = listed.filter_map(|range| range.parse::<Range>().ok()).collect();
+        let index = view.to_index();
+        for source in index.layout().all_sources() {
+            prop_assert!(source.free(index.space()).without(&listed).is_empty());
+            prop_assert!(source.published_usage.is_none_or(|usage| usage == source.usage(index.space())));
+        }
+    }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use cadastre_api::{IPNamespaceSummarySpec, IPPoolSummarySpec, PoolRecord, keys};
 use cadastre_core::{Address, Claim, Family, Labels, Live, Origin, PoolKind, Range, RangeSet, SourceId, UnixTime};
-use cadastre_ledger::{Stored, upkeep::adoption};
+use cadastre_ledger::{Stored, Uid, upkeep::adoption};
 
 use super::publish;
 use crate::{
@@ -120,7 +120,7 @@ impl View {
 }
 
 fn add_claim(index: &mut Index, claim: Claim) {
-    let stored = Stored { created: claim.updated.unwrap_or_default(), claim, uid: String::new(), revision: 0 };
+    let stored = Stored { created: claim.updated.unwrap_or_default(), claim, uid: Uid::None, revision: 0 };
     Change::Put(Record::Claim(stored.into())).apply_to(index);
 }
 

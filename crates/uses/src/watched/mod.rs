@@ -55,7 +55,9 @@ impl Watched {
                 continue;
             };
             let group = pod.placement.group.iter().map(|name| Circle::group(name, pod.owner.namespace()));
-            for circle in pod.placement.workload.iter().map(Circle::workload).chain(group).map(Some).chain([None]) {
+            for circle in
+                pod.placement.workload.as_deref().map(Circle::workload).into_iter().chain(group).map(Some).chain([None])
+            {
                 let count = self.waiting_pods.remove(&circle).unwrap_or(0).saturating_add_signed(step);
                 self.waiting_pods.extend((count > 0).then_some((circle, count)));
             }

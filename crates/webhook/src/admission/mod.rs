@@ -74,7 +74,7 @@ fn time_allowed(uri: &Uri) -> Duration {
     let given =
         uri.query().into_iter().flat_map(|query| query.split('&')).find_map(|pair| pair.strip_prefix("timeout="));
     let timeout =
-        given.and_then(|text| humantime::parse_duration(text).ok()).unwrap_or(DEFAULT_TIMEOUT).min(LONGEST_TIMEOUT);
+        given.and_then(|text| cadastre_api::parse_duration(text).ok()).unwrap_or(DEFAULT_TIMEOUT).min(LONGEST_TIMEOUT);
     // The API server rounds its remaining time up to whole seconds.
     timeout.saturating_sub(Duration::from_millis(1500)).max(timeout / 2)
 }

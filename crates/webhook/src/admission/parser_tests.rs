@@ -128,7 +128,7 @@ async fn send(path: &str, body: String) -> (StatusCode, String, Vec<Address>) {
     let context = Context::new(client, options, None);
     let cidrs = vec!["10.96.0.0/16".parse().unwrap()];
     for record in [
-        Record::ServiceCidr(ServiceCidr { name: "kubernetes".into(), cidrs, ready: true, made_for: None }),
+        Record::ServiceCidr(ServiceCidr { name: "kubernetes".into(), cidrs, ready: true, made_for: None }.into()),
         Record::Namespace("a".into(), Some(Labels::new())),
         Record::Pool(pool(PoolKind::Node, &json!({"ipv4": {"cidrs": ["10.1.0.0/16"], "blockSize": 24}})).into()),
         Record::Pool(pool(PoolKind::Service, &json!({"ranges": ["10.96.1.0/24"]})).into()),
@@ -155,7 +155,7 @@ async fn send(path: &str, body: String) -> (StatusCode, String, Vec<Address>) {
 fn addresses_on(path: &str, object: &Value) -> Vec<Address> {
     let kind = Kind::ALL.into_iter().find(|kind| path.contains(kind.as_str())).unwrap_or(Kind::Pod);
     let live = read_live(kind.main_use(), &object.to_string());
-    live.map(|live| live.addresses).unwrap_or_default()
+    live.map(|live| live.addresses.to_vec()).unwrap_or_default()
 }
 
 /// Checks the answer, and returns how many addresses the object has if it is admitted.

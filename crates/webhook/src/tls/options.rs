@@ -45,7 +45,7 @@ pub struct Options {
 }
 
 fn lifetime(text: &str) -> anyhow::Result<Duration> {
-    let duration = humantime::parse_duration(text)?;
+    let duration = cadastre_api::parse_duration(text)?;
     ensure!((SHORTEST_LIFETIME..=LONGEST_LIFETIME).contains(&duration), "must be between 10 seconds and 100 years");
     Ok(duration)
 }

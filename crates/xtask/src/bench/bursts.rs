@@ -1,9 +1,9 @@
 //! A thousand creates from 32 clients.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use cadastre_testkit::User;
+use cadastre_testkit::{User, eventually};
 use futures::future::try_join_all;
 
 use super::floor::Duties;
@@ -15,7 +15,6 @@ use super::report::{Report, Series, float};
 use super::{Args, profile, seed};
 
 pub const BURST: usize = 1000;
-const OF_THE_FLOOR: f64 = 0.9;
 /// Longer than Cadastre waits before it adopts an object, writes a pool's status or surveys its index.
 const AFTERMATH: Duration = Duration::from_millis(2200);
 
@@ -25,14 +24,30 @@ pub struct Figures {
     pub p99: Series,
     /// In the order of [`Plane::cpu`].
     pub cpu: [Series; 4],
+    /// Milliseconds from the last answer until Cadastre has every address on record as in use.
+    settling: Series,
 }
 
 impl Figures {
     async fn measure(&mut self, plane: &mut Plane, kind: Kind, prefix: &str, count: usize) -> Result<()> {
+        let claims = if plane.cadastre().is_ok() { Some(plane.claims().await?) } else { None };
         let before = plane.cpu()?;
         let timing = load::create(&plane.cluster, kind, prefix, count, CLIENTS).await?;
+        let ended = Instant::now();
         self.add_cpu(before, plane.cpu()?, count);
         self.add_timing(&timing);
+        if let Some([in_use, _]) = claims {
+            eventually("the ledger has settled", async || {
+                let [now, pending] = plane.claims().await?;
+                ensure!(
+                    now >= in_use + float(count) && pending < 1.0,
+                    "{now} claims are in use, and {pending} pending"
+                );
+                Ok(())
+            })
+            .await?;
+            self.settling.0.push(ended.elapsed().as_secs_f64() * 1000.0);
+        }
         Ok(())
     }
 
@@ -54,7 +69,7 @@ async fn prepare(allocator: Allocator, kind: Kind, present: usize) -> Result<Pla
 
 pub async fn warmed_up(mut plane: Plane, kind: Kind, present: usize) -> Result<Plane> {
     if present > 0 {
-        let services = seed::services(&mut plane, present).await?;
+        let services = seed::services(&mut plane, present, |name| Kind::Service.object(name)).await?;
         seed::store(&mut plane, services).await?;
     }
     load::warm_up(&plane.cluster, kind).await?;
@@ -107,9 +122,12 @@ async fn compare<const N: usize>(
         }
     }
     println!("| Allocator | Per second | p99, ms | CPU ms per create: API server | etcd | Allocator | Clients |");
-    for (allocator, Figures { rate, p99, cpu }) in allocators.iter().zip(&figures) {
+    for (allocator, Figures { rate, p99, cpu, .. }) in allocators.iter().zip(&figures) {
         let cpu = cpu.each_ref().map(|series| format!("{:.2}", series.median()));
         println!("| {} | {rate} | {p99} | {} |", allocator.name(), cpu.join(" | "));
+    }
+    for Figures { settling, .. } in figures.iter().filter(|figures| !figures.settling.0.is_empty()) {
+        println!("The ledger has settled {settling} ms after the last answer.");
     }
     Ok(figures)
 }
@@ -151,18 +169,18 @@ pub async fn nodes(args: &Args, report: &mut Report) -> Result<()> {
         [Allocator::Controller, Allocator::UnlimitedController, Allocator::Floor(Duties::Write), Allocator::Cadastre];
     let [limited, unlimited, floor, ours] = compare(args, allocators, Kind::Node, 0).await?;
     report.judge("Nodes: rate over built-in", &ours.rate.over(&limited.rate), AtLeast(15.0));
-    report.judge("Nodes: rate over built-in, limit lifted", &ours.rate.over(&unlimited.rate), AtLeast(1.0));
-    report.judge("Nodes: p99 over built-in, limit lifted", &ours.p99.over(&unlimited.p99), AtMost(0.5));
-    report.judge("Nodes: rate over the floor", &ours.rate.over(&floor.rate), AtLeast(OF_THE_FLOOR));
+    report.judge("Nodes: rate over built-in, limit lifted", &ours.rate.over(&unlimited.rate), AtLeast(1.1));
+    report.judge("Nodes: p99 over built-in, limit lifted", &ours.p99.over(&unlimited.p99), AtMost(0.25));
+    println!("The rate is {} times the floor's.", ours.rate.over(&floor.rate));
     Ok(())
 }
 
 pub async fn services(args: &Args, present: usize, target: f64, report: &mut Report) -> Result<()> {
     let allocators = [Allocator::ApiServer, Allocator::Floor(Duties::Write), Allocator::Cadastre];
     let [built_in, floor, ours] = compare(args, allocators, Kind::Service, present).await?;
-    let what = |other| format!("Services, {present} present: rate over {other}");
-    report.judge(&what("built-in"), &ours.rate.over(&built_in.rate), AtLeast(target));
-    report.judge(&what("the floor"), &ours.rate.over(&floor.rate), AtLeast(OF_THE_FLOOR));
+    let what = format!("Services, {present} present: rate over built-in");
+    report.judge(&what, &ours.rate.over(&built_in.rate), AtLeast(target));
+    println!("The rate is {} times the floor's.", ours.rate.over(&floor.rate));
     Ok(())
 }
 

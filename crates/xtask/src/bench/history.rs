@@ -1,6 +1,6 @@
 //! The history: its size, the cost of a look-up, what it adds to a create, and the memory for ordinary pods.
 
-use std::{net::Ipv4Addr, sync::Arc, time::Instant};
+use std::{net::Ipv4Addr, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use cadastre_api::keys;
@@ -55,7 +55,7 @@ pub fn made_up_history(count: usize) -> Found {
             from: Moment::at(from),
             until: Some(Moment::at(now.min(from + random.i64(..86_400)))),
             node: format!("worker-{}", random.u32(..1000)).into(),
-            details: Arc::new(details),
+            details: details.into(),
         }
     };
     Found {

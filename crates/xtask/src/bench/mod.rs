@@ -1,4 +1,4 @@
-//! Cadastre against the built-in allocators, and against MetalLB's. `docs/benchmarks.md` gives the method.
+//! Cadastre against the built-in allocators, and against MetalLB's. `docs/development/benchmarks.md` gives the method.
 
 mod balancers;
 mod bindings;
@@ -14,7 +14,9 @@ mod page;
 mod plane;
 mod pools;
 mod profile;
+mod realistic;
 mod report;
+mod restart;
 mod search;
 mod seed;
 mod size;
@@ -75,7 +77,7 @@ enum Work {
     Search,
     /// Creating 1,000 pools against 100, and a Service or an edit among them
     Pools,
-    /// Memory, time to ready and `kubectl ipam check` with 65,000 addresses
+    /// Memory, time to ready, idle CPU, `kubectl ipam check` and a restart of the API server, with 150,000 addresses
     Size,
     /// The size of a history of 1,000,000 tenures, and the cost of a look-up
     History,
@@ -121,7 +123,7 @@ pub async fn run(args: &Args) -> Result<()> {
             Work::Nodes => bursts::nodes(args, &mut report).await?,
             Work::Steps => bursts::steps(args).await?,
             Work::Services => bursts::services(args, 0, 1.0, &mut report).await?,
-            Work::Crowded => bursts::services(args, args.scaled(9000), 1.5, &mut report).await?,
+            Work::Crowded => bursts::services(args, args.scaled(9000), 1.75, &mut report).await?,
             Work::Guard => guard::run(args, &mut report).await?,
             Work::Writes => bursts::writes(args, &mut report).await?,
             Work::Fill => fill::run(args, &mut report).await?,

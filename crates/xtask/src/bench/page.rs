@@ -21,7 +21,7 @@ pub async fn run(args: &Args, report: &mut Report) -> Result<()> {
     let nodes = args.scaled(5000);
     println!("\nThe report of {} addresses, with {} ended tenures", 13 * nodes, 20 * nodes);
     let mut plane = Plane::with_cadastre(1, objects::pools_with_pods()).await?;
-    seed::large_cluster(&mut plane, nodes).await?;
+    seed::large_cluster(&mut plane, nodes, 10 * nodes).await?;
     history::import(&plane.cluster, history::made_up_history(20 * nodes)).await?;
     let (file, began) = (plane.cluster.dir().join("plan.html"), Instant::now());
     plane.cluster.kubectl(["ipam", "report", "-f"]).arg(&file).ok().await?;
@@ -41,7 +41,7 @@ pub async fn run(args: &Args, report: &mut Report) -> Result<()> {
         }
         let began = Instant::now();
         browser.press(&format!("/172.16.100.101{}", keys::ENTER)).await?;
-        browser.until_shown("#results", &["seeded-pod-000001", "has the history"]).await?;
+        browser.until_shown("#results", &[&seed::pod_name(1), "has the history"]).await?;
         searching.0.push(began.elapsed().as_secs_f64());
         let console = browser.console().await?;
         ensure!(console.is_empty(), "the console shows {console:?}");

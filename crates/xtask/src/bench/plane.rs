@@ -1,6 +1,6 @@
 //! A fresh control plane with one allocator on it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use cadastre_testkit::metallb::MetalLb;
@@ -13,6 +13,8 @@ use super::floor::{self, Duties};
 use super::objects::{self, NODE_RANGE, SERVICE_RANGE};
 use super::usage;
 
+/// Enough for the largest cluster.
+pub const PATIENCE: Duration = Duration::from_mins(10);
 /// The control plane is at rest once it uses under a fifth of a core for this long.
 const REST: Duration = Duration::from_millis(300);
 
@@ -51,7 +53,7 @@ pub struct Plane {
 
 impl Plane {
     pub async fn bare() -> Result<Self> {
-        let cluster = Cluster::options().service_ranges(SERVICE_RANGE).quiet().start().await?;
+        let cluster = Cluster::options().service_ranges(SERVICE_RANGE).durable().quiet().start().await?;
         cluster.create(&objects::namespace()).await?;
         Ok(Self { cadastre: None, other: None, metallb: None, cluster, port: Port::reserve()? })
     }
@@ -97,6 +99,18 @@ impl Plane {
         self.cadastre.as_mut().context("this control plane has another allocator")
     }
 
+    /// It waits longer than a test would, and asks more often, since the pauses would show in a figure.
+    pub async fn start_replica(&mut self) -> Result<()> {
+        let (replica, began) = (self.cadastre()?, Instant::now());
+        replica.spawn()?;
+        while !replica.http_get("/readyz").await.is_ok_and(|(status, _)| status == 200) {
+            replica.process()?.ensure_running()?;
+            anyhow::ensure!(began.elapsed() < PATIENCE, "the webhook does not become ready");
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        replica.wait_ready().await
+    }
+
     /// Milliseconds of CPU so far: of the API server, etcd, the allocator, and our own clients.
     pub fn cpu(&mut self) -> Result<[f64; 4]> {
         let replicas = self.cadastre.iter_mut().flat_map(|cadastre| &mut cadastre.replicas);
@@ -112,6 +126,12 @@ impl Plane {
         usage::fine_cpu(self.cadastre()?.replicas[0].process()?.pid())
     }
 
+    /// How many claims the first replica has in use, and how many are pending.
+    pub async fn claims(&mut self) -> Result<[f64; 2]> {
+        let metrics = self.cadastre()?.metrics().await?;
+        Ok(["in-use", "pending"].map(|state| metrics.get("cadastre_claims", &[("state", state)]).unwrap_or_default()))
+    }
+
     /// So that no burst pays for the garbage of its control plane's start.
     pub async fn collect_garbage(&self) -> Result<()> {
         let request = http::Request::get("/debug/pprof/heap?gc=1").body(Vec::new())?;
@@ -121,7 +141,7 @@ impl Plane {
 
     /// Waits until earlier work no longer weighs on what comes next.
     pub async fn settle(&mut self) -> Result<()> {
-        eventually_within(Duration::from_mins(3), "the control plane is at rest", async || {
+        eventually_within(PATIENCE, "the control plane is at rest", async || {
             let before: f64 = self.cpu()?.iter().sum();
             tokio::time::sleep(REST).await;
             let used = self.cpu()?.iter().sum::<f64>() - before;

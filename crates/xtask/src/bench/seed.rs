@@ -1,18 +1,21 @@
 //! Large populations in seconds.
 //!
 //! One object is made through the API server and its allocator. Everything that etcd then holds
-//! for it is copied, with other names, addresses and UIDs of the same length, which keeps the
+//! for it is copied, with other names, addresses, UIDs and tokens of the same length, which keeps the
 //! protobuf encoding valid.
 
-use anyhow::{Result, ensure};
-use serde_json::json;
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
 
-use super::objects::{Kind, NAMESPACE};
+use super::objects::NAMESPACE;
 use super::plane::Plane;
+use super::realistic;
 use crate::etcd::{Entry, Etcd};
 
 /// How many octets have three digits.
 const WIDE: usize = 156;
+/// The pods of one Deployment.
+const REPLICAS: usize = 10;
 const UID_SHAPE: &[u8] = b"00000000-0000-0000-0000-000000000000";
 
 pub type Copies = Box<dyn Iterator<Item = Entry>>;
@@ -26,55 +29,55 @@ fn node_name(number: usize) -> String {
     format!("seeded-node-{number:06}")
 }
 
-pub async fn services(plane: &mut Plane, count: usize) -> Result<Copies> {
+fn deployment_name(pod: usize) -> String {
+    format!("application-{:06}", pod / REPLICAS)
+}
+
+pub fn pod_name(number: usize) -> String {
+    format!("{}-{}-x{:04}", deployment_name(number), realistic::TEMPLATE_HASH, number % REPLICAS)
+}
+
+pub async fn services(plane: &mut Plane, count: usize, make: fn(&str) -> Value) -> Result<Copies> {
     let texts = |number| [format!("seeded-service-{number:06}"), format!("10.96.{}", octets(number).1)];
     let [name, ip] = texts(0);
-    let mut service = Kind::Service.object(&name);
+    let mut service = make(&name);
     service["spec"]["clusterIP"] = json!(ip);
     let since = Etcd::of(&plane.cluster)?.revision().await?;
     plane.cluster.create(&service).await?;
     copy(plane, since, count, texts).await
 }
 
-pub async fn nodes(plane: &mut Plane, count: usize) -> Result<Copies> {
+async fn nodes(plane: &mut Plane, count: usize) -> Result<Copies> {
     let texts = |number| {
         let block = format!("10.{}.{}.0", 128 + number / WIDE, 100 + number % WIDE);
         [node_name(number), block, format!("192.168.{}", octets(number).1)]
     };
     let [name, block, ip] = texts(0);
-    let mut node = Kind::Node.object(&name);
-    node["spec"]["podCIDR"] = json!(format!("{block}/24"));
-    node["status"] = json!({
-        "addresses": [{"type": "InternalIP", "address": ip}, {"type": "Hostname", "address": name}],
-        "capacity": {"cpu": "8", "memory": "32Gi", "pods": "110"},
-        "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
-    });
     let since = Etcd::of(&plane.cluster)?.revision().await?;
-    plane.cluster.create(&node).await?;
+    plane.cluster.create(&realistic::node(&name, &format!("{block}/24"), &ip)).await?;
     // Cadastre labels the Node for the pod pool, and would otherwise have to label every copy.
     plane.settle().await?;
     copy(plane, since, count, texts).await
 }
 
-/// Running pods with floating IPs, spread over seeded nodes.
-pub async fn pods(plane: &mut Plane, count: usize, nodes: usize) -> Result<Copies> {
+/// Running pods of Deployments, with floating IPs, spread over seeded nodes. The Deployments are not copied.
+async fn pods(plane: &mut Plane, count: usize, nodes: usize) -> Result<Copies> {
+    let deployment = plane.cluster.create(&realistic::deployment(&deployment_name(0))).await?;
+    let set = plane.cluster.create(&realistic::replica_set(&deployment)).await?;
+    let set_uid = set["metadata"]["uid"].as_str().context("the ReplicaSet has no UID")?.to_owned();
+    let (first, rest) = (usize::from_str_radix(&set_uid[..8], 16)?, set_uid[8..].to_owned());
     let texts = move |number| {
-        let (carry, octets) = octets(number);
-        [format!("seeded-pod-{number:06}"), format!("172.{}.{octets}", 16 + carry), node_name(number % nodes)]
+        let ((carry, octets), set_uid) = (octets(number), format!("{:08x}{rest}", first ^ (number / REPLICAS)));
+        let (ip, node) = (format!("172.{}.{octets}", 16 + carry), node_name(number % nodes));
+        [pod_name(number), ip, node, deployment_name(number), set_uid]
     };
-    let [name, ip, node] = texts(0);
-    let labels = json!({"ipam.cadastre.dev/floating-ip": "true", "app": "web", "tier": "front"});
-    let pod = json!({
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": name, "namespace": NAMESPACE, "labels": labels},
-        "spec": {"nodeName": node, "containers": [{"name": "web", "image": "web:1", "ports": [{"containerPort": 80}]}]},
-    });
+    let [name, ip, node, ..] = texts(0);
     let since = Etcd::of(&plane.cluster)?.revision().await?;
-    let given = plane.cluster.create(&pod).await?["metadata"]["annotations"]["ipam.cadastre.dev/addresses"].take();
+    let mut pod = plane.cluster.create(&realistic::pod(&name, &node, &set)).await?;
+    let given = pod["metadata"]["annotations"]["ipam.cadastre.dev/addresses"].take();
     ensure!(given.to_string().contains(&ip), "the first pod got {given}, not {ip}");
-    let status = json!({"phase": "Running", "podIP": ip, "conditions": [{"type": "Ready", "status": "True"}]});
-    plane.cluster.patch_status("Pod", &format!("{NAMESPACE}/{name}"), &json!({"status": status})).await?;
+    plane.cluster.patch_status("Pod", &format!("{NAMESPACE}/{name}"), &realistic::running(&ip)).await?;
+    plane.settle().await?;
     copy(plane, since, count, texts).await
 }
 
@@ -100,9 +103,13 @@ pub async fn ordinary_pods(plane: &mut Plane, count: usize) -> Result<Copies> {
     copy(plane, since, count, texts).await
 }
 
-/// So many Nodes, twice as many Services, and ten times as many pods with floating IPs.
-pub async fn large_cluster(plane: &mut Plane, size: usize) -> Result<()> {
-    let copies = [nodes(plane, size).await?, services(plane, 2 * size).await?, pods(plane, 10 * size, size).await?];
+/// So many Nodes, twice as many Services, and pods with floating IPs, all of a realistic size.
+pub async fn large_cluster(plane: &mut Plane, node_count: usize, pod_count: usize) -> Result<()> {
+    let copies = [
+        nodes(plane, node_count).await?,
+        services(plane, 2 * node_count, realistic::service).await?,
+        pods(plane, pod_count, node_count).await?,
+    ];
     store(plane, copies.into_iter().flatten()).await
 }
 
@@ -112,15 +119,17 @@ async fn copy<const N: usize>(
     plane: &Plane,
     since: u64,
     count: usize,
-    texts: impl Fn(usize) -> [String; N] + Copy + 'static,
+    texts: impl Fn(usize) -> [String; N] + Clone + 'static,
 ) -> Result<Copies> {
     let original = texts(0);
     let mut entries = Etcd::of(&plane.cluster)?.created_after(since).await?;
     entries.retain(|entry| !entry.key.contains("/iphistorypages/"));
     entries.retain(|entry| places(&entry.value, original[0].as_bytes()).next().is_some());
     ensure!(!entries.is_empty(), "etcd holds nothing for {}", original[0]);
+    let claim = entries.iter().find_map(|entry| serde_json::from_slice::<Value>(&entry.value).ok());
+    let token = claim.and_then(|claim| claim["spec"]["token"].as_str().map(String::from));
     Ok(Box::new(entries.into_iter().flat_map(move |entry| {
-        let template = Template::new(entry, &original);
+        let (template, texts) = (Template::new(entry, &original, token.as_deref()), texts.clone());
         (1..count).map(move |number| template.copy(number, &texts(number)))
     })))
 }
@@ -133,8 +142,8 @@ pub async fn store(plane: &mut Plane, copies: impl Iterator<Item = Entry>) -> Re
     plane.cluster.api_server().kill();
     Etcd::of(&plane.cluster)?.put(copies).await?;
     plane.cluster.restart_api_server().await?;
-    if let Ok(cadastre) = plane.cadastre() {
-        cadastre.restart().await?;
+    if plane.cadastre().is_ok() {
+        plane.start_replica().await?;
     }
     plane.settle().await
 }
@@ -147,17 +156,18 @@ struct Template {
     entry: Entry,
     /// Each text that differs in a copy, and where it is in the value.
     texts: Vec<(String, Vec<usize>)>,
-    uids: Vec<usize>,
+    /// Where a UID or the claim's token begins.
+    unique: Vec<usize>,
 }
 
 impl Template {
-    fn new(entry: Entry, texts: &[String]) -> Self {
+    fn new(entry: Entry, texts: &[String], token: Option<&str>) -> Self {
         let fits = |(byte, shape): (&u8, &u8)| if *shape == b'-' { byte == shape } else { byte.is_ascii_hexdigit() };
         let windows = entry.value.windows(UID_SHAPE.len()).enumerate();
-        let uids =
-            windows.filter(|(_, window)| window.iter().zip(UID_SHAPE).all(fits)).map(|(place, _)| place).collect();
+        let uids = windows.filter(|(_, window)| window.iter().zip(UID_SHAPE).all(fits)).map(|(place, _)| place);
+        let unique = uids.chain(token.iter().flat_map(|token| places(&entry.value, token.as_bytes()))).collect();
         let texts = texts.iter().map(|text| (text.clone(), places(&entry.value, text.as_bytes()).collect())).collect();
-        Self { entry, texts, uids }
+        Self { entry, texts, unique }
     }
 
     fn copy(&self, number: usize, texts: &[String]) -> Entry {
@@ -167,7 +177,7 @@ impl Template {
                 value[*place..][..text.len()].copy_from_slice(text.as_bytes());
             }
         };
-        write(&self.uids, &format!("{number:08x}"));
+        write(&self.unique, &format!("{number:08x}"));
         for ((old, places), new) in self.texts.iter().zip(texts) {
             key = key.replace(old, new);
             write(places, new);

@@ -1,20 +1,22 @@
-//! A large cluster: the webhook's memory, its time to ready, and `kubectl ipam check`.
+//! A large cluster: the webhook's memory, its time to ready, its idle CPU, `kubectl ipam check`, and a restart.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use cadastre_cluster::for_each_listed;
-use cadastre_testkit::{Cadastre, Replica, User, eventually_within};
+use cadastre_testkit::{User, eventually_within};
 use futures::future::try_join_all;
 use kube::{api::ListParams, core::Request};
 use tokio::time::sleep;
 
-use super::plane::Plane;
+use super::plane::{PATIENCE, Plane};
 use super::report::Target::AtMost;
 use super::report::{Report, Series, float};
+use super::restart::Recovery;
 use super::{Args, objects, seed, usage};
 
-const PATIENCE: Duration = Duration::from_mins(3);
+/// Long enough for each watch to be renewed, and for each periodic look at the whole index.
+const IDLE: Duration = Duration::from_mins(1);
 const COLLECTIONS: [&str; 5] = [
     "/api/v1/nodes",
     "/api/v1/services",
@@ -23,129 +25,79 @@ const COLLECTIONS: [&str; 5] = [
     "/apis/ipam.cadastre.dev/v1/ipallocations",
 ];
 
-/// Seconds of waiting, and seconds of CPU in our own program.
 #[derive(Default)]
-struct Times {
-    elapsed: Series,
-    own: Series,
-}
-
-/// The rounds share one population, which none of them changes.
-struct Population {
-    plane: Plane,
-    addresses: usize,
-    /// Runs for each figure. One run on a small cluster is over before the API server collects its garbage.
-    repeats: usize,
-    list: Series,
-    ready: Times,
-    check: Times,
+struct Figures {
+    listing: Series,
+    ready: Series,
+    check: Series,
     memory: Series,
+    memory_after_restart: Series,
+    idle: Series,
+    recovery: Recovery,
 }
 
+/// The rounds share one population.
 pub async fn run(args: &Args, report: &mut Report) -> Result<()> {
-    let nodes = args.scaled(500);
-    let (mut tenth, mut full) = (Population::seed(nodes, 10).await?, Population::seed(nodes * 10, 1).await?);
+    let nodes = args.scaled(5000);
+    println!("\n{nodes} Nodes, {} Services and {} pods", 2 * nodes, 27 * nodes);
+    let mut plane = Plane::with_cadastre(1, objects::pools_with_pods()).await?;
+    seed::large_cluster(&mut plane, nodes, 27 * nodes).await?;
+    println!("At its first start, the replica's peak memory is {:.0} MiB.", peak_memory(&mut plane)?);
+    let mut figures = Figures::default();
     for _ in 0..args.rounds {
-        tenth.time_listing().await?;
-        full.time_listing().await?;
-        full.time_start().await?;
-        tenth.time_start().await?;
-        tenth.time_check().await?;
-        full.time_check().await?;
+        figures.add_round(&mut plane).await?;
+        // One more is the API server's own Service, and each round adds a few.
+        let [in_use, _] = plane.claims().await?;
+        ensure!(in_use > float(30 * nodes), "the webhook counts {in_use} claims in use");
     }
-    println!("\n| Addresses | Listing, s | Ready, s | Own CPU, s | Check, s | Own CPU, s | Peak MiB |");
-    for Population { addresses, list, ready, check, memory, .. } in [&tenth, &full] {
-        let (Times { elapsed: ready, own: webhook }, Times { elapsed: check, own: plugin }) = (ready, check);
-        println!("| {addresses} | {list} | {ready} | {webhook} | {check} | {plugin} | {memory} |");
-    }
-    let after_relist = Series(vec![memory_after_relist(&mut full.plane).await?]);
-    report.judge("Large cluster: the webhook's peak memory, MiB", &full.memory, AtMost(200.0));
-    report.judge("Large cluster: the same after listing again", &after_relist, AtMost(200.0));
-    for (what, large, small) in [("to ready", &full.ready, &tenth.ready), ("of `check`", &full.check, &tenth.check)] {
-        let (over_listing, growth) = (large.elapsed.over(&full.list), large.elapsed.over(&small.elapsed));
-        report.judge(&format!("Large cluster: time {what} over listing"), &over_listing, AtMost(2.0));
-        report.judge(&format!("Large cluster: time {what} over a tenth's"), &growth, AtMost(10.0));
-        println!("Our own CPU time {what} is {} times a tenth's.", large.own.over(&small.own));
-    }
-    println!("The listing itself takes {} times a tenth's.", full.list.over(&tenth.list));
+    let Figures { listing, ready, check, memory, memory_after_restart, idle, recovery } = figures;
+    report.judge("Large cluster: the webhook's peak memory, MiB", &memory, AtMost(250.0));
+    report.judge("Large cluster: the same after listing again", &memory_after_restart, AtMost(250.0));
+    report.judge("Large cluster: time to ready over listing", &ready.over(&listing), AtMost(1.2));
+    report.judge("Large cluster: time of `check` over listing", &check.over(&listing), AtMost(2.0));
+    report.judge("Large cluster: percent of a core when idle", &idle, AtMost(1.0));
+    recovery.judge(report);
     Ok(())
 }
 
-impl Population {
-    async fn seed(nodes: usize, repeats: usize) -> Result<Self> {
-        let (services, pods) = (2 * nodes, 10 * nodes);
-        println!("\n{nodes} Nodes, {services} Services and {pods} pods");
-        let mut plane = Plane::with_cadastre(1, objects::pools_with_pods()).await?;
-        seed::large_cluster(&mut plane, nodes).await?;
-        let (list, ready, check, memory) = Default::default();
-        Ok(Self { plane, addresses: nodes + services + pods, repeats, list, ready, check, memory })
-    }
+impl Figures {
+    async fn add_round(&mut self, plane: &mut Plane) -> Result<()> {
+        plane.cadastre()?.kill();
+        let list_all = async |plane: &mut Plane| {
+            try_join_all(COLLECTIONS.map(|collection| list(&plane.cluster, collection))).await.map(drop)
+        };
+        self.listing.0.push(seconds_for("listing", plane, list_all).await?);
+        self.ready.0.push(seconds_for("until ready", plane, Plane::start_replica).await?);
+        let check = async |plane: &mut Plane| plane.cluster.kubectl(["ipam", "check"]).ok().await.map(drop);
+        self.check.0.push(seconds_for("check", plane, check).await?);
 
-    /// Adds the mean of the repeats to `times`. `work` returns its program's milliseconds of CPU.
-    async fn time(
-        plane: &mut Plane,
-        repeats: usize,
-        times: &mut Times,
-        prepare: fn(&mut Cadastre),
-        work: impl AsyncFn(&mut Plane) -> Result<f64>,
-    ) -> Result<()> {
         plane.settle().await?;
-        let (mut elapsed, mut own) = (Duration::ZERO, 0.0);
-        for _ in 0..repeats {
-            prepare(plane.cadastre()?);
-            let began = Instant::now();
-            own += work(plane).await?;
-            elapsed += began.elapsed();
-        }
-        times.elapsed.0.push(elapsed.as_secs_f64() / float(repeats));
-        times.own.0.push(own / 1000.0 / float(repeats));
-        // What follows from this work must not weigh on the other population's figure.
-        plane.settle().await
-    }
+        let before = plane.replica_cpu()?;
+        sleep(IDLE).await;
+        self.idle.0.push((plane.replica_cpu()? - before) / 10.0 / IDLE.as_secs_f64());
+        self.memory.0.push(peak_memory(plane)?);
 
-    async fn time_listing(&mut self) -> Result<()> {
-        let mut times = Times::default();
-        Self::time(&mut self.plane, self.repeats, &mut times, Cadastre::kill, async |plane| {
-            try_join_all(COLLECTIONS.map(|collection| list(&plane.cluster, collection))).await.map(|_| 0.0)
-        })
-        .await?;
-        self.list.0.extend(times.elapsed.0);
-        Ok(())
-    }
-
-    async fn time_start(&mut self) -> Result<()> {
-        Self::time(&mut self.plane, self.repeats, &mut self.ready, Cadastre::kill, async |plane| {
-            start(plane.cadastre()?).await?;
-            usage::cpu(plane.cadastre()?.process()?.pid())
-        })
-        .await
-    }
-
-    async fn time_check(&mut self) -> Result<()> {
-        Self::time(
-            &mut self.plane,
-            self.repeats,
-            &mut self.check,
-            |_| (),
-            async |plane| {
-                let before = usage::cpu_of_ended_children()?;
-                plane.cluster.kubectl(["ipam", "check"]).ok().await?;
-                Ok(usage::cpu_of_ended_children()? - before)
-            },
-        )
-        .await?;
-        let replica = self.plane.cadastre()?;
-        self.memory.0.push(usage::peak_memory(replica.process()?.pid())?);
-        // One more is the API server's own Service.
-        let in_use = replica.metrics().await?.get("cadastre_claims", &[("state", "in-use")]).unwrap_or_default();
-        ensure!((in_use - float(self.addresses + 1)).abs() < 0.5, "the webhook counts {in_use} claims in use");
+        self.recovery.measure(plane).await?;
+        until_all_is_watched(plane).await?;
+        self.memory_after_restart.0.push(peak_memory(plane)?);
         Ok(())
     }
 }
 
+async fn seconds_for(what: &str, plane: &mut Plane, work: impl AsyncFnOnce(&mut Plane) -> Result<()>) -> Result<f64> {
+    plane.settle().await?;
+    let began = Instant::now();
+    work(plane).await?;
+    println!("  {what}: {:.1?}", began.elapsed());
+    Ok(began.elapsed().as_secs_f64())
+}
+
+fn peak_memory(plane: &mut Plane) -> Result<f64> {
+    usage::peak_memory(plane.cadastre()?.process()?.pid())
+}
+
 /// A restart of the API server breaks every watch, and the webhook lists all again beside its index.
-async fn memory_after_relist(plane: &mut Plane) -> Result<f64> {
-    plane.cluster.restart_api_server().await?;
+async fn until_all_is_watched(plane: &mut Plane) -> Result<()> {
     eventually_within(PATIENCE, "the webhook watches again", async || {
         let metrics = plane.cluster.api_server_metrics().await?;
         // Only the webhook asks for claims, and a watch follows its list.
@@ -154,20 +106,7 @@ async fn memory_after_relist(plane: &mut Plane) -> Result<f64> {
         Ok(())
     })
     .await?;
-    plane.settle().await?;
-    usage::peak_memory(plane.cadastre()?.process()?.pid())
-}
-
-/// Asks more often than [`Replica::wait_ready`], whose pauses would show in the figure.
-async fn start(replica: &mut Replica) -> Result<()> {
-    replica.spawn()?;
-    let began = Instant::now();
-    while !replica.http_get("/readyz").await.is_ok_and(|(status, _)| status == 200) {
-        replica.process()?.ensure_running()?;
-        ensure!(began.elapsed() < PATIENCE, "the webhook does not become ready");
-        sleep(Duration::from_millis(20)).await;
-    }
-    Ok(())
+    plane.settle().await
 }
 
 /// In the same pages as Cadastre, but without reading the objects.

@@ -9,7 +9,11 @@ const TICK_MILLISECONDS: f64 = 10.0;
 
 /// The milliseconds of CPU that a process has used, in all its threads.
 pub fn cpu(pid: u32) -> Result<f64> {
-    user_and_system_time(pid, 11)
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    // The name may contain spaces.
+    let (_, fields) = stat.rsplit_once(") ").context("/proc/PID/stat has no name")?;
+    let ticks = fields.split(' ').skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+    Ok(ticks * TICK_MILLISECONDS)
 }
 
 /// The same to the nanosecond, of the threads that it still has.
@@ -25,19 +29,6 @@ pub fn fine_cpu(pid: u32) -> Result<f64> {
         "/proc/{pid}/task/*/schedstat shows no time; use a kernel with CONFIG_SCHED_INFO"
     );
     Ok(nanoseconds / 1e6)
-}
-
-/// The same for all programs that we have started, and that have ended.
-pub fn cpu_of_ended_children() -> Result<f64> {
-    user_and_system_time(std::process::id(), 13)
-}
-
-fn user_and_system_time(pid: u32, fields_after_name: usize) -> Result<f64> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    // The name may contain spaces.
-    let (_, fields) = stat.rsplit_once(") ").context("/proc/PID/stat has no name")?;
-    let ticks = fields.split(' ').skip(fields_after_name).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
-    Ok(ticks * TICK_MILLISECONDS)
 }
 
 fn field(path: &str, name: &str) -> Result<String> {

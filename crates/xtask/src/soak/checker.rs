@@ -11,14 +11,39 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::Kind;
-use super::objects::{BALANCER_IPS, BALANCER_TOKENS, SHARING_KEY};
+use super::objects::{BALANCER_IPS, BALANCER_TOKENS, PART, SHARING_KEY};
 use crate::etcd::Entry;
 
+/// One address that one object gained or lost.
+pub struct Change {
+    pub kind: Kind,
+    /// As claims and the history name it, such as `pod/shop/db-0`.
+    pub owner: String,
+    pub uid: String,
+    pub address: IpNet,
+    pub is_gain: bool,
+    /// The object's `creationTimestamp`, if this is its first version.
+    pub born: Option<i64>,
+}
+
 struct Holder {
-    uid: Value,
+    owner: String,
+    uid: String,
     addresses: Vec<IpNet>,
     since: u64,
+    created: Option<i64>,
     terms: Option<Terms>,
+}
+
+impl Holder {
+    /// The addresses that it has and `other` lacks. An object with another UID lacks them all.
+    fn beyond(&self, other: Option<&Self>, kind: Kind, is_gain: bool) -> Vec<Change> {
+        let has_too = |address| other.is_some_and(|other| other.uid == self.uid && other.addresses.contains(address));
+        let born = self.created.filter(|_| other.is_none_or(|other| other.uid != self.uid));
+        let change =
+            |&address| Change { kind, owner: self.owner.clone(), uid: self.uid.clone(), address, is_gain, born };
+        self.addresses.iter().filter(|address| !has_too(*address)).map(change).collect()
+    }
 }
 
 /// On which a Service shares its load-balancer addresses.
@@ -47,7 +72,7 @@ impl Terms {
 pub struct Checker {
     /// By key in etcd. A Service is two holders.
     holders: BTreeMap<(String, Kind), Holder>,
-    /// How many times an object of each kind gained addresses.
+    /// How many times an object of each kind gained addresses. Those of the wide parts are not churn, and do not count.
     grants: [u64; Kind::ALL.len()],
     /// How many of those gained addresses that another had.
     joins: u64,
@@ -97,28 +122,37 @@ pub fn shown(service: &Value) -> Result<BTreeSet<IpNet>> {
     ingress.map(|entry| parse(entry["ip"].as_str().unwrap_or_default())).collect()
 }
 
-fn kinds_at(key: &str) -> impl Iterator<Item = Kind> {
+/// Each with the name of the owner that is stored under this key.
+fn kinds_at(key: &str) -> impl Iterator<Item = (Kind, String)> {
     let prefixes = ["/registry/minions/", "/registry/services/specs/", "/registry/pods/", "/registry/services/specs/"];
-    Kind::ALL.into_iter().zip(prefixes).filter(|(_, prefix)| key.starts_with(prefix)).map(|(kind, _)| kind)
+    Kind::ALL.into_iter().zip(prefixes).filter_map(|(kind, prefix)| Some((kind, kind.owner(key.strip_prefix(prefix)?))))
 }
 
 impl Checker {
     /// Takes in one write, and fails if it gives an address or a shared port twice, or renumbers an object.
-    pub fn apply(&mut self, revision: u64, Entry { key, value }: Entry) -> Result<()> {
+    pub fn apply(&mut self, revision: u64, Entry { key, value }: &Entry) -> Result<Vec<Change>> {
         self.revision = revision;
-        kinds_at(&key).try_for_each(|kind| self.judge(kind, &key, &value))
+        let mut changes = Vec::new();
+        for (kind, owner) in kinds_at(key) {
+            let place = (key.clone(), kind);
+            let before = self.holders.remove(&place);
+            let after =
+                (!value.is_empty()).then(|| self.judge(kind, owner, key, value, before.as_ref())).transpose()?;
+            changes.extend(before.iter().flat_map(|before| before.beyond(after.as_ref(), kind, false)));
+            changes.extend(after.iter().flat_map(|after| after.beyond(before.as_ref(), kind, true)));
+            self.holders.extend(after.map(|after| (place, after)));
+        }
+        Ok(changes)
     }
 
-    fn judge(&mut self, kind: Kind, key: &str, value: &[u8]) -> Result<()> {
-        let (revision, place) = (self.revision, (key.to_owned(), kind));
-        let before = self.holders.remove(&place);
-        if value.is_empty() {
-            return Ok(());
-        }
-        let mut object: Value = serde_json::from_slice(value).with_context(|| format!("cannot read {key}"))?;
+    fn judge(&mut self, kind: Kind, owner: String, key: &str, value: &[u8], before: Option<&Holder>) -> Result<Holder> {
+        let revision = self.revision;
+        let object: Value = serde_json::from_slice(value).with_context(|| format!("cannot read {key}"))?;
         let addresses = addresses(kind, &object).with_context(|| format!("cannot read {key}"))?;
         let terms = Terms::of(&object).filter(|_| kind == Kind::Balancer);
-        let mut holder = Holder { uid: object["metadata"]["uid"].take(), addresses, since: revision, terms };
+        let uid = object["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
+        let created = super::history::time(&object["metadata"]["creationTimestamp"]).ok();
+        let mut holder = Holder { owner, uid, addresses, since: revision, created, terms };
         let has_no_use_for_them =
             object["spec"]["type"] == if kind == Kind::Balancer { "ClusterIP" } else { "ExternalName" };
         match before.filter(|before| before.uid == holder.uid && !before.addresses.is_empty()) {
@@ -129,6 +163,7 @@ impl Checker {
                 before.addresses,
                 holder.addresses
             ),
+            None if object["metadata"]["labels"][PART].is_string() => {}
             None => self.grants[kind as usize] += u64::from(!holder.addresses.is_empty()),
         }
         let mut is_shared = false;
@@ -149,8 +184,7 @@ impl Checker {
             }
         }
         self.joins += u64::from(is_shared && holder.since == revision);
-        self.holders.insert(place, holder);
-        Ok(())
+        Ok(holder)
     }
 
     pub fn revision(&self) -> u64 {
@@ -163,6 +197,15 @@ impl Checker {
 
     pub fn joins(&self) -> u64 {
         self.joins
+    }
+
+    pub fn addresses_of(&self, kind: Kind, owner: &str) -> &[IpNet] {
+        let found = self.holders.iter().find(|((_, its_kind), holder)| *its_kind == kind && holder.owner == owner);
+        found.map_or(&[], |(_, holder)| &holder.addresses)
+    }
+
+    pub fn has(&self, owner: &str, address: IpNet) -> bool {
+        self.holders.values().any(|holder| holder.owner == owner && holder.addresses.contains(&address))
     }
 
     pub fn in_use(&self) -> BTreeSet<IpNet> {
@@ -207,7 +250,7 @@ mod tests {
 
     fn judge<const N: usize>(history: [Entry; N]) -> Result<Checker> {
         let mut checker = Checker::default();
-        (1..).zip(history).try_for_each(|(revision, entry)| checker.apply(revision, entry))?;
+        (1..).zip(history).try_for_each(|(revision, entry)| checker.apply(revision, &entry).map(drop))?;
         Ok(checker)
     }
 
@@ -261,6 +304,18 @@ mod tests {
     fn a_changed_or_lost_address_is_a_renumbering() {
         assert!(verdict([node("a", "10.0.0.0/24"), node("a", "10.0.1.0/24")]).starts_with("renumbered"));
         assert!(verdict([service("a", &["10.1.0.1"]), service("a", &[])]).starts_with("renumbered"));
+    }
+
+    #[test]
+    fn each_gain_and_loss_is_reported_once() {
+        let mut checker = Checker::default();
+        let mut apply = |entry| {
+            let changes = checker.apply(1, &entry).unwrap();
+            changes.iter().map(|it| format!("{} {} {}", it.owner, it.address, it.is_gain)).collect::<Vec<_>>()
+        };
+        assert_eq!(apply(pod("b", "10.2.0.1/24")), ["pod/a/b 10.2.0.1/32 true"]);
+        assert_eq!(apply(pod("b", "10.2.0.1/24")), [""; 0]);
+        assert_eq!(apply(gone(pod("b", "10.2.0.1/24"))), ["pod/a/b 10.2.0.1/32 false"]);
     }
 
     #[test]

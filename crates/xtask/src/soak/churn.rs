@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use cadastre_testkit::{Refusal, User};
+use cadastre_testkit::Refusal;
 use serde_json::{Value, json};
 
 use super::objects::{BALANCER_IPS, BALANCER_TOKENS, SHARING_KEY};
-use super::{Kind, Soak};
+use super::{Kind, Soak, edits, servers};
 
 /// Names that a client takes turns with: few enough that a name comes back while its claim stands.
 const NAMES: usize = 3;
@@ -17,7 +17,6 @@ const RETRY: Duration = Duration::from_millis(500);
 
 pub struct Client<'a> {
     pub soak: &'a Soak,
-    pub user: &'a User,
     pub kind: Kind,
     pub number: usize,
     pub random: fastrand::Rng,
@@ -70,7 +69,11 @@ impl Client<'_> {
         let path = format!("{path}?timeout={}ms", self.soak.request_timeout.as_millis());
         let _turn = self.soak.turns.acquire().await;
         let sent = Instant::now();
-        let result = self.user.request(method, &path, Some(body)).await.map(drop);
+        let (server, user) = self.soak.servers.next();
+        let result = user.request(method, &path, Some(body)).await.map(drop);
+        if result.is_ok() && method == "POST" {
+            self.soak.events.add(servers::CREATES[server]);
+        }
         // An update's claim may end sooner, with its Service.
         if let Err(refusal) = &result
             && method == "POST"
@@ -89,7 +92,7 @@ impl Client<'_> {
     async fn object_if_another_has(&self, name: &str, address: &str, sent: Instant) {
         let timeout = self.soak.request_timeout.as_millis();
         let path = format!("{}?timeout={timeout}ms", Kind::Service.collection());
-        let Ok(services) = self.user.request("GET", &path, None).await else { return };
+        let Ok(services) = self.soak.servers.any().request("GET", &path, None).await else { return };
         let has_it = |service: &&Value| {
             service["spec"]["clusterIPs"].as_array().is_some_and(|ips| ips.contains(&json!(address)))
         };
@@ -99,7 +102,7 @@ impl Client<'_> {
             && sent.elapsed() < self.soak.grace
         {
             let objection = format!("duplicate: {address} was given to Service {name}, while {other} had it");
-            self.soak.refused_duplicate.set(objection).ok();
+            self.soak.objection.set(objection).ok();
         }
     }
 
@@ -116,7 +119,7 @@ impl Client<'_> {
             Kind::Node if is_variant => object["metadata"]["labels"]["small"] = json!(""),
             Kind::Service if is_variant => object["spec"]["ipFamilyPolicy"] = json!("SingleStack"),
             Kind::Pod if is_variant => object["spec"]["nodeName"] = Value::Null,
-            Kind::Balancer if self.shares() => {
+            Kind::Balancer if self.shares() && edits::lets_services_join(self.soak) => {
                 object["metadata"]["annotations"] = json!({SHARING_KEY: self.random.choice(SHARING_KEYS)});
                 object["spec"]["ports"] = self.any_ports();
             }

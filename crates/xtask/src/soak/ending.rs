@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::churn::Client;
 use super::objects::{BALANCER_NAMESPACE, NAMESPACE, ROOM, SHARING_KEY};
-use super::{Kind, Soak, checker};
+use super::{Kind, Soak, checker, edits};
 
 /// Cadastre promises to free an unused claim within the grace and this.
 pub const SLACK: Duration = Duration::from_secs(30);
@@ -24,6 +24,9 @@ pub async fn check_for_leaks(soak: &Soak, admin: &User) -> Result<()> {
     }
     claims_match(soak, admin, "With all deleted").await?;
     remove_stray_ip_addresses(admin, NAMESPACE).await?;
+    if soak.is_wide {
+        edits::undo_all(soak, admin).await?;
+    }
     futures::future::try_join_all(Kind::ALL.map(|kind| fill(admin, kind))).await?;
     println!("The pools then took exactly {ROOM} new objects of each kind.");
     claims_match(soak, admin, "With the pools full").await
@@ -126,10 +129,10 @@ pub async fn plant_refused_duplicate(soak: &Soak, admin: &User) -> Result<()> {
     let mut service = Kind::Service.object("planted");
     let taken = admin.get("Service", &format!("{NAMESPACE}/last-0")).await?;
     service["spec"]["clusterIP"] = taken["spec"]["clusterIP"].clone();
-    let client = Client { soak, user: admin, kind: Kind::Service, number: 0, random: fastrand::Rng::new() };
+    let client = Client { soak, kind: Kind::Service, number: 0, random: fastrand::Rng::new() };
     eventually_within(SLACK, "a client notices a planted duplicate", async || {
         client.post("create that is planted", &service).await;
-        let objection = soak.refused_duplicate.get().context("it has not")?;
+        let objection = soak.objection.get().context("it has not")?;
         ensure!(objection.contains("Service planted, while last-0"), "{objection}");
         Ok(())
     })

@@ -6,8 +6,8 @@ use anyhow::Result;
 use cadastre_testkit::{Cadastre, Cluster};
 use tokio::time::sleep;
 
-use super::Soak;
 use super::proxy::{Proxy, Trouble};
+use super::{Soak, outage, servers};
 
 const LONGEST_OUTAGE: Duration = Duration::from_secs(3);
 
@@ -17,10 +17,19 @@ pub enum Fault {
     Pause,
     RestartApiServer,
     Compact,
+    KillFirstApiServer,
+    KillSecondApiServer,
+    Outage,
 }
 
 impl Fault {
-    pub const ALL: [Self; 4] = [Self::Kill, Self::Pause, Self::RestartApiServer, Self::Compact];
+    pub fn all(is_wide: bool) -> &'static [Self] {
+        if is_wide {
+            &[Self::Kill, Self::Pause, Self::KillFirstApiServer, Self::KillSecondApiServer, Self::Compact, Self::Outage]
+        } else {
+            &[Self::Kill, Self::Pause, Self::RestartApiServer, Self::Compact]
+        }
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -28,15 +37,19 @@ impl Fault {
             Self::Pause => "pauses of a replica",
             Self::RestartApiServer => "kills of the API server",
             Self::Compact => "compactions of etcd",
+            Self::KillFirstApiServer => "kills of the first API server",
+            Self::KillSecondApiServer => "kills of the second API server",
+            Self::Outage => "outages under the guard",
         }
     }
 }
 
 /// Each of `cards` once in a random order, again and again.
-fn dealt<T: Copy, const N: usize>(mut cards: [T; N], mut random: fastrand::Rng) -> impl Iterator<Item = T> {
+pub fn dealt<T: Copy>(cards: &[T], mut random: fastrand::Rng) -> impl Iterator<Item = T> + use<T> {
+    let mut cards = cards.to_vec();
     std::iter::repeat_with(move || {
         random.shuffle(&mut cards);
-        cards
+        cards.clone()
     })
     .flatten()
 }
@@ -48,7 +61,7 @@ pub async fn upset_processes(
     cadastre: &mut Cadastre,
     mut random: fastrand::Rng,
 ) -> Result<()> {
-    for fault in dealt(Fault::ALL, random.fork()) {
+    for fault in dealt(Fault::all(soak.is_wide), random.fork()) {
         if !soak.goes_on_after(soak.calm.mul_f64(random.f64())).await {
             break;
         }
@@ -73,13 +86,18 @@ pub async fn upset_processes(
             Fault::Pause => {
                 // After a long one, it wakes to find its claims freed and given to others.
                 let is_long = random.usize(..4) == 0;
+                soak.paused.send_replace(true);
                 replicas[first].process()?.pause()?;
                 if soak.goes_on_after(if is_long { soak.grace + outage } else { outage }).await && is_long {
                     soak.faults.add("pauses that outlasted the grace");
                 }
                 replicas[first].process()?.resume()?;
+                soak.paused.send_replace(false);
             }
             Fault::RestartApiServer => cluster.restart_api_server().await?,
+            Fault::KillFirstApiServer => servers::kill_first(soak, cluster, outage).await?,
+            Fault::KillSecondApiServer => servers::kill_second(soak, cluster, outage).await?,
+            Fault::Outage => outage::strike(soak, cadastre).await?,
             Fault::Compact => {
                 // No further than the checker has read, or its history would have a gap.
                 let revision = soak.checker.lock().revision();
@@ -96,7 +114,7 @@ pub async fn upset_processes(
 }
 
 pub async fn upset_requests(soak: &Soak, proxies: &[Proxy], mut random: fastrand::Rng) {
-    for trouble in dealt(Trouble::ALL, random.fork()) {
+    for trouble in dealt(&Trouble::ALL, random.fork()) {
         if !soak.goes_on_after(soak.calm.mul_f64(random.f64())).await {
             break;
         }

@@ -41,10 +41,10 @@ fn service(name: &str, pool: &str, policy: &str, port: u32) -> Value {
 }
 
 /// Runs until the churn stops, and fails as soon as the tenant has more live Services than its quota.
-pub async fn attack(soak: &Soak, user: &User, mut random: fastrand::Rng) -> Result<()> {
+pub async fn attack(soak: &Soak, mut random: fastrand::Rng) -> Result<()> {
     let send = async |method: &str, path: &str, body: Option<Value>| {
         let path = format!("{}{path}timeout={}ms", collection(HOSTILE), soak.request_timeout.as_millis());
-        user.request(method, &path, body.as_ref()).await
+        soak.servers.any().request(method, &path, body.as_ref()).await
     };
     let create = async |what: &str, service: Value| {
         let outcome = send("POST", "?", Some(service))

@@ -1,17 +1,26 @@
-//! Churn under faults on a real control plane. `docs/soak.md` describes it.
+//! Churn under faults on a real control plane. `docs/development/soak.md` describes it.
 
 mod checker;
 mod churn;
+mod claims;
+mod commands;
+mod edits;
 mod ending;
 mod faults;
+mod history;
+mod holds;
 mod hostile;
 mod objects;
+mod outage;
 mod proxy;
+mod servers;
 mod tally;
+mod wide;
+mod workloads;
 
 use std::num::NonZeroU32;
 use std::pin::pin;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -24,11 +33,14 @@ use tokio::sync::{Semaphore, SetOnce, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::checker::Checker;
+use self::claims::Claims;
 use self::faults::Fault;
+use self::history::Tenures;
 use self::objects::{Kind, ROOM};
-use self::proxy::{Proxy, Trouble};
+use self::proxy::{Proxy, Trouble, WatchLog};
+use self::servers::Servers;
 use self::tally::Tally;
-use crate::etcd::Etcd;
+use crate::etcd::{Entry, Etcd};
 
 const REPLICAS: usize = 3;
 /// With no limit, a slow machine times every request out, and the retries keep it that way.
@@ -45,7 +57,7 @@ const API_SERVER_FLAGS: [&str; 2] =
 #[derive(clap::Args)]
 pub struct Args {
     /// How long to churn
-    #[arg(long, default_value = "2m", value_parser = parse_duration)]
+    #[arg(long, default_value = "3m", value_parser = parse_duration)]
     duration: Duration,
     /// Fixes the clients' choices and the order of the faults, though not their timing [default: random]
     #[arg(long)]
@@ -56,10 +68,14 @@ pub struct Args {
     /// About how many objects to create each second while nothing is failing
     #[arg(long, default_value = "15")]
     rate: NonZeroU32,
+    /// Only the churn and its faults, on one API server. The other parts need minutes
+    #[arg(long)]
+    narrow: bool,
 }
 
 /// What the clients, the faults and the checker share.
 struct Soak {
+    is_wide: bool,
     duration: Duration,
     began: OnceLock<Instant>,
     grace: Duration,
@@ -70,8 +86,20 @@ struct Soak {
     calm: Duration,
     etcd: Etcd,
     checker: Mutex<Checker>,
-    /// One that only the API server kept from being stored.
-    refused_duplicate: SetOnce<String>,
+    claims: Mutex<Claims>,
+    tenures: Mutex<Tenures>,
+    /// When the API server made its own Service. That is before the checker's watch, which would date it late.
+    cluster_created: i64,
+    /// What a client found wrong in a reply, such as a duplicate that only the API server kept from being stored.
+    objection: SetOnce<String>,
+    servers: Servers,
+    watches: [Arc<WatchLog>; REPLICAS],
+    /// Whether a replica is stopped by SIGSTOP.
+    paused: watch::Sender<bool>,
+    /// When the load balancers' pool was deleted, for as long as it drains.
+    draining_since: Mutex<Option<Instant>>,
+    /// What the wide parts have done.
+    events: Tally,
     faults: Tally,
     requests: Tally,
     turns: Semaphore,
@@ -90,22 +118,9 @@ pub async fn run(args: &Args) -> Result<()> {
     println!("Soaking for {} with seed {seed}.", format_duration(args.duration));
     let mut random = fastrand::Rng::with_seed(seed);
 
-    let mut cluster = Cluster::options().api_server_flags(API_SERVER_FLAGS).quiet().start().await?;
-    let soak = Soak {
-        duration: args.duration,
-        began: OnceLock::new(),
-        grace: args.claim_grace,
-        request_timeout: args.claim_grace * 2 / 3,
-        lifetime: Duration::from_secs((ROOM * Kind::ALL.len()) as u64) / args.rate.get(),
-        calm: (args.duration / 15).clamp(Duration::from_secs(1), Duration::from_secs(15)),
-        etcd: Etcd::of(&cluster)?,
-        checker: Mutex::default(),
-        refused_duplicate: SetOnce::new(),
-        faults: Tally::default(),
-        requests: Tally::default(),
-        turns: Semaphore::new(REQUESTS_AT_ONCE),
-        stopping: watch::Sender::new(false),
-    };
+    let options = Cluster::options().api_server_flags(API_SERVER_FLAGS).quiet();
+    let mut cluster = if args.narrow { options } else { workloads::with_controllers(options) }.start().await?;
+    let soak = Soak::new(args, &mut cluster).await?;
     let (mut cadastre, proxies) = soak.install(&cluster, &mut random).await?;
     let admin = User::clone(&cluster);
 
@@ -113,12 +128,21 @@ pub async fn run(args: &Args) -> Result<()> {
     let work = async {
         soak.churn(&mut cluster, &mut cadastre, &proxies, random).await?;
         println!("\nRequests:\n{}\nFaults:\n{}", soak.requests, soak.faults);
+        if soak.is_wide {
+            println!("Events:\n{}", soak.events);
+        }
         println!("{}.", soak.progress());
         if let Some(shortfall) = soak.shortfall() {
             return Err(anyhow!("the run proves too little: {shortfall}"));
         }
         hostile::check_and_clear(&soak, &admin).await?;
+        if soak.is_wide {
+            wide::clear(&soak, &admin).await?;
+        }
         ending::check_for_leaks(&soak, &admin).await?;
+        if soak.is_wide {
+            history::check(&soak).await?;
+        }
         cadastre.replicas.iter_mut().try_for_each(|replica| replica.process()?.ensure_running())
     };
     let verdict = tokio::select! {
@@ -147,6 +171,39 @@ pub async fn run(args: &Args) -> Result<()> {
 }
 
 impl Soak {
+    async fn new(args: &Args, cluster: &mut Cluster) -> Result<Self> {
+        let mut admins = vec![User::clone(cluster)];
+        if !args.narrow {
+            admins.push(cluster.add_api_server().await?);
+        }
+        Ok(Self {
+            is_wide: !args.narrow,
+            duration: args.duration,
+            began: OnceLock::new(),
+            grace: args.claim_grace,
+            request_timeout: args.claim_grace * 2 / 3,
+            lifetime: Duration::from_secs((ROOM * Kind::ALL.len()) as u64) / args.rate.get(),
+            calm: (args.duration / 15).clamp(Duration::from_secs(1), Duration::from_secs(15)),
+            etcd: Etcd::of(cluster)?,
+            checker: Mutex::default(),
+            claims: Mutex::default(),
+            tenures: Mutex::default(),
+            cluster_created: history::time(
+                &cluster.get("Service", "kubernetes").await?["metadata"]["creationTimestamp"],
+            )?,
+            objection: SetOnce::new(),
+            servers: Servers::new(admins),
+            watches: Default::default(),
+            paused: watch::Sender::new(false),
+            draining_since: Mutex::default(),
+            events: Tally::default(),
+            faults: Tally::default(),
+            requests: Tally::default(),
+            turns: Semaphore::new(REQUESTS_AT_ONCE),
+            stopping: watch::Sender::new(false),
+        })
+    }
+
     async fn install(&self, admin: &User, random: &mut fastrand::Rng) -> Result<(Cadastre, Vec<Proxy>)> {
         for namespace in hostile::namespaces().iter().chain(&objects::namespaces()) {
             admin.create(namespace).await?;
@@ -155,13 +212,22 @@ impl Soak {
         for (name, spec) in hostile::pools() {
             values["pools"]["service"][name] = spec;
         }
+        if self.is_wide {
+            admin.create(&wide::namespace()).await?;
+            for pool in wide::pools() {
+                pool.add_to(&mut values);
+            }
+        }
         let flags = [format!("--claim-grace={}ms", self.grace.as_millis()), "--allow-short-grace".into()];
         let options = Cadastre::options().values(values).flags(flags).replicas(REPLICAS);
         let mut cadastre = options.install(admin).await?;
-        let account = admin.as_service_account(NAMESPACE, "cadastre").await?;
+        let accounts = self.servers.as_service_account(NAMESPACE, "cadastre").await?;
         let mut proxies = Vec::new();
-        for replica in &mut cadastre.replicas {
-            let proxy = Proxy::start(&account, random.u64(..), self.grace / 3, self.faults.clone()).await?;
+        for (number, replica) in cadastre.replicas.iter_mut().enumerate() {
+            let watches = Arc::clone(&self.watches[number]);
+            let proxy =
+                Proxy::start(accounts.clone(), number, watches, random.u64(..), self.grace / 3, self.faults.clone())
+                    .await?;
             replica.kubeconfig.clone_from(&proxy.kubeconfig);
             proxies.push(proxy);
         }
@@ -169,13 +235,30 @@ impl Soak {
         Ok((cadastre, proxies))
     }
 
+    /// Passes one write in etcd to all that judge it.
+    fn judge(&self, revision: u64, entry: &Entry) -> Result<()> {
+        let (mut checker, now) = (self.checker.lock(), history::now());
+        let changes = checker.apply(revision, entry)?;
+        if !self.is_wide {
+            return Ok(());
+        }
+        let (mut claims, mut tenures) = (self.claims.lock(), self.tenures.lock());
+        claims.apply(revision, entry, now, |owner, address| checker.has(owner, address))?;
+        for change in changes {
+            claims.judge(revision, &change, now)?;
+            let time = if change.owner == "service/default/kubernetes" { self.cluster_created } else { now };
+            tenures.note(change, time);
+        }
+        Ok(())
+    }
+
     /// Feeds the checker until it or a client objects, or it can no longer see.
     async fn first_objection(&self) -> anyhow::Error {
-        let judge = |(revision, entry)| std::future::ready(self.checker.lock().apply(revision, entry));
+        let judge = |(revision, entry)| std::future::ready(self.judge(revision, &entry));
         let judged = async { self.etcd.history().await?.try_for_each(judge).await };
         tokio::select! {
             judged = judged => judged.err().unwrap_or_else(|| anyhow!("etcd closed the checker's watch")),
-            duplicate = self.refused_duplicate.wait() => anyhow!("{duplicate}"),
+            objection = self.objection.wait() => anyhow!("{objection}"),
         }
     }
 
@@ -186,16 +269,15 @@ impl Soak {
         proxies: &[Proxy],
         mut random: fastrand::Rng,
     ) -> Result<()> {
-        let user = &User::clone(cluster);
         let places = Kind::ALL.into_iter().flat_map(|kind| (0..ROOM).map(move |number| (kind, number)));
-        let clients =
-            places.map(|(kind, number)| churn::Client { soak: self, user, kind, number, random: random.fork() });
+        let clients = places.map(|(kind, number)| churn::Client { soak: self, kind, number, random: random.fork() });
         let clients = join_all(clients.map(churn::Client::run));
         let requests = faults::upset_requests(self, proxies, random.fork());
-        let tenant = hostile::attack(self, user, random.fork());
+        let tenant = hostile::attack(self, random.fork());
+        let wide = wide::run(self, random.fork());
         let processes = faults::upset_processes(self, cluster, cadastre, random);
         let rest = async { Ok(tokio::join!(clients, requests, self.keep_time())) };
-        tokio::try_join!(processes, tenant, rest).map(drop)
+        tokio::try_join!(processes, tenant, Box::pin(wide), rest).map(drop)
     }
 
     async fn keep_time(&self) {
@@ -218,7 +300,7 @@ impl Soak {
     }
 
     fn shortfall(&self) -> Option<String> {
-        shortfall(self.duration, &self.checker.lock(), &self.faults)
+        shortfall(self.duration, &self.checker.lock(), &self.faults, self.is_wide.then_some(&self.events))
     }
 
     /// Overtime is only for what is still missing.
@@ -243,17 +325,19 @@ impl Soak {
     }
 }
 
-/// What a run of this length still lacks to count.
-fn shortfall(duration: Duration, checker: &Checker, faults: &Tally) -> Option<String> {
-    // Each pool must have been used up twice, and one object served every two seconds.
-    let least = (2 * ROOM as u64).max(duration.as_secs() / 2);
+/// What a run of this length still lacks to count. A narrow run has no `events`.
+fn shortfall(duration: Duration, checker: &Checker, faults: &Tally, events: Option<&Tally>) -> Option<String> {
+    // Each pool must have been used up twice, and one object served every few seconds. In a wide run the churn has
+    // less of the machine, and its pools are closed for some of the time.
+    let least = (2 * ROOM as u64).max(duration.as_secs() / if events.is_some() { 10 } else { 2 });
     let idle = Kind::ALL.into_iter().filter(|kind| checker.grants(*kind) < least);
     let idle = idle.map(|kind| format!("{} {}s got addresses, of at least {least}", checker.grants(kind), kind.name()));
     let (joins, least_joins) = (checker.joins(), least / 8);
     let alone =
         (joins < least_joins).then(|| format!("{joins} load balancers joined another, of at least {least_joins}"));
-    let names = Fault::ALL.map(Fault::name).into_iter().chain(Trouble::ALL.map(Trouble::name));
-    let absent = names.filter(|name| faults.get(name) == 0).map(|name| format!("there were no {name}"));
+    let names = Fault::all(events.is_some()).iter().map(|fault| fault.name()).chain(Trouble::ALL.map(Trouble::name));
+    let unseen = wide::events().filter(|name| events.is_some_and(|events| events.get(name) == 0));
+    let absent = names.filter(|name| faults.get(name) == 0).chain(unseen).map(|name| format!("there were no {name}"));
     Some(idle.chain(alone).chain(absent).collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())
 }
 
@@ -264,13 +348,25 @@ mod tests {
     #[test]
     fn a_run_without_work_or_without_one_kind_of_fault_does_not_count() {
         let faults = Tally::default();
-        for fault in Fault::ALL {
+        for fault in Fault::all(false) {
             faults.add(fault.name());
         }
-        let shortfall = shortfall(Duration::from_mins(20), &Checker::default(), &faults).unwrap();
+        let shortfall = shortfall(Duration::from_mins(20), &Checker::default(), &faults, None).unwrap();
         assert!(shortfall.contains("0 Pods got addresses, of at least 600"), "{shortfall}");
         assert!(shortfall.contains("0 load balancers joined another, of at least 75"), "{shortfall}");
         assert!(shortfall.contains("there were no requests answered 429"), "{shortfall}");
         assert!(!shortfall.contains("compactions"), "{shortfall}");
+        assert!(!shortfall.contains("outages"), "{shortfall}");
+    }
+
+    #[test]
+    fn a_wide_run_without_one_kind_of_event_does_not_count() {
+        for missing in wide::events() {
+            let events = Tally::default();
+            wide::events().filter(|event| *event != missing).for_each(|event| events.add(event));
+            let shortfall = shortfall(Duration::ZERO, &Checker::default(), &Tally::default(), Some(&events)).unwrap();
+            assert!(shortfall.contains("there were no outages under the guard"), "{shortfall}");
+            assert!(shortfall.ends_with(&format!("watches held up; there were no {missing}")), "{shortfall}");
+        }
     }
 }

@@ -8,6 +8,8 @@ pub const BALANCER_NAMESPACE: &str = "soak-balancers";
 pub const BALANCER_IPS: &str = "ipam.cadastre.dev/load-balancer-ips";
 pub const BALANCER_TOKENS: &str = "ipam.cadastre.dev/load-balancer-claim";
 pub const SHARING_KEY: &str = "ipam.cadastre.dev/sharing-key";
+/// The label of the wide parts' objects, by which their pools select them.
+pub const PART: &str = "part";
 /// How many objects of each kind the pools have room for.
 pub const ROOM: usize = 16;
 
@@ -36,6 +38,21 @@ impl Kind {
         if self == Self::Balancer { Self::Service.name() } else { self.name() }
     }
 
+    /// Where the chart's values have its pools.
+    pub fn values_key(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::Service => "service",
+            Self::Pod => "pod",
+            Self::Balancer => "loadBalancer",
+        }
+    }
+
+    /// The name that claims have for the object at `path`, which is NAME or NAMESPACE/NAME.
+    pub fn owner(self, path: &str) -> String {
+        format!("{}/{path}", self.api_kind().to_lowercase())
+    }
+
     pub fn collection(self) -> String {
         match self {
             Self::Node => "/api/v1/nodes".into(),
@@ -52,7 +69,8 @@ impl Kind {
             Self::Service => (json!({}), json!({"ports": [{"port": 80}], "ipFamilyPolicy": "RequireDualStack"})),
             Self::Pod => (
                 json!({"ipam.cadastre.dev/floating-ip": "true"}),
-                json!({"nodeName": "host", "containers": [{"name": "main", "image": "none"}]}),
+                // The clients bind their own pods, so the real scheduler must leave these alone.
+                json!({"nodeName": "host", "schedulerName": "none", "containers": [{"name": "main", "image": "none"}]}),
             ),
             Self::Balancer => (
                 json!({}),

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,7 +10,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::serve::ListenerExt;
-use cadastre_testkit::{Port, User};
+use cadastre_testkit::Port;
 use futures::StreamExt;
 use http::{Method, StatusCode, header, request::Parts};
 use parking_lot::Mutex;
@@ -19,6 +20,8 @@ use tokio::sync::RwLock;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use super::history::{Period, now};
+use super::servers::Servers;
 use super::tally::Tally;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,8 +48,20 @@ impl Trouble {
     }
 }
 
+/// What a proxy has done to its replica's watches.
+#[derive(Default)]
+pub struct WatchLog {
+    /// The revision of the last event on a claim that was passed on.
+    pub claims_revision: AtomicU64,
+    pub held_up: Mutex<Vec<Period>>,
+}
+
 struct Shared {
-    upstream: kube::Client,
+    /// The replica's account at each API server.
+    accounts: Servers,
+    /// Which of those it uses while that one is up.
+    preferred: usize,
+    watches: Arc<WatchLog>,
     trouble: Mutex<Option<Trouble>>,
     random: Mutex<fastrand::Rng>,
     longest_delay: Duration,
@@ -63,10 +78,17 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Serves plain HTTP on loopback, and passes requests on as `account`.
-    pub async fn start(account: &User, seed: u64, longest_delay: Duration, tally: Tally) -> Result<Self> {
+    /// Serves plain HTTP on loopback, and passes requests on as one of `accounts`.
+    pub async fn start(
+        accounts: Servers,
+        preferred: usize,
+        watches: Arc<WatchLog>,
+        seed: u64,
+        longest_delay: Duration,
+        tally: Tally,
+    ) -> Result<Self> {
         let port = Port::reserve()?;
-        let kubeconfig = account.dir().join(format!("proxy-{}", port.address().port()));
+        let kubeconfig = accounts.any().dir().join(format!("proxy-{}", port.address().port()));
         let config = json!({
             "current-context": "proxy",
             "contexts": [{"name": "proxy", "context": {"cluster": "proxy"}}],
@@ -74,7 +96,9 @@ impl Proxy {
         });
         std::fs::write(&kubeconfig, config.to_string())?;
         let shared = Arc::new(Shared {
-            upstream: account.client(),
+            accounts,
+            preferred,
+            watches,
             trouble: Mutex::default(),
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
             longest_delay,
@@ -113,7 +137,7 @@ impl Shared {
 
     async fn forward(&self, mut head: Parts, body: Bytes) -> Response {
         head.headers.remove(header::HOST);
-        match self.upstream.send(http::Request::from_parts(head, body.into())).await {
+        match self.accounts.prefer(self.preferred).1.client().send(http::Request::from_parts(head, body.into())).await {
             Ok(response) => response.map(Body::new),
             Err(error) => (StatusCode::BAD_GATEWAY, error.to_string()).into_response(),
         }
@@ -152,18 +176,32 @@ async fn answer(State(shared): State<Arc<Shared>>, head: Parts, body: Bytes) -> 
         });
         server_error()
     } else if is_watch {
-        shared.forward(head, body).await.map(|events| lagging(shared, events))
+        let is_of_claims = head.uri.path().ends_with("/ipallocations");
+        shared.forward(head, body).await.map(|events| lagging(shared, events, is_of_claims))
     } else {
         shared.forward(head, body).await
     }
 }
 
-fn lagging(shared: Arc<Shared>, events: Body) -> Body {
+/// The last one in this piece of a watch, unless the piece ends in the middle of it.
+fn last_revision(chunk: &[u8]) -> Option<u64> {
+    String::from_utf8_lossy(chunk).rsplit_once(r#""resourceVersion":""#)?.1.split_once('"')?.0.parse().ok()
+}
+
+fn lagging(shared: Arc<Shared>, events: Body, is_of_claims: bool) -> Body {
     Body::from_stream(events.into_data_stream().then(move |chunk| {
         let delay = shared.strikes(Trouble::LaggingWatches).then(|| shared.delay());
+        let watches = Arc::clone(&shared.watches);
         async move {
             if let Some(delay) = delay {
+                watches
+                    .held_up
+                    .lock()
+                    .push(Period { from: now(), until: now().saturating_add_unsigned(delay.as_secs() + 1) });
                 sleep(delay).await;
+            }
+            if is_of_claims && let Some(revision) = chunk.as_deref().ok().and_then(last_revision) {
+                watches.claims_revision.store(revision, Ordering::Relaxed);
             }
             chunk
         }

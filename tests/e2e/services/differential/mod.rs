@@ -44,7 +44,8 @@ async fn requests_end_alike_with_ipv6_first() -> Result<()> {
     compare(&['6', '4']).await
 }
 
-/// The differences that `docs/pools.md` lists. One more is not generated: a full range is 403 `Exhausted`, not 500.
+/// The differences that `docs/reference/status-codes.md` lists. One more is not generated: a full range is
+/// 403 `Exhausted`, not 500.
 fn deliberate_difference(episode: &Episode, step: &Step, bare: &Answer, ours: &Answer) -> Option<&'static str> {
     if ours.says("is pending for") && ours.says("provided IP is already allocated") {
         // An earlier request was given the address, and for all that Cadastre knows it may still be stored.

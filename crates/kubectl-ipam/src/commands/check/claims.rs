@@ -50,7 +50,7 @@ async fn read_scales(session: &Session) -> Scales {
     let idle = |(_, slot): (Address, &Slot)| {
         let claim = slot.claim().filter(|claim| slot.holders().is_empty() && claim.policy == Policy::WithWorkload)?;
         let top = claim.placement.top.as_deref();
-        Some(claim.placement.workload.iter().chain(top).cloned().collect::<Vec<_>>())
+        Some(claim.placement.workload.as_deref().into_iter().chain(top).cloned().collect::<Vec<_>>())
     };
     let workloads: std::collections::BTreeSet<Workload> =
         session.index().space().iter().filter_map(idle).flatten().collect();

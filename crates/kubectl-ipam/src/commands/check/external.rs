@@ -35,7 +35,7 @@ pub fn findings(index: &Index, plain_pods: impl Iterator<Item = (Address, Owner)
 /// A floating IP on a second network leaves the pod its ordinary address too.
 fn reported_by_floating_pods(index: &Index) -> impl Iterator<Item = (Address, Owner)> {
     index.live_of(PoolKind::Pod).flat_map(|pod| {
-        let reported = pod.pod().into_iter().filter(|facts| !facts.finished).flat_map(|facts| &facts.real_ips);
+        let reported = pod.pod().into_iter().filter(|facts| !facts.finished).flat_map(|_| &pod.real_ips);
         reported.filter(|ip| !index.uses.nodes.ips().contains(**ip)).map(|ip| (*ip, pod.owner.clone()))
     })
 }

@@ -104,9 +104,11 @@ impl Args {
     async fn audit(&self, connection: &Connection) -> Result<Audit> {
         let mut session = Session::connect(connection).await?;
         let (api, feeds) = (session.api.clone(), [&ADDRESS_SPACE[..], &[Feed::Namespaces]].concat());
-        let rest = async { tokio::join!(pods::list(&api), Surroundings::read(&api), Hooks::read(&api)) };
-        let (installed, (plain_pods, surroundings, hooks)) = tokio::join!(session.load_what_exists(&feeds), rest);
-        let (installed, plain_pods) = (installed?, plain_pods?);
+        let mut plain_pods = Vec::new();
+        let mut keep_if_plain = |json: &str| pods::read_if_plain(json).map(|pod| plain_pods.extend(pod));
+        let loading = session.load_and_show_pods(&feeds, Some(&mut keep_if_plain));
+        let (installed, surroundings, hooks) = tokio::join!(loading, Surroundings::read(&api), Hooks::read(&api));
+        let installed = installed?;
         let is_installed = matches!(installed, Installed::Whole);
         let enforces = |kind| is_installed && hooks.as_ref().ok().is_none_or(|hooks| hooks.enforces(kind));
 

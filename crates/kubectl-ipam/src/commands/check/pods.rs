@@ -2,20 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use cadastre_api::keys;
 use cadastre_core::{Address, Kind, Owner, PoolKind};
 use cadastre_uses::Index;
-use kube::api::ListParams;
 use serde::Deserialize;
 
 use super::finding::{
     Finding,
     Severity::{Error, Note},
 };
-use crate::{
-    api::{Api, ApiError},
-    output,
-};
+use crate::output;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -31,6 +26,14 @@ struct Metadata {
     name: String,
     namespace: String,
     deletion_timestamp: Option<String>,
+    labels: Labels,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Labels {
+    #[serde(rename = "ipam.cadastre.dev/floating-ip")]
+    floating_ip: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -54,8 +57,10 @@ struct PodIp {
     ip: String,
 }
 
-pub async fn list(api: &Api) -> Result<Vec<Pod>, ApiError> {
-    api.list_as("/api/v1/pods", ListParams::default().labels(&format!("{}!=true", keys::FLOATING_IP))).await
+/// `None` for a pod that asks for a floating IP.
+pub fn read_if_plain(json: &str) -> serde_json::Result<Option<Pod>> {
+    let pod: Pod = serde_json::from_str(json)?;
+    Ok((pod.metadata.labels.floating_ip != "true").then_some(pod))
 }
 
 impl Pod {

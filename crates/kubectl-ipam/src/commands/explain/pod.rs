@@ -182,7 +182,7 @@ impl Explainer<'_> {
                 layout.pools_of(PoolKind::Pod).filter(|pool| reaches(pool, &host)).map(|pool| &pool.id).collect();
             if !outcomes.contains_key(&pools) {
                 let (request, demand) = pod.request(Some(host.clone()))?;
-                let asked = Ok(boxed((Request { uid: uid.clone(), ..request }, demand)));
+                let asked = Ok(boxed((Request { uid: uid.clone().map(Into::into), ..request }, demand)));
                 let answer = self.of_request(&subject.owner, asked).await?;
                 outcomes.insert(pools.clone(), answer.is_served());
                 if best.as_ref().is_none_or(|best| answer.is_served() && !best.is_served()) {

@@ -179,7 +179,7 @@ fn lasting(entries: impl Iterator<Item = Entry>) -> Vec<Claim> {
             continue;
         }
         taken.insert(address);
-        claims.push(manifest::portable_claim(Claim { pool: pool.map(|pool| pool.name), ..claim }));
+        claims.push(manifest::portable_claim(Claim { pool: pool.map(|pool| pool.name.into()), ..claim }));
     }
     claims.sort_by_key(|claim| claim.address);
     claims

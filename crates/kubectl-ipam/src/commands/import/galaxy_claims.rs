@@ -38,7 +38,8 @@ pub fn read(bundle: &mut Bundle, at: &Cursor) {
         }
         // Galaxy never releases the addresses of a named pool.
         let policy = if group.is_some() { Policy::Never } else { policy };
-        let placement = Placement { workload, group, ..Placement::default() };
+        let placement =
+            Placement { workload: workload.map(Into::into), group: group.map(Into::into), ..Placement::default() };
         bundle.add_claim(at, Claim { policy, placement, ..Claim::new(address, owner, Origin::Imported) });
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use cadastre_api::PoolRecord;
-use cadastre_core::{Claim, Origin, PoolId, PoolKind, Space};
+use cadastre_core::{Claim, Origin, PoolId, PoolKind, Space, Text};
 use cadastre_ledger::edit::Placed;
 use cadastre_ledger::edit::check_placing;
 use cadastre_uses::Index;
@@ -172,8 +172,8 @@ impl Plan {
                 problems.add(place, "spec.sharingKey: only a Service's load-balancer address can be shared; remove it");
                 continue;
             }
-            let is_home = |name: &String| {
-                index.layout().pools().iter().any(|pool| pool.id.name == *name && pool.ranges.contains(address))
+            let is_home = |name: &Text| {
+                index.layout().pools().iter().any(|pool| *name == pool.id.name && pool.ranges.contains(address))
             };
             claim.pool = claim.pool.filter(is_home);
             if let Some((first, other)) = seen.overlapping(address).find_map(|(_, earlier)| earlier.as_ref()) {

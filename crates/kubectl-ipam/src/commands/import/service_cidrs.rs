@@ -94,7 +94,7 @@ pub fn add_to_plan(plan: &mut Plan, index: &mut Index, all: Vec<NewServiceCidr>,
             match step_for(index, &new.cidr) {
                 Ok(step) => {
                     if step == Step::Create {
-                        Change::Put(Record::ServiceCidr(new.cidr.clone())).apply_to(index);
+                        Change::Put(Record::ServiceCidr(new.cidr.clone().into())).apply_to(index);
                     }
                     plan.service_cidrs.push((new, step));
                 }
@@ -133,7 +133,7 @@ pub fn foresee<'a>(index: &mut Index, pools: impl Iterator<Item = &'a Pool>) {
         cidrs.retain(|cidr| objection(index, *cidr).is_none() && !services.cidrs().any(|old| serves(old, pool, *cidr)));
         if !cidrs.is_empty() {
             let (name, made_for) = (format!("for {}", pool.id), Some(pool.id.name.clone()));
-            Change::Put(Record::ServiceCidr(ServiceCidr { name, cidrs, ready: true, made_for })).apply_to(index);
+            Change::Put(Record::ServiceCidr(ServiceCidr { name, cidrs, ready: true, made_for }.into())).apply_to(index);
         }
     }
 }

@@ -69,7 +69,7 @@ fn galaxys_keys_and_policies_keep_their_meaning() {
     let read = claims.iter().map(|(_, claim)| {
         (
             claim.holder(),
-            claim.placement.workload.as_ref().map_or("", |workload| &workload.kind),
+            claim.placement.workload.as_deref().map_or("", |workload| &workload.kind),
             claim.policy,
             claim.tenure.is_imported(),
         )

@@ -91,13 +91,13 @@ fn mentions(entry: &Entry, keyword: &str) -> bool {
         Some(claim.address.to_string()),
         entry.pool.as_ref().map(|pool| pool.name.clone()),
         entry.holder(),
-        claim.placement.host.clone(),
-        claim.placement.workload.as_ref().map(ToString::to_string),
+        claim.placement.host.clone().map(Into::into),
+        claim.placement.workload.as_deref().map(ToString::to_string),
         claim.placement.top.as_ref().map(ToString::to_string),
-        claim.placement.group.clone(),
+        claim.placement.group.clone().map(Into::into),
         claim.sharing.as_ref().map(|sharing| sharing.key.clone()),
         entry.exposure.as_ref().and_then(|exposure| exposure.sharing_key.clone()),
-        claim.note.clone(),
+        claim.note.clone().map(Into::into),
     ];
     texts.into_iter().flatten().any(|text| text.to_lowercase().contains(keyword))
 }

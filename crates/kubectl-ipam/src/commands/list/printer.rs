@@ -68,7 +68,7 @@ impl Row<'_> {
             Line::or_none(entry.claimed.map(|_| format!("{:?}", claim.origin))),
             Line::or_none(entry.node()),
             Line::or_none(
-                claim.placement.workload.as_ref().map(|workload| format!("{}/{}", workload.kind, workload.name)),
+                claim.placement.workload.as_deref().map(|workload| format!("{}/{}", workload.kind, workload.name)),
             ),
             Line::or_none(claim.placement.group.as_ref()),
             Line::or_none(claim.note.as_ref()),
@@ -93,9 +93,9 @@ impl Row<'_> {
             entry.expires.map(output::timestamp),
             entry.claimed.map(|_| format!("{:?}", claim.origin)),
             entry.node().map(Into::into),
-            claim.placement.workload.as_ref().map(|workload| format!("{}/{}", workload.kind, workload.name)),
-            claim.placement.group.clone(),
-            claim.note.clone(),
+            claim.placement.workload.as_deref().map(|workload| format!("{}/{}", workload.kind, workload.name)),
+            claim.placement.group.clone().map(Into::into),
+            claim.note.clone().map(Into::into),
             exposure.map(Exposure::ways),
             exposure.map(|exposure| exposure.ports.to_string()),
         ];

@@ -71,7 +71,7 @@ fn entries(index: &Index) -> Value {
         let (claim, pool) = (&entry.claim, entry.pool.as_ref());
         let place =
             places.get(&(pool, claim.address.family())).filter(|_| entry.is_in(index, pool) && !entry.is_unmanaged);
-        let workload = claim.placement.workload.as_ref().map(|it| format!("{}/{}", it.kind, it.name));
+        let workload = claim.placement.workload.as_deref().map(|it| format!("{}/{}", it.kind, it.name));
         let (address, state, node) = (claim.address.to_string(), entry.state.as_str(), &claim.placement.host);
         json!([address, state, entry.holder(), place, entry.claimed, node, workload, claim.note])
     };

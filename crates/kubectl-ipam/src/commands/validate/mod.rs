@@ -100,7 +100,7 @@ impl Judge {
 
     fn add_service_cidr(&mut self, name: &str, cidrs: Vec<Range>, made_for: Option<&str>) {
         let cidr = ServiceCidr { name: name.into(), cidrs, ready: true, made_for: made_for.map(Into::into) };
-        Change::Put(Record::ServiceCidr(cidr)).apply_to(&mut self.index);
+        Change::Put(Record::ServiceCidr(cidr.into())).apply_to(&mut self.index);
     }
 
     fn judge_manifest(&mut self, at: &Cursor) {

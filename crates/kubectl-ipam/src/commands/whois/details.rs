@@ -47,14 +47,14 @@ pub fn details(index: &Index, entry: &Entry) -> Fields {
         Origin::Imported => "imported",
     };
     fields.add("Origin", origin);
-    fields.add_each("Requester", claim.requester.clone());
-    fields.add_each("Node", claim.placement.host.clone());
-    fields.add_each("Workload", claim.placement.workload.as_ref().map(ToString::to_string));
+    fields.add_each("Requester", claim.requester.as_deref());
+    fields.add_each("Node", claim.placement.host.as_deref());
+    fields.add_each("Workload", claim.placement.workload.as_deref().map(ToString::to_string));
     fields.add_each("Top owner", claim.placement.top.as_ref().map(ToString::to_string));
-    fields.add_each("Group", claim.placement.group.clone());
-    let real_ips = live.and_then(|live| live.pod()).map(|pod| &pod.real_ips).filter(|ips| !ips.is_empty());
+    fields.add_each("Group", claim.placement.group.as_deref());
+    let real_ips = live.map(|live| &live.real_ips).filter(|ips| !ips.is_empty());
     fields.add_each("Runs on", real_ips.map(list));
-    fields.add_each("Note", claim.note.clone());
+    fields.add_each("Note", claim.note.as_deref());
     fields
 }
 

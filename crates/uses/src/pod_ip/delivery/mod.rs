@@ -1,6 +1,6 @@
 //! The annotations that make each CNI use a pod's addresses, and what each CNI cannot do.
 //!
-//! Each CNI's file follows that CNI's source, at the version that `docs/deliveries.md` names.
+//! Each CNI's file follows that CNI's source, at the version that `docs/reference/deliveries.md` names.
 
 mod calico;
 mod galaxy;

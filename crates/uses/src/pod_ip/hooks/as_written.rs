@@ -86,3 +86,43 @@ impl AsWritten {
         ours.map(|(key, replaced)| (key.as_str(), replaced.was.clone())).collect()
     }
 }
+
+#[cfg(test)]
+mod parser_tests {
+    use cadastre_fuzzing::damaged;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const KEY: &str = "cni.projectcalico.org/ipAddrs";
+
+    proptest! {
+        #[test]
+        fn fuzzed_values_are_restored_unless_ours_was_edited(own in any::<Option<String>>(), ours in any::<String>()) {
+            let mut noted = AsWritten::default();
+            noted.note(KEY, own.as_ref(), &ours);
+            let mut annotations = Annotations::from([(KEY.into(), ours.clone())]);
+            cni_annotations::put(&mut annotations, keys::AS_WRITTEN, noted.text());
+            let read = AsWritten::on(&annotations);
+            let meant = Vec::from_iter((own.as_ref() != Some(&ours)).then_some((KEY, own)));
+            prop_assert_eq!(read.to_restore(&annotations), meant);
+            annotations.insert(KEY.into(), format!("{ours} "));
+            prop_assert!(read.to_restore(&annotations).is_empty());
+        }
+
+        #[test]
+        fn fuzzed_forgeries_reach_only_the_annotations_of_cnis(
+            json in damaged(Just(json!({
+                "annotations": {KEY: {"was": "a", "hash": hash("b")}, keys::POOL: {"was": null, "hash": hash("b")}},
+                "affinity": true,
+            }))),
+        ) {
+            let on = |text: Option<String>| {
+                AsWritten::on(&text.map(|text| (keys::AS_WRITTEN.into(), text)).into_iter().collect())
+            };
+            let read = on(Some(json.to_string()));
+            prop_assert!(read.keys().all(|key| key == KEY));
+            prop_assert!(on(read.text()) == read);
+        }
+    }
+}

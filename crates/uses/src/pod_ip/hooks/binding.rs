@@ -59,7 +59,9 @@ impl Hook for BindingHook {
         }
         set(&mut call.object, &["metadata", "resourceVersion"], json!(pod.metadata.resource_version));
         let (request, demand) = pod.request(Some(host))?;
-        claim(ledger, call, &pod, Request { uid: Some(pod.metadata.uid.clone()), ..request }, demand).await.map(drop)
+        claim(ledger, call, &pod, Request { uid: Some(pod.metadata.uid.as_str().into()), ..request }, demand)
+            .await
+            .map(drop)
     }
 }
 

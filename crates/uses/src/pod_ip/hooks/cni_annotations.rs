@@ -1,10 +1,11 @@
 //! The annotations in which the CNIs are told a pod's address, or report it. The chart's `cadastre.namesAnAddress` has
 //! the same list.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use cadastre_api::keys;
 use cadastre_core::Address;
+use serde::{Deserializer, de::Visitor};
 use serde_json::Value;
 
 use crate::document::remove;
@@ -91,7 +92,7 @@ fn strings_under(json: &str, name: &str) -> Vec<String> {
         };
         let Some(length) = rest[start + 1..].find(is_the_end) else { break };
         let (literal, after) = rest[start..].split_at(length + 2);
-        let string: String = serde_json::from_str(literal).unwrap_or_default();
+        let string = unquoted(literal);
         if after.trim_start().starts_with(':') {
             field = string.to_uppercase();
         } else if field == name {
@@ -100,6 +101,23 @@ fn strings_under(json: &str, name: &str) -> Vec<String> {
         rest = after;
     }
     found
+}
+
+/// Like Go, this keeps the rest of a string that has half of a surrogate pair.
+fn unquoted(literal: &str) -> String {
+    struct Lossy;
+    impl Visitor<'_> for Lossy {
+        type Value = String;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("a string")
+        }
+
+        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+            Ok(String::from_utf8_lossy(bytes).into_owned())
+        }
+    }
+    serde_json::Deserializer::from_str(literal).deserialize_bytes(Lossy).unwrap_or_default()
 }
 
 /// Whether a CNI wrote the annotation, about the network that it set up for this very pod.
@@ -157,4 +175,48 @@ pub fn put(annotations: &mut Annotations, key: &str, value: Option<String>) {
         Some(value) => annotations.insert(key.into(), value),
         None => annotations.remove(key),
     };
+}
+
+#[cfg(test)]
+mod parser_tests {
+    use cadastre_fuzzing::{any_json, mutated, spelled_ip};
+    use proptest::{collection::vec, prelude::*, sample::select};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_faulty_escape_in_a_zone_does_not_hide_the_address() {
+        let found = addresses_in(MULTUS_NETWORKS, r#"[{"ips":["fd00::1%\ud800"]}]"#);
+        assert_eq!(found, ["fd00::1".parse::<Address>().unwrap()]);
+    }
+
+    proptest! {
+        #[test]
+        fn fuzzed_networks_give_each_address_that_go_would_read(
+            ips in vec(spelled_ip(), 0..4),
+            field in select(&["ips", "IPs", r"\u0069ps", "ip\u{17f}"][..]),
+            suffix in select(&["", "/24", r"\/24", "%eth0", r"%\ud800", r#"%\"\\"#][..]),
+            noise in any_json(),
+        ) {
+            let entry = |text| format!(r#"{{"name":{noise},"{field}" : ["{text}{suffix}"],"gateway":["10.0.0.1"]}}"#);
+            let own = addresses_in(MULTUS_NETWORKS, &noise.to_string());
+            let entries: Vec<_> = ips.iter().map(|(_, text)| entry(text)).collect();
+            let meant: Vec<Address> =
+                ips.iter().flat_map(|(ip, _)| own.iter().copied().chain([(*ip).into()])).collect();
+            prop_assert_eq!(addresses_in(MULTUS_NETWORKS, &format!("[{}]", entries.join(","))), meant);
+        }
+
+        #[test]
+        fn fuzzed_networks_keep_no_address_that_was_unpinned(
+            text in mutated(Just(
+                json!([{"name": "a", "ips": ["10.9.0.1/24", "fd00::1"]}, {"ips": ["10.9.0.2"]}]).to_string()
+            )),
+        ) {
+            let pinned = ["10.9.0.1".parse::<Address>()?];
+            let mut annotations = Annotations::from([(MULTUS_NETWORKS.into(), text)]);
+            unpin(&mut annotations, &pinned);
+            prop_assert!(annotations.iter().all(|(key, value)| !addresses_in(key, value).contains(&pinned[0])));
+        }
+    }
 }

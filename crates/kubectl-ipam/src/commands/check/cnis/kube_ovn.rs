@@ -147,3 +147,45 @@ fn provider(ours: &Ours, subnet: &Value) -> Option<Finding> {
         Error.finding(SETTINGS, message, "use a Subnet with the provider ovn, or the delivery Multus")
     })
 }
+
+#[cfg(test)]
+mod parser_tests {
+    use cadastre_fuzzing::damaged;
+    use proptest::{collection::vec, prelude::*};
+    use serde_json::json;
+
+    use super::*;
+
+    use super::super::for_a_sample_pool;
+
+    proptest! {
+        #[test]
+        fn fuzzed_exclusions_pass_exactly_if_they_cover_the_pool(runs in vec((0..60_u8, 0..120_u8), 0..5)) {
+            let entry = |&(first, more): &(u8, u8)| match more {
+                0 => format!("10.9.0.{first}"),
+                _ => format!("10.9.0.{first}..10.9.0.{}", first + more),
+            };
+            let subnet =
+                json!({"spec": {"cidrBlock": "10.9.0.0/24", "excludeIps": runs.iter().map(entry).collect::<Value>()}});
+            let is_covered =
+                (10..=99).all(|host| runs.iter().any(|&(first, more)| (first..=first + more).contains(&host)));
+            prop_assert_eq!(for_a_sample_pool(|ours| assigning(ours, &subnet)).is_none(), is_covered);
+        }
+
+        #[test]
+        fn fuzzed_subnets_are_mended_by_the_advice(
+            spec in damaged(Just(json!({
+                "cidrBlock": "10.9.0.0/24,fd00::/64", "gateway": "10.9.0.1,fd00::1", "provider": "ovn",
+                "excludeIps": ["10.9.0.10..10.9.0.50", "10.9.0.60", "::..ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff"],
+            }))),
+        ) {
+            let mut subnet = json!({"metadata": {"name": "s"}, "spec": spec});
+            let found = for_a_sample_pool(|ours| compare(ours, std::slice::from_ref(&subnet), &[]));
+            let Some(finding) = found.iter().find(|finding| finding.reason == ASSIGNS) else { return Ok(()) };
+            let advised = finding.advice.split([' ', ',']).filter(|word| word.contains("..")).map(Value::from);
+            let entries: Value = items(&subnet["spec"]["excludeIps"]).cloned().chain(advised).collect();
+            subnet["spec"]["excludeIps"] = entries;
+            prop_assert!(for_a_sample_pool(|ours| assigning(ours, &subnet)).is_none());
+        }
+    }
+}

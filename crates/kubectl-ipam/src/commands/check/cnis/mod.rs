@@ -125,3 +125,13 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 fn range(text: &str) -> Option<Range> {
     Address::as_stored(text.trim()).map(Address::range)
 }
+
+/// What `examine` finds for a pool of 10.9.0.10-10.9.0.99, whose gateway is 10.9.0.1.
+#[cfg(test)]
+fn for_a_sample_pool<T>(examine: impl FnOnce(&Ours) -> T) -> T {
+    let spec = serde_json::json!({"subnet": "10.9.0.0/24", "ranges": ["10.9.0.10-10.9.0.99"], "gateway": "10.9.0.1"});
+    let object = serde_json::json!({"metadata": {"name": "p"}, "spec": spec});
+    let pool = cadastre_api::PoolRecord::read(PoolKind::Pod, &object).pool;
+    let (usable, needed) = (pool.ranges.clone(), pool.ranges.clone());
+    examine(&Ours { pool: &pool, rules: pool.pod_rules().unwrap(), usable, needed })
+}

@@ -122,3 +122,48 @@ fn unrouted(ours: &Ours, title: &str, plugin: &Value) -> Option<Finding> {
         Warning.finding(GATEWAY, message, advice)
     })
 }
+
+#[cfg(test)]
+mod parser_tests {
+    use cadastre_fuzzing::{damaged, mutated};
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn sound() -> Value {
+        let ipam = json!({"type": "static", "routes": [{"dst": "0.0.0.0/0", "gw": "10.9.0.1"}]});
+        json!({"plugins": [{"type": "macvlan", "capabilities": {"ips": true}, "ipam": ipam}, {"type": "tuning"}]})
+    }
+
+    fn findings_for(config: &str) -> Vec<Finding> {
+        super::super::for_a_sample_pool(|ours| examine(ours, "the-network", &json!({"spec": {"config": config}})))
+    }
+
+    #[test]
+    fn the_sample_config_passes_until_it_is_damaged() {
+        assert!(findings_for(&sound().to_string()).is_empty());
+    }
+
+    proptest! {
+        #[test]
+        fn fuzzed_configs_pass_only_with_all_that_a_pod_needs(
+            config in prop_oneof![
+                mutated(Just(sound().to_string())),
+                damaged(Just(sound())).prop_map(|json| json.to_string()),
+            ],
+        ) {
+            let found = findings_for(&config);
+            prop_assert!(found.iter().all(|finding| finding.message.contains("the-network")));
+            match serde_json::from_str::<Value>(&config) {
+                Ok(json) if found.is_empty() => {
+                    let json = json.to_string();
+                    let needs = [r#""ips":true"#, r#""type":"static""#, "10.9.0.1"];
+                    prop_assert!(needs.iter().all(|need| json.contains(need)), "{}", json);
+                }
+                Ok(_) => {}
+                Err(_) => prop_assert!(config.trim().is_empty() || found[0].message.contains("is not JSON")),
+            }
+        }
+    }
+}
