@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use cadastre_api::{IPAllocationSpec, PoolRecord};
-use cadastre_core::{Address, Claim, Kind, Labels, Live, Owner, Pool, PoolId};
-use cadastre_ledger::{Revision, StoreError, Stored};
+use cadastre_core::{Address, Claim, Kind, Labels, Live, Origin, Owner, Pool, PoolId};
+use cadastre_ledger::{Revision, StoreError, Stored, Uid};
 use cadastre_uses::{
     Feed, ServiceCidr,
     feed::{Change, Record, read_uses},
@@ -137,7 +137,9 @@ impl ApiServer {
         };
         self.history.note(what, || format!("{}, by {by}", describe(&claim)));
         let revision = self.next_revision();
-        let uid = current.map_or_else(|| revision.to_string().as_str().into(), |stored| stored.uid.clone());
+        let is_late_adoption = current.is_none() && claim.origin == Origin::Adopted && !self.state.is_in_use(&claim);
+        let uid: Uid = current.map_or_else(|| revision.to_string().as_str().into(), |stored| stored.uid.clone());
+        self.checker.adopted_late.extend(is_late_adoption.then(|| uid.clone()));
         let stored = Arc::new(Stored { claim, uid, revision, created: 0 });
         self.state.claims.insert(stored.claim.address, stored.clone());
         self.publish(Feed::Claims, Change::Put(Record::Claim(stored.clone())));

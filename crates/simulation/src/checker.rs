@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use cadastre_core::{Address, Origin, Owner, Policy, PoolId};
-use cadastre_ledger::Stored;
+use cadastre_ledger::{Stored, Uid};
 
 use crate::{
     balancers,
@@ -49,6 +49,8 @@ pub struct Checker {
     pub crowded_out: BTreeSet<(Owner, Address)>,
     /// Every replica knows every load-balancer pool from its start.
     pub pools_are_known: bool,
+    /// The claims of adoptions that landed only once their objects had gone. No precondition can stop such a create.
+    pub adopted_late: Vec<Uid>,
     pub holds: Holds,
     pub kept: Kept,
     /// No pool is edited and no pod names one or asks for a range, so a hold has no reason to end.

@@ -155,7 +155,9 @@ impl Siege {
         let (mut server, mut given) = (self.caller.world.server(), self.given.lock());
         let claims = &server.state.claims;
         given.retain(|address, given| claims.get(address).is_some_and(|stored| stored.uid == given.uid));
-        if let Some(stored) = claims.get(&address).filter(|stored| stored.claim.owner.as_ref() == Some(owner)) {
+        // An adoption is bound by no quota, and an owner always gets back what is held for it.
+        let claim = claims.get(&address).filter(|stored| !server.checker.adopted_late.contains(&stored.uid));
+        if let Some(stored) = claim.filter(|stored| stored.claim.owner.as_ref() == Some(owner)) {
             let is_first_hand = stored.uid.to_string() == stored.revision.to_string();
             let entry = given.entry(address).or_insert(Given {
                 uid: stored.uid.clone(),
