@@ -82,6 +82,8 @@ pub async fn list(client: &Client, ledger: &Ledger, feed: Feed, timeout: Duratio
 pub type Onlooker<'a> = &'a mut (dyn FnMut(&str) -> serde_json::Result<()> + Send);
 
 /// The same as [`list`], for a caller that would otherwise make that list a second time.
+///
+/// The onlooker must sift for itself. With a selector, one page may have to scan every pod, and outlast the request.
 pub async fn list_and_show(
     client: &Client,
     ledger: &Ledger,

@@ -536,6 +536,14 @@ impl World {
         world
     }
 
+    /// The watch has shown the object, and a later list lacks it.
+    pub fn missing_from_a_list(self, live: Live) -> Self {
+        let owner = live.owner.clone();
+        let world = self.stale_live(live);
+        world.ledger.update(|index| index.take_in_list(|index| index.set_live(&owner, None)));
+        world
+    }
+
     pub fn scaled(self, workload: Workload, replicas: u32) -> Self {
         self.with(|state| {
             state

@@ -105,7 +105,7 @@ async fn command(plugin: &Process, target: Target) {
         // This is `check --fix`, which must be safe even where it has wrongly judged a claim to be a leak.
         (6 | 7, _) => {
             let judged =
-                ledger.read(|index| Discrepancy::of(index, &slot, &Scales::new(), GRACE, ledger.store().now()));
+                ledger.read(|index| Discrepancy::of(index, address, &Scales::new(), GRACE, ledger.store().now()));
             let Some(found) = judged.filter(|_| world.chance(50)).or(slot.stored().cloned().map(Discrepancy::Leak))
             else {
                 return;

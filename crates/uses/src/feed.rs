@@ -106,7 +106,9 @@ impl Change {
             Self::Put(Record::Pool(record)) => return put_one_pool(index, &record),
             Self::Put(record) => put(index, record),
             Self::Remove(record) => remove(index, &record),
-            Self::Replace { feed, records, revision } => replace(index, feed, records, revision),
+            Self::Replace { feed, records, revision } => {
+                index.take_in_list(|index| replace(index, feed, records, revision))
+            }
         };
         if alters_layout {
             lay_out(index);

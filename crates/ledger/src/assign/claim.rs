@@ -63,7 +63,7 @@ impl<U: Uses> Claimant<'_, U> {
                 return Ok(Outcome::Second);
             }
         }
-        let is_allowed = is_within_limits(self.ledger, pick, &stored).await?;
+        let is_allowed = is_within_limits(self.ledger, self.request, pick, &stored).await?;
         Ok(if is_allowed { Outcome::Won(stored) } else { Outcome::OverLimit })
     }
 

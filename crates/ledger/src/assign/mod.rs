@@ -104,7 +104,7 @@ pub async fn assign<U: Uses>(
     for pick in result.iter().flat_map(|grant| &grant.picks) {
         created.remove(&pick.address);
     }
-    take_back(ledger, created.values()).await;
+    take_back(ledger, created).await;
     if result.as_ref().is_err_and(|refusal| !matches!(refusal.reason, Reason::AlreadyExists | Reason::Unavailable)) {
         refuse_if_it_exists(ledger, &request).await?;
     }
@@ -117,10 +117,11 @@ fn is_ours_alone(claim: &Claim) -> bool {
 }
 
 /// Deletes claims that we created and that no request was given. If another has renewed one since, the precondition
-/// fails.
-async fn take_back<U: Uses>(ledger: &Ledger<U>, created: impl Iterator<Item = &Arc<Stored>>) {
-    let unused: Vec<_> = created.filter(|stored| is_ours_alone(&stored.claim)).collect();
+/// fails. It returns those that it has tried to delete.
+async fn take_back<U: Uses>(ledger: &Ledger<U>, created: BTreeMap<Address, Arc<Stored>>) -> Vec<Arc<Stored>> {
+    let unused: Vec<_> = created.into_values().filter(|stored| is_ours_alone(&stored.claim)).collect();
     join_all(unused.iter().map(|stored| ledger.commit(Some(stored), &Transition::Release))).await;
+    unused
 }
 
 /// How many short waits a refusal is worth, in case it only reflects a lagging watch.
@@ -222,8 +223,7 @@ async fn claim_all<U: Uses>(
         }
         if outcomes.iter().any(|outcome| matches!(outcome, Outcome::OverLimit | Outcome::Second)) {
             // All of them, or two requests could each keep the other from its second family.
-            take_back(ledger, created.values()).await;
-            given_up.extend(std::mem::take(created).into_values().filter(|it| is_ours_alone(&it.claim)));
+            given_up.extend(take_back(ledger, std::mem::take(created)).await);
             sleep(pauses.next().unwrap_or_default().mul_f64(ledger.random().f64())).await;
         }
         for (pick, outcome) in picks.iter().zip(outcomes) {

@@ -1,28 +1,23 @@
 //! Holds the limits of a namespace against claims that other processes were writing at the same time.
 
-use cadastre_core::Refusal;
+use cadastre_core::{Refusal, Request};
 
 use crate::{
-    index::{Index, Slot},
-    ledger::Ledger,
-    plan::Pick,
-    settings::Safeguard,
-    store::Stored,
-    tenancy::footprint_before,
-    uses::Uses,
+    index::Index, ledger::Ledger, plan::Pick, settings::Safeguard, store::Stored, tenancy::footprint_before, uses::Uses,
 };
 
 /// Whether the claim that was just written for `pick` is within its namespace's limits, counting every earlier write.
 ///
 /// It waits for the watch only under a quota, or where a shared source is running short.
-pub(super) async fn is_within_limits<U: Uses>(ledger: &Ledger<U>, pick: &Pick, ours: &Stored) -> Result<bool, Refusal> {
+pub(super) async fn is_within_limits<U: Uses>(
+    ledger: &Ledger<U>,
+    request: &Request,
+    pick: &Pick,
+    ours: &Stored,
+) -> Result<bool, Refusal> {
     let claim = &ours.claim;
     let has_stayed = pick.reused().is_some_and(|old| old.claim.namespace() == claim.namespace());
-    // A predecessor of the same name, which a lagging watch still shows, earns the request nothing.
-    let is_in_use = |index: &Index<U>| {
-        let holder = index.space().get(claim.address).and_then(Slot::rightful_holder);
-        holder.is_some_and(|holder| claim.sharing.is_some() || claim.owner_uid.as_ref() == Some(&holder.uid))
-    };
+    let is_in_use = |index: &Index<U>| index.space().get(claim.address).is_some_and(|slot| slot.is_in_use_for(request));
     let is_its_own = has_stayed && (claim.is_granted() || claim.tenure.was_used() || ledger.read(is_in_use));
     let is_in_doubt =
         |index: &Index<U>| footprint_before(index, ours).is_some_and(|footprint| footprint.needs_recount());

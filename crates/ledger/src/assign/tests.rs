@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cadastre_core::{Handout, Layout, Reason, Request, list};
+use cadastre_core::{Handout, Layout, Reason, Request, Terms, list};
 use tokio::time::{Instant, sleep};
 
 use super::{Mode, assign};
@@ -11,7 +11,8 @@ use crate::{
     Landing::{self, OnOneObject, UntilDeadline, UntilFenced},
     Store, StoreError,
     fixture::{
-        ClaimBuilder, Fate, LANDINGS, Wants, World, at, claim, layout, live, main_pool, pool, request, waiting, world,
+        ClaimBuilder, Fate, KEY, LANDINGS, Wants, World, at, claim, layout, live, main_pool, once, pool, request,
+        sharer, waiting, world,
     },
 };
 
@@ -61,10 +62,25 @@ fn under_a_quota_of_one() -> World {
 
 #[tokio::test(start_paused = true)]
 async fn a_deleted_namesake_that_the_watch_still_shows_gets_no_request_past_the_quota() {
-    let world = under_a_quota_of_one().claim(claim("10.1.0.3").of("b").requested()).live(live("b", "10.1.0.3"));
-    // An earlier try wrote this over the quota, and did not live to take it back.
-    let world = world.claim(claim("10.1.0.1").requested()).stale_live(live("a", "10.1.0.1"));
-    assert_eq!(granted(&world, UntilDeadline).await, Err(Reason::QuotaExceeded));
+    for wants in [Wants::any(), Wants::exactly("10.1.0.1")] {
+        let world = under_a_quota_of_one().claim(claim("10.1.0.3").of("b").requested()).live(live("b", "10.1.0.3"));
+        // An earlier try wrote this over the quota, and did not live to take it back.
+        let world = world.claim(claim("10.1.0.1").requested()).stale_live(live("a", "10.1.0.1"));
+        assert_eq!(granted_to(&world, request(UntilDeadline), wants).await, Err(Reason::QuotaExceeded));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn nor_does_one_with_a_sharing_key_though_an_owner_that_runs_may_still_be_updated() {
+    for (uid, expected) in [(None, Err(Reason::QuotaExceeded)), (Some("first"), Ok("10.1.0.1".into()))] {
+        let world = under_a_quota_of_one().claim(claim("10.1.0.3").of("b").requested()).live(live("b", "10.1.0.3"));
+        let world = world.claim(claim("10.1.0.1").shared_by(&[("a", "TCP/80", once())]));
+        let holder = sharer("a", "10.1.0.1", "TCP/80", Some(KEY));
+        let world = if uid.is_some() { world.live(holder) } else { world.stale_live(holder) };
+        let terms = Terms { key: KEY.into(), ports: "TCP/80".parse().unwrap() };
+        let request = Request { uid: uid.map(Into::into), sharing: Some(terms), ..request(UntilDeadline) };
+        assert_eq!(granted_to(&world, request, Wants::exactly("10.1.0.1")).await, expected, "{uid:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -12,7 +12,7 @@ use super::{
     retry::retrying,
 };
 use crate::{
-    index::{Index, Slot},
+    index::Index,
     ledger::Ledger,
     store::{Store, StoreError, Stored},
     upkeep::adoption,
@@ -48,8 +48,15 @@ pub enum Repair {
 
 impl Discrepancy {
     /// Wherever only the webhook can tell, this assumes what would keep the claim.
-    pub fn of<U: Uses>(index: &Index<U>, slot: &Slot, scales: &Scales, grace: Duration, now: UnixTime) -> Option<Self> {
-        let Some(stored) = slot.stored() else { return slot.first_to_adopt().cloned().map(Self::Unclaimed) };
+    pub fn of<U: Uses>(
+        index: &Index<U>,
+        address: Address,
+        scales: &Scales,
+        grace: Duration,
+        now: UnixTime,
+    ) -> Option<Self> {
+        let slot = index.space().get(address)?;
+        let Some(stored) = slot.stored() else { return slot.first_to_adopt(address).cloned().map(Self::Unclaimed) };
         let claim = &stored.claim;
         if let Some(holder) = slot.holders().first() {
             let is_wrong =

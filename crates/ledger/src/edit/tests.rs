@@ -182,7 +182,7 @@ async fn a_dry_run_writes_nothing() {
 
 fn discrepancy(world: &World, scales: &Scales) -> Option<Discrepancy> {
     let grace = world.ledger.settings.grace;
-    world.ledger.read(|index| Discrepancy::of(index, index.space().get(at(IT)).unwrap(), scales, grace, NOW))
+    world.ledger.read(|index| Discrepancy::of(index, at(IT), scales, grace, NOW))
 }
 
 #[test]

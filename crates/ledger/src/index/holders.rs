@@ -9,7 +9,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use cadastre_core::{Address, Claim, Evidence, Labels, Live, Owner, PoolKind, RangeSet};
 
-use super::{Arrival, Changed, Index};
+use super::{Arrival, Changed, Index, ShownBy};
 use crate::store::Stored;
 
 fn hearsay(live: &Live) -> impl Iterator<Item = Address> {
@@ -48,6 +48,14 @@ impl<U> Index<U> {
             self.change_slot(address, |slot| slot.set_holder(owner, holder));
         }
         self.changes.push(Changed::Owner(owner.clone()));
+    }
+
+    /// Runs `apply`, whose calls of [`Self::set_live`] come from a list, and not from a watch.
+    pub fn take_in_list<T>(&mut self, apply: impl FnOnce(&mut Self) -> T) -> T {
+        self.departures.source = ShownBy::List;
+        let result = apply(self);
+        self.departures.source = ShownBy::Watch;
+        result
     }
 
     /// Whether the owner would hold the address by having it.

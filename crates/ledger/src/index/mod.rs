@@ -28,6 +28,7 @@ use cadastre_core::{
 use circles::Circles;
 pub use circles::{Circle, Standing};
 use departures::Departures;
+pub(crate) use departures::{Departure, ShownBy};
 pub(crate) use requests::Requests;
 pub use slot::Slot;
 use tallies::Step;
@@ -257,18 +258,18 @@ impl<U> Index<U> {
     }
 
     /// An object of the claim's owner that has lately given up the address.
-    pub(crate) fn departure(&self, claim: &Claim) -> Option<&Arc<Live>> {
+    pub(crate) fn departure(&self, claim: &Claim) -> Option<&Departure> {
         self.departures.witness_for(claim)
     }
 
     /// The same for one who shares the address.
     pub(crate) fn departure_of(&self, address: Address, share: &Share) -> Option<&Arc<Live>> {
-        self.departures.witness(address, &share.owner, &share.handout)
+        self.departures.witness(address, &share.owner, &share.handout).map(|departure| &departure.live)
     }
 
     /// The requests for a claim whose owner does not have the address.
     pub(crate) fn requests<'a>(&'a self, slot: &Slot, claim: &'a Claim) -> Requests<'a> {
-        Requests { claim, age: slot.age(), witness: self.departure(claim).map(Arc::as_ref) }
+        Requests { claim, age: slot.age(), witness: self.departure(claim).map(|departure| &*departure.live) }
     }
 
     pub(crate) fn pending_of(
@@ -424,7 +425,7 @@ impl<U> Index<U> {
             self.tallies.change(Step::Add, slot, claim);
             self.changes.extend(idle_namespace(slot, claim));
             let has_landed = || {
-                let witness = self.departures.witness_for(claim).map(Arc::as_ref);
+                let witness = self.departures.witness_for(claim).map(|departure| &*departure.live);
                 Requests { claim, age: slot.age(), witness }.last_has_landed()
             };
             if slot.state() == ClaimState::Pending

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use cadastre_core::{Claim, ClaimState, Live, Owner, Share};
+use cadastre_core::{Address, Claim, ClaimState, Live, Owner, Request, Share};
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
@@ -55,9 +55,17 @@ impl Slot {
         self.claim()?.owners().find_map(|owner| self.holder(owner))
     }
 
+    /// Whether one whom the claim lists has the address. A predecessor of the request's own name, which a lagging watch
+    /// still shows, does not count.
+    pub(crate) fn is_in_use_for(&self, request: &Request) -> bool {
+        let mut holders = self.claim().into_iter().flat_map(Claim::owners).filter_map(|owner| self.holder(owner));
+        holders.any(|holder| holder.owner != request.owner || request.uid.as_ref() == Some(&holder.uid))
+    }
+
     /// Whom a new claim is for. One that we gave the address goes before one that merely has it.
-    pub(crate) fn first_to_adopt(&self) -> Option<&Arc<Live>> {
-        self.holders.iter().find(|holder| !holder.tokens.is_empty() && !holder.is_foreign()).or(self.holders.first())
+    pub(crate) fn first_to_adopt(&self, address: Address) -> Option<&Arc<Live>> {
+        let mut given = self.holders.iter().filter(|holder| holder.was_given(address));
+        given.clone().find(|holder| !holder.tokens.is_empty()).or(given.next()).or(self.holders.first())
     }
 
     /// An address that a live object has without a claim is in use too.

@@ -170,7 +170,7 @@ fn a_departure_is_the_loss_of_an_address_by_one_object() {
         ("it is only changed", Came(with_token(live("a", IT))), false),
     ] {
         let index = after([Came(live("a", IT)), event]);
-        assert_eq!(index.departure(&claim(IT)).map(|live| live.uid.as_str()), expected.then_some("first"), "{label}");
+        assert_eq!(index.departure(&claim(IT)).map(|it| it.live.uid.as_str()), expected.then_some("first"), "{label}");
     }
 }
 

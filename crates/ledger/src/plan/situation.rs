@@ -97,7 +97,9 @@ impl<'a, U: Uses> Situation<'a, U> {
     /// Refuses a pending claim that is over its namespace's quota, as the recount would after renewing it. Otherwise a
     /// dry run would promise it, and each try would keep it for another grace.
     pub(crate) fn check_renewal(&self, slot: &Slot) -> Result<(), Refusal> {
-        let pending = slot.stored().filter(|_| slot.state() == ClaimState::Pending);
+        let is_unearned =
+            |claim: &Claim| !claim.is_granted() && !claim.tenure.was_used() && !slot.is_in_use_for(self.request);
+        let pending = slot.stored().filter(|stored| slot.state() == ClaimState::Pending || is_unearned(&stored.claim));
         pending.and_then(|stored| footprint_before(self.index, stored)).map_or(Ok(()), |it| it.check_quota())
     }
 

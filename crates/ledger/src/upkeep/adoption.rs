@@ -73,7 +73,8 @@ pub async fn adopt_all<U: Uses>(ledger: &Ledger<U>) {
     loop {
         let uncertain = stream::iter(missing).map(|address| async move {
             let claim = ledger.read(|index| {
-                let holder = index.space().get(address).filter(|slot| slot.claim().is_none())?.first_to_adopt()?;
+                let holder =
+                    index.space().get(address).filter(|slot| slot.claim().is_none())?.first_to_adopt(address)?;
                 Some(adoption(index, address, holder))
             })?;
             let error = ledger.commit(None, &Transition::Adopt(claim.into())).await.err()?;

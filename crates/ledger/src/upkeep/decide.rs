@@ -13,7 +13,7 @@ use cadastre_core::{
 
 use super::{adoption::adoption, follow::Unread, peers};
 use crate::{
-    index::{Index, Requests, Slot},
+    index::{Departure, Index, Requests, ShownBy, Slot},
     settings::{Safeguard, Settings},
     tenancy::may_take_up,
     uses::{Landing, Uses, may_linger},
@@ -37,7 +37,7 @@ pub(super) struct Snapshot {
     pub slot: Slot,
     pub age: Duration,
     /// An object of the claim's owner that has lately given up the address.
-    pub departure: Option<Arc<Live>>,
+    pub departure: Option<Departure>,
     /// The same for those who share the claim.
     pub departed_sharers: Vec<Arc<Live>>,
     pub now: UnixTime,
@@ -101,7 +101,7 @@ impl<'a, U: Uses> Decider<'a, U> {
     pub fn next_step(&self) -> Step {
         let Snapshot { slot, age, .. } = self.snapshot;
         let Some(claim) = slot.claim() else {
-            return match slot.first_to_adopt() {
+            return match slot.first_to_adopt(self.snapshot.address) {
                 None => Step::Rest,
                 Some(_) if *age < ADOPTION_DELAY => Step::Wait(ADOPTION_DELAY.saturating_sub(*age)),
                 Some(holder) => self.adopt(holder),
@@ -249,7 +249,9 @@ impl<'a, U: Uses> Decider<'a, U> {
     fn last_user(&self, claim: &Claim) -> Option<&'a Live> {
         let (index, snapshot) = (self.index, self.snapshot);
         let holder = index.space().get(claim.address).and_then(Slot::rightful_holder);
-        let witnesses = [holder, index.departure(claim), snapshot.slot.rightful_holder(), snapshot.departure.as_ref()];
+        let [gone, was_gone] =
+            [index.departure(claim), snapshot.departure.as_ref()].map(|departure| Some(&departure?.live));
+        let witnesses = [holder, gone, snapshot.slot.rightful_holder(), was_gone];
         witnesses.into_iter().flatten().map(Arc::as_ref).find(|witness| {
             let is_tied = !claim.is_at_rest()
                 && claim.owner_uid.as_ref() == Some(&witness.uid)
@@ -258,16 +260,23 @@ impl<'a, U: Uses> Decider<'a, U> {
         })
     }
 
-    /// The object that the claim was last written for, as the watch last showed it. A create leaves no UID on a claim.
+    /// The object that the claim was last written for, as we last saw it. A create leaves no UID on a claim.
     pub fn departed(&self, claim: &Claim) -> Option<&'a Live> {
         let is_the_one = |owner: &&Live| claim.owner_uid.as_ref().map_or(claim.is_at_rest(), |uid| *uid == owner.uid);
-        self.snapshot.departure.as_deref().filter(is_the_one)
+        self.snapshot.departure.as_ref().map(|departure| &*departure.live).filter(is_the_one)
+    }
+
+    /// Whether a list has hidden the last changes of `owner`, which another replica may have put on the claim.
+    pub fn may_be_outdated(&self, claim: &Claim, owner: &Live) -> bool {
+        let mut departures = self.index.departure(claim).into_iter().chain(&self.snapshot.departure);
+        claim.tenure == Tenure::Confirmed
+            && departures.any(|departure| departure.shown_by == ShownBy::List && departure.live.uid == owner.uid)
     }
 
     /// Whether a request for the address could still be stored, or could turn out to have been.
     fn must_wait(&self, claim: &Claim, last_user: Option<&Live>) -> bool {
         // Only a witness from before our reads may end a request: a later one could be alive now.
-        let requests = self.requests(claim, self.snapshot.departure.as_deref());
+        let requests = self.requests(claim, self.snapshot.departure.as_ref().map(|departure| &*departure.live));
         // Requests that are tied to a stored object end when no object of that name can take them.
         let has_no_target = requests.is_single(self.settings)
             && claim.owner_uid.is_some()
@@ -330,10 +339,15 @@ impl<'a, U: Uses> Decider<'a, U> {
     /// The transition that puts the claim to rest, whether or not anything then keeps it.
     fn hold(&self, claim: &Claim, last_user: Option<&Live>) -> Result<Transition, Unread> {
         let now = self.snapshot.now;
-        let policy = match (last_user, self.departed(claim)) {
+        let departed = self.departed(claim).filter(|owner| !self.may_be_outdated(claim, owner));
+        let policy = match (last_user, departed) {
+            // The claim may also still have the policy of the owner before, so in doubt the longer hold wins.
+            (Some(owner), _) if self.may_be_outdated(claim, owner) => {
+                self.policy_under(claim, owner, None).max(claim.policy)
+            }
             (Some(owner), _) => self.policy_under(claim, owner, None),
-            // It may have been annotated just before it went. After a list our copy can be older than the claim, though,
-            // so it never shortens a hold. One that was only found on the address has no say, since no admission judged it.
+            // It may have been annotated just before it went. It may also be an earlier namesake, though, so it never
+            // shortens a hold. One that was only found on the address has no say, since no admission judged it.
             (None, Some(owner)) if claim.tenure == Tenure::Confirmed && owner.was_given(claim.address) => {
                 self.policy_under(claim, owner, None).max(claim.policy)
             }

@@ -34,7 +34,10 @@ impl<U: Uses> Decider<'_, U> {
         last_user: Option<&Live>,
     ) -> Result<Placement, Unread> {
         let hold_begins = policy != Policy::OnDelete && (last_user.is_some() || claim.tenure == Tenure::Confirmed);
-        let named = &last_user.or(self.departed(claim)).map_or(&claim.placement, |owner| &owner.placement).controller;
+        // A copy that may be older than the claim can add a controller, and never takes one away.
+        let has_a_say = |owner: &&Live| claim.placement.controller.is_none() || !self.may_be_outdated(claim, owner);
+        let owner = last_user.or(self.departed(claim)).filter(has_a_say);
+        let named = &owner.map_or(&claim.placement, |owner| &owner.placement).controller;
         if !hold_begins || (named.is_none() && claim.placement.controller.is_none()) {
             return Ok(claim.placement.clone());
         }

@@ -98,6 +98,45 @@ async fn the_chain_is_read_once_more_as_a_hold_begins() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_copy_from_before_a_list_does_not_undo_what_the_claim_knows() {
+    for (label, on_the_claim, in_our_copy, expected) in [
+        ("we missed its adoption", Some("set"), None, "set set -"),
+        ("we missed its move to another controller", Some("set"), Some("other"), "set set -"),
+        ("only we saw its adoption", None, Some("set"), "set set -"),
+        ("it never had a controller", None, None, "freed"),
+    ] {
+        let add = |world: World, name| world.chain(name).scaled(controller(name).workload, 1);
+        let world = ["set", "other"].into_iter().fold(world(), add).claim(recorded(on_the_claim, on_the_claim));
+        assert_eq!(tended(&world.missing_from_a_list(naming(in_our_copy))).await, expected, "{label}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn nor_does_it_undo_a_change_of_policy() {
+    let used = |policy| claim(IT).tied().tenure(Tenure::Confirmed).under(policy);
+    let wishing = |policy| with_token(Live { policy, ..live("a", IT) });
+    for (label, claim, our_copy, expected) in [
+        ("we missed its wish for a hold", used(Policy::Never), wishing(None), Some(Policy::Never)),
+        ("the same, while a request is open", used(Policy::Never).requested(), wishing(None), Some(Policy::Never)),
+        ("we missed that it took its wish back", used(Policy::OnDelete), wishing(Some(Policy::Never)), None),
+    ] {
+        let world = world().claim(claim).missing_from_a_list(our_copy);
+        during(keep_up(&world.ledger), sleep(Duration::from_mins(2))).await;
+        assert_eq!(world.stored_claim(IT).map(|claim| claim.policy), expected, "{label}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_only_names_an_address_is_adopted_after_the_one_that_was_given_it() {
+    let facts = PodFacts { found: [(at(IT), Evidence::Annotation)].into(), ..PodFacts::default() };
+    let addresses = [at("10.0.0.2"), at(IT)].into_iter().collect();
+    let naming_it = Live { addresses, detail: LiveDetail::Pod(facts.into()), ..with_token(live("a", IT)) };
+    let world = world().live(naming_it).live(live("b", IT));
+    tended(&world).await;
+    assert_eq!(world.stored_claim(IT).and_then(|claim| claim.owner), Some(live("b", IT).owner));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_owner_that_a_read_finds_gone_is_judged_by_its_last_version() {
     let adopted = naming(Some("set"));
     let annotated = Live { policy: Some(Policy::Never), ..naming(None) };

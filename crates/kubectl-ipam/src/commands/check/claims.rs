@@ -34,7 +34,7 @@ pub async fn discrepancies(session: &Session, grace: Duration) -> BTreeMap<Addre
             .space()
             .iter()
             .filter(|(_, slot)| can_judge(slot))
-            .filter_map(|(address, slot)| Some((address, Discrepancy::of(&index, slot, &scales, grace, now)?)));
+            .filter_map(|(address, _)| Some((address, Discrepancy::of(&index, address, &scales, grace, now)?)));
         judged.collect::<BTreeMap<_, _>>()
     };
     let mut found = look();
