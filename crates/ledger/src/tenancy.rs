@@ -8,12 +8,12 @@
 //! - There, a namespace could also fill the source with live objects that ask to be held for ever, and then delete
 //!   them all. So these *promises* are bounded in the same way, while they are still in use.
 
-use cadastre_core::{Claim, ClaimState, Placement, Policy, Pool, Reason, Refusal, Source};
+use cadastre_core::{Claim, ClaimState, Placement, Policy, Pool, Reason, Refusal, Request, Source};
 
 use crate::{
-    index::{Index, Tally},
+    index::{Index, Slot, Tally},
     local::LocalState,
-    store::Stored,
+    store::{Revision, Stored},
     uses::Uses,
 };
 
@@ -249,6 +249,13 @@ fn footprint_around<'a, U: Uses>(index: &'a Index<U>, claim: &'a Claim) -> Optio
     Some(Footprint::of(index, index.layout().source(&claim.source_id()?)?, claim.namespace()?))
 }
 
+/// Whether an operator has granted the claim, or an object has had its address. No limit stops its renewal then.
+pub(crate) fn is_earned<U: Uses>(index: &Index<U>, claim: &Claim, request: &Request) -> bool {
+    claim.is_granted()
+        || claim.tenure.was_used()
+        || index.space().get(claim.address).is_some_and(|slot| slot.is_in_use_for(request))
+}
+
 /// Whether its namespace has room for a claim that no admission has judged.
 pub(crate) fn is_within_quota<U: Uses>(index: &Index<U>, claim: &Claim) -> bool {
     footprint_around(index, claim).is_none_or(|footprint| footprint.quota.is_none_or(|quota| footprint.total < quota))
@@ -278,11 +285,25 @@ pub(crate) fn may_follow<U: Uses>(index: &Index<U>, claim: &Claim, placement: &P
 /// the earlier leaves out the later. A claim whose place in that order is unknown is counted, which can only refuse too
 /// much.
 pub(crate) fn footprint_before<'a, U: Uses>(index: &'a Index<U>, ours: &'a Stored) -> Option<Footprint<'a>> {
+    footprint_at(index, ours, slot_of(index, ours).and_then(|slot| slot.counted_since).unwrap_or(ours.revision))
+}
+
+/// The same for what a renewal adds to a claim, which takes its place in the order by that write and not by the first.
+pub(crate) fn footprint_before_its_last_write<'a, U: Uses>(
+    index: &'a Index<U>,
+    ours: &'a Stored,
+) -> Option<Footprint<'a>> {
+    footprint_at(index, ours, ours.revision)
+}
+
+fn slot_of<'a, U: Uses>(index: &'a Index<U>, ours: &Stored) -> Option<&'a Slot> {
+    index.space().get(ours.claim.address).filter(|slot| slot.stored().is_some_and(|now| now.uid == ours.uid))
+}
+
+fn footprint_at<'a, U: Uses>(index: &'a Index<U>, ours: &'a Stored, our_place: Revision) -> Option<Footprint<'a>> {
     let claim = &ours.claim;
     let mut footprint = footprint_around(index, claim)?;
-    let slot = index.space().get(claim.address).filter(|slot| slot.stored().is_some_and(|now| now.uid == ours.uid));
-    let our_place = slot.and_then(|slot| slot.counted_since).unwrap_or(ours.revision);
-    if let Some(slot) = slot {
+    if let Some(slot) = slot_of(index, ours) {
         footprint.leave_out(claim, slot.state());
     }
     let pending =

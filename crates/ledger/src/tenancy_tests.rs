@@ -93,10 +93,13 @@ fn live_objects_may_ask_to_keep_at_most_half_of_a_shared_pool_for_ever() {
     let mut trusting = main_pool();
     trusting.limits.quota.namespaces.insert(NAMESPACE.into(), 4);
     let two = |world| in_use(world, 2, Policy::Never);
+    let asked_too = || claim("10.0.0.3").under(Policy::Never).requested();
     for (label, world, expected) in [
         ("one so far", in_use(world().shared(), 1, Policy::Never), "10.0.0.2"),
         ("two so far", two(world().shared()), "TooManyHeld"),
         ("through a leftover", two(world().shared()).claim(claim("10.0.0.3").requested()), "TooManyHeld"),
+        ("through one that asked too", two(world().shared()).claim(asked_too()), "TooManyHeld"),
+        ("such a leftover within the half", in_use(world().shared(), 1, Policy::Never).claim(asked_too()), "10.0.0.3"),
         ("its own hold", two(world().shared()).claim(claim("10.0.0.3").held()), "10.0.0.3"),
         ("among its plain objects", in_use(world().shared(), 3, Policy::OnDelete), "10.0.0.4"),
         ("under a quota for all", two(world().shared().pools(vec![under_quota(4)])), "TooManyHeld"),
@@ -214,6 +217,19 @@ async fn a_claim_that_another_replica_wrote_first_takes_the_last_place() {
         let world = rivals().into_iter().fold(world, World::unseen_claim);
         let refusal = assign(&world.ledger, request(OnOneObject), &mut Wants::any(), Mode::Write).await.unwrap_err();
         assert_eq!((refusal.reason, world.holdings().as_str()), (reason, "10.0.0.3 for b, 10.0.0.4 for c"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renewal_that_asks_for_a_hold_for_ever_counts_one_that_another_replica_has_just_granted() {
+    let for_ever = Request { policy: Some(Policy::Never), ..request(OnOneObject) };
+    for (policy_of_the_rival, expected) in [(Policy::Never, Some(Reason::TooManyHeld)), (Policy::OnDelete, None)] {
+        let rival = claim("10.0.0.4").of("c").under(policy_of_the_rival).requested();
+        let world = in_use(world().shared(), 1, Policy::Never).claim(claim("10.0.0.3").requested()).unseen_claim(rival);
+        for which_try in ["first", "second"] {
+            let result = assign(&world.ledger, for_ever.clone(), &mut Wants::any(), Mode::Write).await;
+            assert_eq!(result.err().map(|refusal| refusal.reason), expected, "the {which_try} try");
+        }
     }
 }
 

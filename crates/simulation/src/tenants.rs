@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use cadastre_api::keys;
-use cadastre_core::{Address, Kind, Limits, Live, Owner, Policy, Pool, Quota, Rules, ServiceRules};
+use cadastre_core::{Address, Kind, Limits, Live, Owner, Policy, Pool, Quota, Rules, ServiceRules, Tenure};
 use cadastre_ledger::Safeguard;
 use cadastre_uses::feed::read_live;
 use futures::future::join_all;
@@ -34,6 +34,8 @@ struct Given {
     uid: cadastre_ledger::Uid,
     /// Its first request was answered, so no limit was waived for its being there already.
     is_first_hand: bool,
+    /// The token of each request that was given it. A request that is refused may have written another.
+    tokens: Vec<String>,
     was_stored: bool,
     seemed_in_use: bool,
 }
@@ -96,8 +98,9 @@ impl Siege {
         }
         let ghosts_before = self.ghosts();
         let Some(mut object) = self.caller.admit(&owner, review("Service", &object, None)).await else { return };
-        let address = read_live(Kind::Service.main_use(), &object.to_string()).unwrap().addresses[0];
-        self.judge(&owner, address, &[ghosts_before, self.ghosts()].concat());
+        let admitted = read_live(Kind::Service.main_use(), &object.to_string()).unwrap();
+        let address = admitted.addresses[0];
+        self.judge(&owner, address, &admitted.tokens, &[ghosts_before, self.ghosts()].concat());
 
         if world.chance(50)
             || !reaches_storage(world, &owner, began).await
@@ -151,7 +154,7 @@ impl Siege {
     }
 
     /// Judges, from the server's own state, all that the tenant has been given and still has a claim on.
-    fn judge(&self, owner: &Owner, address: Address, ghosts: &[Arc<Live>]) {
+    fn judge(&self, owner: &Owner, address: Address, token: &str, ghosts: &[Arc<Live>]) {
         let (mut server, mut given) = (self.caller.world.server(), self.given.lock());
         let claims = &server.state.claims;
         given.retain(|address, given| claims.get(address).is_some_and(|stored| stored.uid == given.uid));
@@ -162,10 +165,12 @@ impl Siege {
             let entry = given.entry(address).or_insert(Given {
                 uid: stored.uid.clone(),
                 is_first_hand,
+                tokens: Vec::new(),
                 was_stored: false,
                 seemed_in_use: false,
             });
             entry.is_first_hand &= is_first_hand;
+            entry.tokens.push(token.into());
         }
         for (address, given) in given.iter_mut() {
             given.seemed_in_use |=
@@ -173,10 +178,12 @@ impl Siege {
         }
         let first_hand = || given.iter().filter(|(_, given)| given.is_first_hand);
         let never_stored = first_hand().filter(|(_, given)| !given.was_stored && !given.seemed_in_use).count();
-        let is_first_version =
-            |address: &Address| claims[address].uid.to_string() == claims[address].revision.to_string();
-        let for_ever = first_hand().filter(|(address, given)| {
-            claims[*address].claim.policy == Policy::Never && (given.was_stored || is_first_version(address))
+        let for_ever = given.iter().filter(|(address, given)| {
+            let claim = &claims[*address].claim;
+            let is_answered = claim.handout.token().is_none_or(|last| given.tokens.iter().any(|token| token == last));
+            // An owner that comes back to a hold has its policy judged by upkeep, and not by admission.
+            let was_judged = claim.tenure == Tenure::Unconfirmed || (given.is_first_hand && given.was_stored);
+            claim.policy == Policy::Never && is_answered && was_judged
         });
         let half = self.size.div_ceil(2);
         let broken = match self.quota {

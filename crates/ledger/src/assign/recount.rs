@@ -3,7 +3,13 @@
 use cadastre_core::{Refusal, Request};
 
 use crate::{
-    index::Index, ledger::Ledger, plan::Pick, settings::Safeguard, store::Stored, tenancy::footprint_before, uses::Uses,
+    index::Index,
+    ledger::Ledger,
+    plan::Pick,
+    settings::Safeguard,
+    store::Stored,
+    tenancy::{footprint_before, footprint_before_its_last_write, is_earned},
+    uses::Uses,
 };
 
 /// Whether the claim that was just written for `pick` is within its namespace's limits, counting every earlier write.
@@ -17,8 +23,7 @@ pub(super) async fn is_within_limits<U: Uses>(
 ) -> Result<bool, Refusal> {
     let claim = &ours.claim;
     let has_stayed = pick.reused().is_some_and(|old| old.claim.namespace() == claim.namespace());
-    let is_in_use = |index: &Index<U>| index.space().get(claim.address).is_some_and(|slot| slot.is_in_use_for(request));
-    let is_its_own = has_stayed && (claim.is_granted() || claim.tenure.was_used() || ledger.read(is_in_use));
+    let is_its_own = has_stayed && ledger.read(|index| is_earned(index, claim, request));
     let is_in_doubt =
         |index: &Index<U>| footprint_before(index, ours).is_some_and(|footprint| footprint.needs_recount());
     if is_its_own || !ledger.settings.keeps(Safeguard::Recount) || !ledger.read(is_in_doubt) {
@@ -37,10 +42,15 @@ pub(super) async fn is_within_limits<U: Uses>(
             is_earlier && other.handout == claim.handout && other.source_id() == claim.source_id()
         });
         footprint.excuse(earlier_picks.count());
-        let keeps_its_share =
-            footprint.check_share().is_ok() && (!footprint.is_promise(claim) || footprint.check_promise().is_ok());
         // A renewal ties up nothing more. After a lost reply, though, a request reuses the claim that it made itself.
         let is_renewal = pick.reused().is_some_and(|old| old.claim.handout != claim.handout);
-        keeps_its_share || is_renewal || !ledger.settings.keeps(Safeguard::FairShare)
+        let keeps_its_share = is_renewal || footprint.check_share().is_ok();
+        (keeps_its_share && may_promise(index, request, pick, ours)) || !ledger.settings.keeps(Safeguard::FairShare)
     }))
+}
+
+/// A renewal is not excused here. It may be the write that asks for the hold, or follow one that asked and was refused.
+fn may_promise<U: Uses>(index: &Index<U>, request: &Request, pick: &Pick, ours: &Stored) -> bool {
+    !pick.is_promise(index.layout(), request)
+        || footprint_before_its_last_write(index, ours).is_none_or(|footprint| footprint.check_promise().is_ok())
 }

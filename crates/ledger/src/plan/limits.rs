@@ -65,7 +65,7 @@ pub(super) fn check_share<'p, U: Uses>(
         let is_kept = old.is_some_and(|(slot, claim)| situation.attachment(slot, claim) <= Attachment::Held);
         let is_promise = pick.is_promise(index.layout(), request);
         let source = need.source_of(pick.address).filter(|_| !is_kept && (old.is_some() || is_promise));
-        let Some(footprint) = source.and_then(|source| situation.footprint(source)) else { continue };
+        let Some(mut footprint) = source.and_then(|source| situation.footprint(source)) else { continue };
         let is_renewal = |(slot, claim): (&Slot, &Claim)| match &claim.sharing {
             Some(_) => slot.holders().is_empty(),
             None => claim.owner.as_ref() == Some(&request.owner),
@@ -76,8 +76,15 @@ pub(super) fn check_share<'p, U: Uses>(
             });
             footprint.check_renewal(own.count())?;
         }
-        if is_promise && !old.is_some_and(|(_, claim)| footprint.is_promise(claim)) {
-            footprint.check_promise()?;
+        match old.filter(|(_, claim)| footprint.is_promise(claim)) {
+            _ if !is_promise => {}
+            None => footprint.check_promise()?,
+            // A pending claim keeps the policy that a refused request wrote, so that policy proves nothing.
+            Some((slot, claim)) if slot.state() == ClaimState::Pending => {
+                footprint.leave_out(claim, ClaimState::Pending);
+                footprint.check_promise()?;
+            }
+            Some(_) => {}
         }
     }
     Ok(())

@@ -12,7 +12,7 @@ use crate::{
     local::LocalState,
     settings::{Safeguard, Settings},
     store::Store,
-    tenancy::{Footprint, footprint_before},
+    tenancy::{Footprint, footprint_before, is_earned},
     uses::Uses,
 };
 
@@ -97,9 +97,9 @@ impl<'a, U: Uses> Situation<'a, U> {
     /// Refuses a pending claim that is over its namespace's quota, as the recount would after renewing it. Otherwise a
     /// dry run would promise it, and each try would keep it for another grace.
     pub(crate) fn check_renewal(&self, slot: &Slot) -> Result<(), Refusal> {
-        let is_unearned =
-            |claim: &Claim| !claim.is_granted() && !claim.tenure.was_used() && !slot.is_in_use_for(self.request);
-        let pending = slot.stored().filter(|stored| slot.state() == ClaimState::Pending || is_unearned(&stored.claim));
+        let pending = slot.stored().filter(|stored| {
+            slot.state() == ClaimState::Pending || !is_earned(self.index, &stored.claim, self.request)
+        });
         pending.and_then(|stored| footprint_before(self.index, stored)).map_or(Ok(()), |it| it.check_quota())
     }
 
