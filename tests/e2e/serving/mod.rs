@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use cadastre_testkit::{Cadastre, Cluster, eventually};
 use futures::future::try_join_all;
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
@@ -27,6 +27,9 @@ scenarios! {
 stand_alone! {
     a_stalled_api_server_gets_an_answer_in_time_and_a_lost_one_ends_readiness,
 }
+
+/// The header of a TLS record of 4,096 bytes.
+const START_OF_A_LONG_HANDSHAKE: &[u8] = &[22, 3, 1, 16, 0];
 
 async fn with_tight_limits() -> Result<Scene> {
     let few_seats = ["--max-requests-inflight=20", "--max-mutating-requests-inflight=10"];
@@ -56,6 +59,11 @@ async fn slow_clients_are_dropped_and_lock_nobody_out(scene: &Scene) -> Result<(
     let mut established = Connection::open(address, &cas).await?;
     assert_eq!(established.review("before", "10s").await?["allowed"], true);
 
+    // The API server opens connections that it first uses much later.
+    let mut spare = Connection::open(address, &cas).await?;
+    // Our side of a handshake ends before the replica's.
+    assert_eq!(established.review("meanwhile", "10s").await?["allowed"], true);
+
     let mut silent = Vec::new();
     for _ in 0..200 {
         silent.push(TcpStream::connect(address).await?);
@@ -66,10 +74,10 @@ async fn slow_clients_are_dropped_and_lock_nobody_out(scene: &Scene) -> Result<(
     assert_eq!(established.review("during", "10s").await?["allowed"], true);
     cluster.create(&service("web")).await?;
 
-    let mut trickling = Connection::open(address, &cas).await?;
-    trickling.send(b"POST /mutate/services HTTP/1.1\r\nx-slow: ").await?;
+    let mut trickling = TcpStream::connect(address).await?;
+    trickling.write_all(START_OF_A_LONG_HANDSHAKE).await?;
     let dropped = async {
-        while trickling.send(b"x").await.is_ok() {
+        while trickling.write_all(b"x").await.is_ok() {
             sleep(Duration::from_millis(200)).await;
         }
         try_join_all(silent.iter_mut().map(async |stream| stream.read(&mut [0]).await)).await
@@ -77,6 +85,7 @@ async fn slow_clients_are_dropped_and_lock_nobody_out(scene: &Scene) -> Result<(
     let read = timeout(Duration::from_mins(1), dropped).await.context("slow clients were kept")??;
     assert!(read.iter().all(|bytes| *bytes == 0));
     assert_eq!(established.review("after", "10s").await?["allowed"], true);
+    assert_eq!(spare.review("at-last", "10s").await?["allowed"], true);
     assert_logs_only_json(cadastre);
     Ok(())
 }

@@ -16,7 +16,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
 
-use super::connections::Connections;
+use super::connections::{Connections, CountedApp};
 use crate::tls::Tls;
 
 const CLIENT_CA_RELOAD: Duration = Duration::from_secs(5);
@@ -61,30 +61,30 @@ impl ClientCas {
     }
 }
 
-type Acceptor = RustlsAcceptor<Connections>;
-
 /// Adds the check of `--client-names` to axum-server's handshake.
 #[derive(Clone)]
 pub struct Handshaker {
-    acceptor: Acceptor,
+    acceptor: RustlsAcceptor,
+    connections: Connections,
     allowed: Arc<[String]>,
 }
 
 impl Handshaker {
     pub fn new(config: RustlsConfig, connections: Connections, allowed: &[String]) -> Self {
-        Self { acceptor: RustlsAcceptor::new(config).acceptor(connections), allowed: allowed.into() }
+        Self { acceptor: RustlsAcceptor::new(config), connections, allowed: allowed.into() }
     }
 }
 
 impl Accept<TcpStream, Router> for Handshaker {
-    type Stream = <Acceptor as Accept<TcpStream, Router>>::Stream;
-    type Service = <Acceptor as Accept<TcpStream, Router>>::Service;
+    type Stream = <RustlsAcceptor as Accept<TcpStream, CountedApp>>::Stream;
+    type Service = <RustlsAcceptor as Accept<TcpStream, CountedApp>>::Service;
     type Future = BoxFuture<'static, io::Result<(Self::Stream, Self::Service)>>;
 
     fn accept(&self, stream: TcpStream, app: Router) -> Self::Future {
-        let (handshake, allowed) = (self.acceptor.accept(stream, app), self.allowed.clone());
+        let Self { acceptor, connections, allowed } = self.clone();
         Box::pin(async move {
-            let (stream, service) = handshake.await?;
+            let (app, connection) = connections.supervise(&stream, app)?;
+            let (stream, service) = acceptor.accept(stream, app).await?;
             if !allowed.is_empty() {
                 let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
                 let name = certificate.and_then(common_name);
@@ -93,6 +93,7 @@ impl Accept<TcpStream, Router> for Handshaker {
                     return Err(io::Error::other(format!("client {name:?} is not in --client-names")));
                 }
             }
+            connection.note_handshake();
             Ok((stream, service))
         })
     }

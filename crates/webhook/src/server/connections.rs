@@ -23,8 +23,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 use tower::{ServiceExt, service_fn, util::BoxCloneService};
 
-/// From accept to the end of the first request's headers, handshake included.
-const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// From accept to the end of the handshake, or without TLS to the end of the first request's headers.
+const OPENING_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the API server's 90 s, so that it closes first and never sends into a closing connection.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 
@@ -38,20 +38,34 @@ pub struct Peer {
     pub was_accepted: Arc<AtomicBool>,
 }
 
+/// How far a connection has come. One at an earlier stage is evicted first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Opening,
+    /// It has shaken hands, and asked nothing. When another connection comes free while the API server is opening one,
+    /// it keeps the new one for later, like any idle one.
+    Spare,
+    Used,
+}
+
 #[derive(Clone, Copy)]
 struct Activity {
     requests_in_progress: usize,
-    ever_used: bool,
+    stage: Stage,
     since: Instant,
 }
 
-struct Connection {
+pub(super) struct Connection {
     peer: IpAddr,
     activity: Mutex<Activity>,
     evicted: Notify,
 }
 
 impl Connection {
+    pub fn note_handshake(&self) {
+        self.activity.lock().stage = Stage::Spare;
+    }
+
     /// Completes when the connection has been silent too long, must make room, or is over. Only whole requests count
     /// as activity, so trickling bytes buys no time.
     async fn revoked(&self) {
@@ -64,11 +78,11 @@ impl Connection {
 
     fn deadline(&self) -> Instant {
         let activity = self.activity.lock();
-        activity.since + if activity.ever_used { IDLE_TIMEOUT } else { FIRST_REQUEST_TIMEOUT }
+        activity.since + if activity.stage == Stage::Opening { OPENING_TIMEOUT } else { IDLE_TIMEOUT }
     }
 }
 
-type CountedApp = BoxCloneService<Request<Incoming>, Response, Infallible>;
+pub(super) type CountedApp = BoxCloneService<Request<Incoming>, Response, Infallible>;
 type Table = Arc<Mutex<Vec<Arc<Connection>>>>;
 
 #[derive(Clone)]
@@ -83,7 +97,7 @@ impl Connections {
     }
 
     /// Gives `stream` a slot, closes it when that is revoked, and wraps `app` to count the stream's requests.
-    fn supervise(&self, stream: &TcpStream, app: Router) -> io::Result<CountedApp> {
+    pub(super) fn supervise(&self, stream: &TcpStream, app: Router) -> io::Result<(CountedApp, Arc<Connection>)> {
         stream.set_nodelay(true)?;
         // axum-server owns the stream and cannot be told to close it, so we keep a second handle to the socket.
         let socket = std::net::TcpStream::from(stream.as_fd().try_clone_to_owned()?);
@@ -91,15 +105,17 @@ impl Connections {
         let peer = Peer { ip, is_local: ip == own_ip, was_accepted: Arc::default() };
         let slot = Arc::new(self.admit(ip));
         let connection = slot.connection.clone();
+        let watched = connection.clone();
         tokio::spawn(async move {
-            connection.revoked().await;
+            watched.revoked().await;
             socket.shutdown(Shutdown::Both)
         });
-        Ok(BoxCloneService::new(service_fn(move |mut request: Request<Incoming>| {
+        let counted = BoxCloneService::new(service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(peer.clone());
             let busy = slot.begin_request();
             app.clone().oneshot(request).inspect(move |_| drop(busy))
-        })))
+        }));
+        Ok((counted, connection))
     }
 
     fn admit(&self, peer: IpAddr) -> Slot {
@@ -109,7 +125,7 @@ impl Connections {
         {
             open.swap_remove(index).evicted.notify_one();
         }
-        let activity = Activity { requests_in_progress: 0, ever_used: false, since: Instant::now() };
+        let activity = Activity { requests_in_progress: 0, stage: Stage::Opening, since: Instant::now() };
         let connection = Arc::new(Connection { peer, activity: Mutex::new(activity), evicted: Notify::new() });
         open.push(connection.clone());
         Slot { connection, open: self.open.clone() }
@@ -122,7 +138,7 @@ impl Accept<TcpStream, Router> for Connections {
     type Future = Ready<io::Result<(TcpStream, CountedApp)>>;
 
     fn accept(&self, stream: TcpStream, app: Router) -> Self::Future {
-        ready(self.supervise(&stream, app).map(|app| (stream, app)))
+        ready(self.supervise(&stream, app).map(|(app, _)| (stream, app)))
     }
 }
 
@@ -132,8 +148,8 @@ fn least_deserving(open: &[Arc<Connection>]) -> Option<usize> {
         *per_peer.entry(connection.peer).or_default() += 1;
     }
     let ranked = open.iter().enumerate().min_by_key(|(_, connection)| {
-        let Activity { requests_in_progress, ever_used, since } = *connection.activity.lock();
-        (Reverse(per_peer.get(&connection.peer)), requests_in_progress > 0, ever_used, since)
+        let Activity { requests_in_progress, stage, since } = *connection.activity.lock();
+        (Reverse(per_peer.get(&connection.peer)), requests_in_progress > 0, stage, since)
     });
     ranked.map(|(index, _)| index)
 }
@@ -148,7 +164,7 @@ impl Slot {
     fn begin_request(&self) -> Busy {
         let mut activity = self.connection.activity.lock();
         activity.requests_in_progress += 1;
-        activity.ever_used = true;
+        activity.stage = Stage::Used;
         activity.since = Instant::now();
         Busy(self.connection.clone())
     }
@@ -201,6 +217,17 @@ mod tests {
         let _request = fourth.begin_request();
         let _fifth = admit();
         assert_eq!([&busy, &idle, &fourth].map(is_revoked), [false, true, false]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_spare_connection_outlasts_the_90_seconds_for_which_the_api_server_keeps_it() {
+        let connections = Connections::new(2);
+        let [opening, spare] = [(); 2].map(|()| connections.admit([10, 0, 0, 1].into()));
+        spare.connection.note_handshake();
+        for (wait, expected) in [(9, [false, false]), (2, [true, false]), (80, [true, false]), (30, [true, true])] {
+            tokio::time::sleep(Duration::from_secs(wait)).await;
+            assert_eq!([&opening, &spare].map(is_revoked), expected);
+        }
     }
 
     #[tokio::test]
