@@ -204,8 +204,10 @@ async fn an_upgrade_loses_no_create(cluster: &RealCluster, release: &str, mut va
         })
         .await
     };
+    let earlier_calls = cluster.failed_webhook_calls().len();
     let failures = load::during(cluster, release, upgrade).await?;
-    ensure!(failures.is_empty(), "creates failed during the upgrade: {failures:#?}");
+    let calls = cluster.failed_webhook_calls().split_off(earlier_calls);
+    ensure!(failures.is_empty(), "creates failed during the upgrade: {failures:#?}\n{calls:#?}");
     let log = cluster.helm(["test", "cadastre", "-n", NAMESPACE, "--logs", "--timeout=2m"]).ok().await?;
     ensure!(log.contains("the API server reaches the webhook"), "{log}");
     Ok(())

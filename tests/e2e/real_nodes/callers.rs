@@ -157,7 +157,7 @@ async fn makes_a_claim(admin: &User, pod: &str, target: SocketAddr) -> Result<bo
 async fn post(admin: &User, pod: &str, target: SocketAddr, review: &Value) -> Result<String> {
     let netcat = admin.kubectl(["exec", "-i", pod, "--", "/busybox", "nc"]);
     let mut netcat = netcat.args([target.ip().to_string(), target.port().to_string()]).into_command()?;
-    let mut netcat = netcat.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    let mut netcat = netcat.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let pipe = tokio::io::join(netcat.stdout.take().unwrap(), netcat.stdin.take().unwrap());
     let mut stream = connector(admin).await?.connect(format!("cadastre.{NAMESPACE}.svc").try_into()?, pipe).await?;
 

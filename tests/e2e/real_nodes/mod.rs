@@ -87,7 +87,9 @@ pub async fn wait_for_answer(run: impl Fn() -> cadastre_testkit::Run, url: &str,
 
 /// Prints the cluster's state if the test has failed.
 pub async fn explain(cluster: &RealCluster, result: Result<()>) -> Result<()> {
-    if result.is_err() {
+    if let Err(error) = &result {
+        // A log of CI may be cut short, so the cause goes first.
+        eprintln!("{error:?}");
         let logs = format!("logs -n {NAMESPACE} -l app.kubernetes.io/name=cadastre --prefix --tail=40");
         for line in ["get nodes,pods -A -o wide", "events -A --types=Warning", &logs] {
             if let Ok(output) = cluster.kubectl(line.split(' ')).output().await {

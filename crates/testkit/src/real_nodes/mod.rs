@@ -137,6 +137,12 @@ impl RealCluster {
         self.switch.run(program)
     }
 
+    /// What the API server has logged of the calls to webhooks that failed. A client is not told why, if it fails open.
+    pub fn failed_webhook_calls(&self) -> Vec<String> {
+        let logs: String = self.control_plane.iter().map(Daemon::log).collect();
+        logs.lines().filter(|line| line.contains("Failed calling webhook")).map(Into::into).collect()
+    }
+
     /// Connects each node to one more network, through a new `interface` that is up and has no address.
     pub async fn add_switch(&self, interface: &str) -> Result<Switch> {
         let switch = Switch::start_in(&self.endpoint.sandbox, &format!("switch-{interface}")).await?;
