@@ -196,22 +196,29 @@ impl<'a> Footprint<'a> {
         )
     }
 
-    /// Refuses one more promise.
-    pub fn check_promise(&self) -> Result<(), Refusal> {
+    /// Refuses `count` more promises, unless each could be granted in its turn.
+    pub(crate) fn check_promises<U>(&self, index: &Index<U>, count: usize) -> Result<(), Refusal> {
         let Self { source, namespace, .. } = self;
-        let Room::Tight(free) = self.room else { return Ok(()) };
         let kept = self.held_by_choice + self.promised;
+        let free = match self.room {
+            Room::Own => return Ok(()),
+            Room::Ample => source.free_up_to(index.space(), 2 * (kept + count)),
+            Room::Tight(free) => free,
+        };
         let would_be_free = free + self.total.saturating_sub(self.held + self.promised);
-        if kept == 0 || kept < would_be_free || self.is_trusted {
+        let before_the_last = count.saturating_sub(1);
+        let kept_by_then = kept + before_the_last;
+        if kept_by_then == 0 || kept_by_then < would_be_free.saturating_sub(before_the_last) || self.is_trusted {
             return Ok(());
         }
+        let and_asks = if count > 1 { format!(", and this request asks for {count} more") } else { String::new() };
         let or_let_go = if self.held_by_choice > 0 { format!(", or {}", self.how_to_let_go()) } else { String::new() };
         Err(self.refusal(
             Reason::TooManyHeld,
             format!(
                 "of the addresses in {source}, namespace {namespace} has {kept} held or to be held, which leaves \
-                 {would_be_free} free; in a range that others use, a namespace may keep at most half; do without the \
-                 release-policy annotation, or ask an operator for a reservation or a quota of its own{or_let_go}"
+                 {would_be_free} free{and_asks}; in a range that others use, a namespace may keep at most half; do \
+                 without the release-policy annotation, or ask an operator for a reservation or a quota of its own{or_let_go}"
             ),
         ))
     }
@@ -249,7 +256,7 @@ fn footprint_around<'a, U: Uses>(index: &'a Index<U>, claim: &'a Claim) -> Optio
     Some(Footprint::of(index, index.layout().source(&claim.source_id()?)?, claim.namespace()?))
 }
 
-/// Whether an operator has granted the claim, or an object has had its address. No limit stops its renewal then.
+/// Whether an operator has granted the claim, or an object has had its address.
 pub(crate) fn is_earned<U: Uses>(index: &Index<U>, claim: &Claim, request: &Request) -> bool {
     claim.is_granted()
         || claim.tenure.was_used()
@@ -267,7 +274,7 @@ pub fn may_take_up<U: Uses>(index: &Index<U>, claim: &Claim, wanted: Policy) -> 
     is_new.then(|| footprint_around(index, claim)).flatten().is_none_or(|footprint| {
         !is_promise(footprint.source.pool.as_deref(), &claim.placement, wanted)
             || footprint.is_promise(claim)
-            || footprint.check_promise().is_ok()
+            || footprint.check_promises(index, 1).is_ok()
     })
 }
 
@@ -275,7 +282,8 @@ pub fn may_take_up<U: Uses>(index: &Index<U>, claim: &Claim, wanted: Policy) -> 
 pub(crate) fn may_follow<U: Uses>(index: &Index<U>, claim: &Claim, placement: &Placement) -> bool {
     let is_new = !claim.may_be_held_for_ever() && placement.may_hold_for_ever(claim.policy);
     is_new.then(|| footprint_around(index, claim)).flatten().is_none_or(|footprint| {
-        !is_promise(footprint.source.pool.as_deref(), placement, claim.policy) || footprint.check_promise().is_ok()
+        !is_promise(footprint.source.pool.as_deref(), placement, claim.policy)
+            || footprint.check_promises(index, 1).is_ok()
     })
 }
 

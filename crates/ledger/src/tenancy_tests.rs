@@ -117,6 +117,44 @@ fn live_objects_may_ask_to_keep_at_most_half_of_a_shared_pool_for_ever() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn the_holds_for_ever_of_one_request_are_judged_together_before_any_is_written() {
+    let for_ever = Request { policy: Some(Policy::Never), ..request(OnOneObject) };
+    let of_twenty = || world().shared().pools(vec![pool(OnOneObject, "main", "10.0.0.1-10.0.0.20")]);
+    let leftovers = |policy| {
+        world().shared().claims(["10.0.0.1", "10.0.0.2", "10.0.0.3"].map(|it| claim(it).under(policy).requested()))
+    };
+    for (label, world, count, is_granted) in [
+        ("two of four", world().shared(), 2, true),
+        ("three of four", world().shared(), 3, false),
+        ("two beside one", in_use(world().shared(), 1, Policy::Never), 2, false),
+        ("ten of twenty", of_twenty(), 10, true),
+        ("eleven of twenty", of_twenty(), 11, false),
+        ("three leftovers", leftovers(Policy::OnDelete), 3, false),
+        ("three that asked too", leftovers(Policy::Never), 3, false),
+    ] {
+        let mut wants = Wants::any().one_from_each(&vec!["10.0.0.0/24"; count]);
+        assert_eq!(outcome(&world, &for_ever, &wants) != "TooManyHeld", is_granted, "{label}");
+        let result = assign(&world.ledger, for_ever.clone(), &mut wants, Mode::Write).await;
+        assert_eq!(result.err().map(|refusal| refusal.reason), (!is_granted).then_some(Reason::TooManyHeld), "{label}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_owner_gets_back_a_hold_for_ever_that_upkeep_has_not_yet_confirmed() {
+    let world = world().shared();
+    let for_ever = || Request { policy: Some(Policy::Never), ..request(OnOneObject) };
+    let first = assign(&world.ledger, for_ever(), &mut Wants::exactly("10.0.0.4"), Mode::Write).await.unwrap();
+    let stored = cadastre_core::Live { tokens: first.token.into(), ..live("a", "10.0.0.4") };
+    let world = in_use(world, 2, Policy::Never);
+    world.ledger.update(|index| {
+        index.set_live(&stored.owner, Some(&stored.clone().into()));
+        index.set_live(&stored.owner, None);
+    });
+    let second = assign(&world.ledger, for_ever(), &mut Wants::any(), Mode::Write).await;
+    assert_eq!(second.unwrap().picks[0].address.to_string(), "10.0.0.4");
+}
+
 #[test]
 fn a_hold_for_a_workload_of_an_unknown_kind_counts_as_one_for_ever() {
     let built_in =
@@ -223,11 +261,15 @@ async fn a_claim_that_another_replica_wrote_first_takes_the_last_place() {
 #[tokio::test(start_paused = true)]
 async fn a_renewal_that_asks_for_a_hold_for_ever_counts_one_that_another_replica_has_just_granted() {
     let for_ever = Request { policy: Some(Policy::Never), ..request(OnOneObject) };
-    for (policy_of_the_rival, expected) in [(Policy::Never, Some(Reason::TooManyHeld)), (Policy::OnDelete, None)] {
+    let cases = [(Policy::Never, Some(Reason::TooManyHeld)), (Policy::OnDelete, None)];
+    let ways = [Wants::any, || Wants::exactly("10.0.0.5")];
+    for ((policy_of_the_rival, expected), wants) in cases.into_iter().flat_map(|case| ways.map(|way| (case, way))) {
         let rival = claim("10.0.0.4").of("c").under(policy_of_the_rival).requested();
-        let world = in_use(world().shared(), 1, Policy::Never).claim(claim("10.0.0.3").requested()).unseen_claim(rival);
+        let of_eight = world().shared().pools(vec![pool(OnOneObject, "main", "10.0.0.1-10.0.0.8")]);
+        let own = Claim { pool: Some("main".into()), ..claim("10.0.0.5").requested() };
+        let world = in_use(of_eight, 3, Policy::Never).claim(own).unseen_claim(rival);
         for which_try in ["first", "second"] {
-            let result = assign(&world.ledger, for_ever.clone(), &mut Wants::any(), Mode::Write).await;
+            let result = assign(&world.ledger, for_ever.clone(), &mut wants(), Mode::Write).await;
             assert_eq!(result.err().map(|refusal| refusal.reason), expected, "the {which_try} try");
         }
     }

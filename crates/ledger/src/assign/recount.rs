@@ -49,8 +49,9 @@ pub(super) async fn is_within_limits<U: Uses>(
     }))
 }
 
-/// A renewal is not excused here. It may be the write that asks for the hold, or follow one that asked and was refused.
+/// A renewal is not excused here, since it may be the write that asks for the hold.
 fn may_promise<U: Uses>(index: &Index<U>, request: &Request, pick: &Pick, ours: &Stored) -> bool {
-    !pick.is_promise(index.layout(), request)
-        || footprint_before_its_last_write(index, ours).is_none_or(|footprint| footprint.check_promise().is_ok())
+    !pick.is_new_promise(index, request)
+        || footprint_before_its_last_write(index, ours)
+            .is_none_or(|footprint| footprint.check_promises(index, 1).is_ok())
 }

@@ -272,6 +272,13 @@ impl<U> Index<U> {
         Requests { claim, age: slot.age(), witness: self.departure(claim).map(|departure| &*departure.live) }
     }
 
+    /// Whether an object was stored by the claim's last request. It may be gone, and upkeep may not have noted it yet.
+    pub(crate) fn has_seen_it_land(&self, claim: &Claim) -> bool {
+        let holders = self.space.get(claim.address).into_iter().flat_map(Slot::holders);
+        let mut witnesses = holders.chain(self.departure(claim).map(|departure| &departure.live));
+        witnesses.any(|witness| Requests { claim, age: Duration::ZERO, witness: Some(witness) }.last_has_landed())
+    }
+
     pub(crate) fn pending_of(
         &self,
         requester: &str,

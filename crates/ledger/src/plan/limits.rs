@@ -1,12 +1,14 @@
 //! Checks on a finished plan.
 
+use std::collections::BTreeMap;
+
 use cadastre_core::{Address, Claim, ClaimState, Reason, Refusal};
 
 use super::{
     need::{Need, Pick},
     situation::{Attachment, Situation},
 };
-use crate::{index::Slot, settings::Safeguard, uses::Uses};
+use crate::uses::Uses;
 
 /// However small the pool, one requester may have this many pending claims in it.
 const LEAST_ALLOWANCE: usize = 16;
@@ -54,38 +56,50 @@ impl<U> Limit<U> for PendingAllowance {
     }
 }
 
-/// The rest of a namespace's share: what it may renew, and what it may ask to keep for ever. A hold is never refused.
-pub(super) fn check_share<'p, U: Uses>(
-    situation: &Situation<'_, U>,
-    picks: impl Iterator<Item = (&'p Need<'p>, &'p Pick)>,
-) -> Result<(), Refusal> {
-    let Situation { index, request, settings, .. } = situation;
-    for (need, pick) in picks.filter(|_| settings.keeps(Safeguard::FairShare)) {
-        let old = pick.reused().and_then(|stored| Some((index.space().get(pick.address)?, &stored.claim)));
-        let is_kept = old.is_some_and(|(slot, claim)| situation.attachment(slot, claim) <= Attachment::Held);
-        let is_promise = pick.is_promise(index.layout(), request);
-        let source = need.source_of(pick.address).filter(|_| !is_kept && (old.is_some() || is_promise));
-        let Some(mut footprint) = source.and_then(|source| situation.footprint(source)) else { continue };
-        let is_renewal = |(slot, claim): (&Slot, &Claim)| match &claim.sharing {
+/// Refuses to renew pending claims beyond a namespace's share. A hold is never refused.
+pub(super) fn check_renewals<U: Uses>(situation: &Situation<'_, U>, picks: &[(&Need, &Pick)]) -> Result<(), Refusal> {
+    let Situation { index, request, .. } = situation;
+    for (need, pick) in picks {
+        let (Some(slot), Some(stored)) = (index.space().get(pick.address), pick.reused()) else { continue };
+        let is_renewal = match &stored.claim.sharing {
             Some(_) => slot.holders().is_empty(),
-            None => claim.owner.as_ref() == Some(&request.owner),
+            None => stored.claim.owner.as_ref() == Some(&request.owner),
         };
-        if old.is_some_and(is_renewal) {
-            let own = index.claims_of(&request.owner).filter(|(slot, claim)| {
-                slot.state() != ClaimState::InUse && footprint.source.usable.contains(claim.address)
-            });
-            footprint.check_renewal(own.count())?;
+        if !is_renewal || situation.attachment(slot, &stored.claim) <= Attachment::Held {
+            continue;
         }
-        match old.filter(|(_, claim)| footprint.is_promise(claim)) {
-            _ if !is_promise => {}
-            None => footprint.check_promise()?,
-            // A pending claim keeps the policy that a refused request wrote, so that policy proves nothing.
-            Some((slot, claim)) if slot.state() == ClaimState::Pending => {
-                footprint.leave_out(claim, ClaimState::Pending);
-                footprint.check_promise()?;
+        let Some(footprint) = need.source_of(pick.address).and_then(|source| situation.footprint(source)) else {
+            continue;
+        };
+        let own = index.claims_of(&request.owner).filter(|(slot, claim)| {
+            slot.state() != ClaimState::InUse && footprint.source.usable.contains(claim.address)
+        });
+        footprint.check_renewal(own.count())?;
+    }
+    Ok(())
+}
+
+/// Refuses holds without end beyond a namespace's share, judging those in one source together.
+///
+/// It must refuse whatever the recount would, or the request would write and give way until its deadline.
+pub(super) fn check_promises<U: Uses>(situation: &Situation<'_, U>, picks: &[(&Need, &Pick)]) -> Result<(), Refusal> {
+    let Situation { index, request, .. } = situation;
+    let mut by_source = BTreeMap::new();
+    for (need, pick) in picks.iter().filter(|(_, pick)| pick.is_new_promise(index, request)) {
+        if let Some(source) = need.source_of(pick.address) {
+            by_source.entry(source.id()).or_insert((source, Vec::new())).1.push(pick.address);
+        }
+    }
+    for (source, addresses) in by_source.into_values() {
+        let Some(mut footprint) = situation.footprint(source) else { continue };
+        // An earlier try may have written the policy already, and must not count twice.
+        for slot in addresses.iter().filter_map(|address| index.space().get(*address)) {
+            let is_ours = |claim: &&Claim| claim.namespace() == request.owner.namespace();
+            if let Some(claim) = slot.claim().filter(is_ours).filter(|_| slot.state() != ClaimState::Held) {
+                footprint.leave_out(claim, slot.state());
             }
-            Some(_) => {}
         }
+        footprint.check_promises(index, addresses.len())?;
     }
     Ok(())
 }

@@ -26,7 +26,7 @@ pub use need::{Choice, Need, Pick, PickSource};
 pub(crate) use refusals::taken;
 pub use situation::{Attachment, Attempt, Situation, consider};
 
-use crate::uses::Uses;
+use crate::{settings::Safeguard, uses::Uses};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -48,7 +48,11 @@ pub fn plan<'a, U: Uses>(situation: &Situation<'a, U>, demand: &'a dyn Demand<U>
                 for limit in demand.limits().into_iter().chain([&limits::PendingAllowance as _]) {
                     limit.check(situation, &new)?;
                 }
-                limits::check_share(situation, needs.iter().zip(&picks))?;
+                if situation.settings.keeps(Safeguard::FairShare) {
+                    let all: Vec<_> = needs.iter().zip(&picks).collect();
+                    limits::check_renewals(situation, &all)?;
+                    limits::check_promises(situation, &all)?;
+                }
                 let missed = needs.iter().zip(&picks).filter_map(|(need, pick)| {
                     need.preferred.filter(|last| *last != pick.address && need.exact.is_none())
                 });

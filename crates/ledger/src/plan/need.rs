@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
-use cadastre_core::{Address, Family, Layout, Policy, Pool, PoolId, RangeSet, Request, Source};
+use cadastre_core::{Address, Claim, Family, Layout, Policy, Pool, PoolId, RangeSet, Request, Source};
 
-use crate::{store::Stored, tenancy::is_promise};
+use crate::{
+    index::Index,
+    store::Stored,
+    tenancy::{is_earned, is_promise},
+    uses::Uses,
+};
 
 /// The ways to serve a request, best first. Each is filled whole or not at all.
 #[derive(Debug, Default)]
@@ -97,6 +102,18 @@ impl Pick {
     /// Whether the request asks for a hold that may last for ever, which its pool would not give by itself.
     pub(crate) fn is_promise(&self, layout: &Layout, request: &Request) -> bool {
         is_promise(self.pool.as_deref(), &request.placement, self.policy(layout, request))
+    }
+
+    /// Whether that hold has yet to be granted. A pending claim's policy proves nothing, since a request that was refused
+    /// may have written it.
+    pub(crate) fn is_new_promise<U: Uses>(&self, index: &Index<U>, request: &Request) -> bool {
+        let is_settled = |old: &Claim| {
+            let keeps_its_policy = old.is_granted() || (old.tenure.was_used() && index.is_kept(old));
+            let was_promised = is_promise(self.pool.as_deref(), &old.placement, old.policy)
+                && (is_earned(index, old, request) || index.has_seen_it_land(old));
+            keeps_its_policy || was_promised
+        };
+        self.is_promise(index.layout(), request) && !self.reused().is_some_and(|old| is_settled(&old.claim))
     }
 
     /// The claim that the address has already.
