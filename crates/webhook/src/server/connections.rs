@@ -42,8 +42,8 @@ pub struct Peer {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
     Opening,
-    /// It has shaken hands, and asked nothing. When another connection comes free while the API server is opening one,
-    /// it keeps the new one for later, like any idle one.
+    /// The handshake is over, and no request has come. The API server opens more connections than a burst turns out to
+    /// need, and keeps the rest for later.
     Spare,
     Used,
 }
