@@ -1,4 +1,4 @@
-# Runs every tier of the test command on a pull request, and looks for security advisories.
+# Runs the tests on a pull request, also on the oldest Kubernetes, and looks for security advisories.
 name: pull request
 
 on:
@@ -24,6 +24,17 @@ jobs:
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       # The tier with real nodes needs root, and so does installing its packages.
       - run: sudo env "PATH=$PATH" "HOME=$HOME" .ci/run
+
+  oldest-kubernetes:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      # Installing the packages needs root.
+      - run: sudo env "PATH=$PATH" "HOME=$HOME" CI=true cargo xtask test oldest-kubernetes
 
   # The lint tier runs cargo-deny's other checks. This one needs the advisory database from the internet.
   advisories:

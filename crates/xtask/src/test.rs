@@ -63,7 +63,7 @@ const IGNORED_MODULES: [&str; 5] = ["installs::", "metallb::", "multus::", "netb
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The tiers to run [default: all but installs, metallb and multus]
+    /// The tiers to run [default: all but oldest-kubernetes, installs, metallb and multus]
     tiers: Vec<Tier>,
     /// Passed to the test programs, such as a part of a test's name
     #[arg(last = true, value_name = "TEST_ARGS")]
@@ -95,13 +95,13 @@ enum Tier {
 }
 
 impl Tier {
-    /// We cannot fetch MetalLB or Multus, and `installs` compiles the plugin twice more. So these run only when they
-    /// are named.
+    /// We cannot fetch MetalLB or Multus, and the oldest Kubernetes and `installs` would take a run on two cores past 40
+    /// minutes. So these run only when they are named.
     fn defaults() -> Vec<Self> {
         Self::value_variants()
             .iter()
             .copied()
-            .filter(|tier| !matches!(tier, Self::Installs | Self::Metallb | Self::Multus))
+            .filter(|tier| !matches!(tier, Self::OldestKubernetes | Self::Installs | Self::Metallb | Self::Multus))
             .collect()
     }
 }
