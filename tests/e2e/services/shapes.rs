@@ -12,6 +12,7 @@ scenarios! {
     every_type_and_family_policy_is_served,
     a_second_create_is_a_conflict_and_a_generated_name_is_the_owner,
     updates_gain_and_lose_addresses,
+    an_update_does_without_a_last_address_that_its_earlier_try_has_used_up,
     conflicting_updates_all_succeed,
 }
 
@@ -125,6 +126,26 @@ async fn updates_gain_and_lose_addresses(scene: &Scene) -> Result<()> {
     let without_addresses = service("s").with(json!({"metadata": {"resourceVersion": version}}));
     assert_eq!(addresses(&scene.replace(&without_addresses).await?), had);
     Ok(())
+}
+
+/// A try that conflicts leaves a pending claim and an `IPAddress`. No client can time that, so this makes each by itself.
+async fn an_update_does_without_a_last_address_that_its_earlier_try_has_used_up(scene: &Scene) -> Result<()> {
+    let (pool, last) = (DualStackPool::add(scene, "10.96.54.", "fd00:96::54").await?, "fd00:96::5442");
+    scene.create(&service("s")).await?;
+    let widen = json!({
+        "metadata": {"annotations": {"ipam.cadastre.dev/last-addresses": last}},
+        "spec": {"ipFamilyPolicy": "RequireDualStack"},
+    });
+    let rejected = widen.clone().spec(json!({"ports": [{"port": 0}]}));
+    assert_eq!(scene.patch("Service", "s", &rejected).await.unwrap_err().code, 422);
+    assert_eq!(scene.claims().await?[last]["owner"], "service/default/s");
+    let parent = json!({"parentRef": {"resource": "services", "namespace": "default", "name": "s"}});
+    scene.create(&object("networking.k8s.io/v1", "IPAddress", last).spec(parent)).await?;
+
+    let given = addresses(&scene.patch("Service", "s", &widen).await?);
+    assert!(pool.families(&given) == "46" && given[1] != last, "{given:?}");
+    scene.delete("IPAddress", last).await?;
+    scene.until_claimed(&given).await
 }
 
 /// The API server retries a patch that conflicts, and calls the webhook afresh each time.

@@ -52,7 +52,7 @@ impl<'a, U: Uses> Filler<'_, 'a, U> {
             return Ok(pick);
         }
         let familiar = own_down_to(Attachment::Held)
-            .or_else(|| self.exactly(need, last?, spoken_for).ok())
+            .or_else(|| self.last_again(need, last?, spoken_for))
             .or_else(|| own_down_to(Attachment::Leftover));
         if let Some(pick) = familiar {
             return Ok(pick);
@@ -65,6 +65,15 @@ impl<'a, U: Uses> Filler<'_, 'a, U> {
         self.next_free(need, spoken_for)?
             .or_else(|| own_down_to(Attachment::Spent))
             .ok_or_else(|| no_room(situation, need, spoken_for))
+    }
+
+    /// An update does not insist on the last address, since an earlier try of its own may have used that up.
+    fn last_again(&self, need: &Need<'a>, last: Address, spoken_for: &RangeSet) -> Option<Pick> {
+        let mut pick = self.exactly(need, last, spoken_for).ok()?;
+        if let PickSource::Reuse { matters, .. } = &mut pick.source {
+            *matters = !self.situation.uses_up_an_address_with_each_try();
+        }
+        Some(pick)
     }
 
     /// An address that passes from another namespace adds to this one's count.

@@ -65,8 +65,7 @@ impl<'a, U: Uses> Situation<'a, U> {
         let had_owner = claim.tenure.was_used()
             || slot.rightful_holder().is_some()
             || self.index.requests(slot, claim).last_has_landed();
-        let wants_a_fresh_one = self.request.uid.is_some()
-            && U::of(self.request.kind).needs_a_fresh_address_for_each_try()
+        let wants_a_fresh_one = self.uses_up_an_address_with_each_try()
             && self.index.claims_of(&self.request.owner).count() < FRESH_TRIES_OF_AN_UPDATE;
         match claim.handout.token() {
             Some(token) if token == self.attempt.token => Attachment::Won,
@@ -76,6 +75,10 @@ impl<'a, U: Uses> Situation<'a, U> {
             _ if had_owner || wants_a_fresh_one => Attachment::Spent,
             _ => Attachment::Leftover,
         }
+    }
+
+    pub(super) fn uses_up_an_address_with_each_try(&self) -> bool {
+        self.request.uid.is_some() && U::of(self.request.kind).needs_a_fresh_address_for_each_try()
     }
 
     fn timed_holds(&self, claim: &Claim) -> Option<Circumstances> {
