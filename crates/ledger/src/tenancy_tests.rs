@@ -168,6 +168,19 @@ fn a_hold_for_a_workload_of_an_unknown_kind_counts_as_one_for_ever() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_owner_that_comes_back_in_a_workload_of_an_unknown_kind_gains_no_hold_for_ever_by_that() {
+    let built_in =
+        cadastre_core::Workload { api_version: "apps/v1".into(), kind: "StatefulSet".into(), ..workload(true) };
+    let held = claim("10.0.0.4").held().under(Policy::WithWorkload).in_workload(built_in);
+    let world = in_use(world().shared(), 2, Policy::Never).claim(held);
+    let mut request = Request { policy: Some(Policy::WithWorkload), ..request(OnOneObject) };
+    request.placement.workload = Some(workload(true).into());
+    let grant = assign(&world.ledger, request, &mut Wants::any(), Mode::Write).await.unwrap();
+    assert_eq!(grant.picks[0].address.to_string(), "10.0.0.4");
+    assert!(!world.stored_claim("10.0.0.4").unwrap().may_be_held_for_ever());
+}
+
 #[test]
 fn only_claims_within_the_share_are_renewed_unless_a_hold_still_runs() {
     let own = || claim("10.0.0.4").requested();

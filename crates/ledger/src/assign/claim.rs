@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cadastre_core::{Claim, Handout, Origin, Refusal, Request, Sharing, Transition};
+use cadastre_core::{Claim, Handout, Origin, Placement, Refusal, Request, Sharing, Transition};
 
 use super::recount::is_within_limits;
 use crate::{
@@ -12,6 +12,7 @@ use crate::{
     settings::Safeguard,
     store::{Revision, Store, StoreError, Stored},
     subscriber::Action,
+    tenancy::{is_promise, may_follow},
     uses::{Uses, may_linger},
 };
 
@@ -160,13 +161,28 @@ pub(super) fn give<U: Uses>(ledger: &Ledger<U>, request: &Request, token: &str, 
         handout: if is_only_request { Handout::Once(token.into()) } else { Handout::Again(token.into()) },
         owner_uid: request.uid.clone(),
         requester: request.requester.clone(),
-        placement: request.placement.clone(),
+        placement: ledger.read(|index| placement_to_offer(index, request, pick)),
         position: pick.position,
         ..Claim::new(pick.address, Some(request.owner.clone()), Origin::Assigned)
     };
     let is_vacant = pick.reused().is_some_and(|old| ledger.read(|index| awaits_a_timed_hold(index, &old.claim)));
     let vacant_since = is_vacant.then(|| ledger.store().now());
     Transition::Give { offer: offer.into(), hold_for: pool.and_then(|pool| pool.hold()), vacant_since }
+}
+
+/// No limit stops an owner from getting back what is held for it, so a new workload must not make that a hold without
+/// end here. Upkeep judges the new workload once the object is stored.
+fn placement_to_offer<U: Uses>(index: &Index<U>, request: &Request, pick: &Pick) -> Placement {
+    let offered = request.placement.clone();
+    let would_become_a_promise = |old: &&Claim| {
+        let is_held = old.tenure.was_used() && old.namespace() == request.owner.namespace();
+        is_held && !old.may_be_held_for_ever() && is_promise(pick.pool.as_deref(), &offered, old.policy)
+    };
+    let Some(old) = pick.reused().map(|old| &old.claim).filter(would_become_a_promise) else { return offered };
+    let in_its_old_workload = Placement { host: offered.host, ..old.placement.clone() };
+    // Upkeep takes up no group, and a group alone can keep an address that has no workload.
+    let with_the_group = Placement { group: offered.group, ..in_its_old_workload.clone() };
+    if may_follow(index, old, &with_the_group) { with_the_group } else { in_its_old_workload }
 }
 
 /// An owner that may still be running is left to upkeep, which begins a quarantine instead.
